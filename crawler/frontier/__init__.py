@@ -1,0 +1,1 @@
+"""The shared state of a crawl, in Redis."""

@@ -1,0 +1,1 @@
+"""Downloader and spider middlewares, one concern a file."""

@@ -1,0 +1,127 @@
+"""Reads single settings, with errors that name the setting and the form it takes."""
+
+import json
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
+from scrapy.utils.conf import closest_scrapy_cfg
+
+from crawler.errors import ConfigError
+
+#: Read from the environment besides every name that starts with ``FLEET_``.
+SHARED_NAMES = frozenset(
+    {
+        "CONCURRENT_REQUESTS",
+        "CONCURRENT_REQUESTS_PER_DOMAIN",
+        "CURRENT_DATE",
+        "DOWNLOAD_DELAY",
+        "END_DATE",
+        "MAX_IDLE_TIME_BEFORE_CLOSE",
+        "REDIS_DB",
+        "REDIS_HOST",
+        "REDIS_PARAMS",
+        "REDIS_PORT",
+        "REDIS_URL",
+        "RETRY_TIMES",
+        "SCHEDULER_PERSIST",
+        "START_DATE",
+        "USER_AGENT",
+    }
+)
+_UNIT_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def apply_environment(settings: BaseSettings) -> None:
+    """Let environment variables win over files and spiders, and lose to ``-s``."""
+    for name, value in os.environ.items():
+        # Kubernetes sets REDIS_PORT=tcp://... in every pod that sits beside a service "redis".
+        if name == "REDIS_PORT" and value.startswith("tcp://"):
+            continue
+        if value and (name.startswith("FLEET_") or name in SHARED_NAMES):
+            settings.set(name, value, SETTINGS_PRIORITIES["cmdline"] - 1)
+
+
+def is_default(settings: BaseSettings, name: str) -> bool:
+    """Whether neither the project, the spider nor the operator chose a value."""
+    return (settings.getpriority(name) or 0) <= SETTINGS_PRIORITIES["addon"]
+
+
+def fleet_dir(settings: BaseSettings) -> Path:
+    if chosen := settings.get("FLEET_DIR"):
+        return Path(chosen).expanduser().resolve()
+    config_file = closest_scrapy_cfg()
+    return (Path(config_file).parent if config_file else Path.cwd()) / "data"
+
+
+def _given(settings: BaseSettings, name: str, default: Any) -> Any:
+    value = settings.get(name)
+    return default if value is None or value == "" else value
+
+
+def number(settings: BaseSettings, name: str, default: float, minimum: float = 0) -> float:
+    value = _given(settings, name, default)
+    try:
+        result = float(value)
+    except (TypeError, ValueError):
+        result = math.nan
+    if not minimum <= result < math.inf:
+        raise ConfigError(f"{name} is {value!r}. Set it to a number of at least {minimum:g}.")
+    return result
+
+
+def integer(settings: BaseSettings, name: str, default: int, minimum: int = 0) -> int:
+    result = number(settings, name, default, minimum)
+    if result != int(result):
+        raise ConfigError(f"{name} is {result:g}. Set it to a whole number.")
+    return int(result)
+
+
+def flag(settings: BaseSettings, name: str, default: bool = False) -> bool:
+    value = _given(settings, name, default)
+    text = str(value).strip().lower()
+    if text not in {"1", "true", "yes", "on", "0", "false", "no", "off"}:
+        raise ConfigError(f"{name} is {value!r}. Set it to true or false.")
+    return text in {"1", "true", "yes", "on"}
+
+
+def parse_duration(value: object, name: str) -> float:
+    """Seconds from a number, or from text such as ``90s``, ``15m``, ``2h`` or ``7d``."""
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(ms|[smhdw]?)", str(value).strip().lower())
+    if not match:
+        raise ConfigError(f"{name} is {value!r}. Give seconds, or a duration such as 15m, 2h, 7d.")
+    return float(match[1]) * _UNIT_SECONDS[match[2]]
+
+
+def duration(settings: BaseSettings, name: str, default: float, minimum: float = 0) -> float:
+    seconds = parse_duration(_given(settings, name, default), name)
+    if seconds < minimum:
+        raise ConfigError(f"{name} is {seconds:g} s. Set it to at least {minimum:g} s.")
+    return seconds
+
+
+def choice(settings: BaseSettings, name: str, choices: tuple[str, ...]) -> str:
+    """One of ``choices``, of which the first is the default."""
+    value = str(_given(settings, name, choices[0])).strip().lower()
+    if value not in choices:
+        raise ConfigError(f"{name} is {value!r}. Set it to one of: {', '.join(choices)}.")
+    return value
+
+
+def words(settings: BaseSettings, name: str) -> list[str]:
+    """A list, or comma-separated text."""
+    value = _given(settings, name, [])
+    parts = value.split(",") if isinstance(value, str) else value
+    return [text for part in parts if (text := str(part).strip())]
+
+
+def mapping(settings: BaseSettings, name: str) -> dict[str, Any]:
+    """A dict, or a JSON object as text."""
+    value = _given(settings, name, {})
+    try:
+        return dict(json.loads(value) if isinstance(value, str) else value)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"{name} must be a dict or a JSON object ({error}).") from None

@@ -1,0 +1,1 @@
+"""Decisions over plain values, free of I/O."""
