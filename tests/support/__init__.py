@@ -1,0 +1,1 @@
+"""Real servers, a local site and real workers for the tests and benchmarks."""
