@@ -1,0 +1,22 @@
+"""Where records are kept. ``base.Store`` is the protocol.
+
+A spider calls ``await store_of(self.crawler)``; a command, ``async with open_store(settings)``.
+"""
+
+from crawler.stores.base import Sink, Store
+from crawler.stores.record import Outcome, Quarantined, Record, Rejected, Selection
+from crawler.stores.shared import store_of
+from crawler.stores.urls import describe_stores, open_store
+
+__all__ = [
+    "Outcome",
+    "Quarantined",
+    "Record",
+    "Rejected",
+    "Selection",
+    "Sink",
+    "Store",
+    "describe_stores",
+    "open_store",
+    "store_of",
+]

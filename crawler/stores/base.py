@@ -1,0 +1,240 @@
+"""The protocol of stores: a ``Sink`` is written to, and a ``Store`` can also be read."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import (
+    AsyncGenerator,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from datetime import date
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from crawler.errors import FleetError, StoreUnavailable
+from crawler.stores.merge import MergeRule
+from crawler.stores.record import (
+    MAX_RECORD_BYTES,
+    Outcome,
+    Quarantined,
+    Record,
+    Rejected,
+    Selection,
+    stored_key,
+)
+
+#: How many keys one query names, and how many records a stream holds at a time.
+PAGE = 500
+
+_P = ParamSpec("_P")
+_S = TypeVar("_S", bound="Sink")
+_T = TypeVar("_T")
+
+
+class Patience:
+    """What a store does when it cannot be reached. Commands give up; workers wait."""
+
+    async def wait(self, error: StoreUnavailable) -> None:
+        """Return to try again, or raise."""
+        raise error
+
+    def succeeded(self) -> None:
+        """An operation that had to wait has got through."""
+
+
+def guarded(
+    method: Callable[Concatenate[_S, _P], Coroutine[Any, Any, _T]],
+) -> Callable[Concatenate[_S, _P], Coroutine[Any, Any, _T]]:
+    """Treat the driver's errors as an outage. ``method`` must be safe to repeat."""
+
+    @functools.wraps(method)
+    async def call(self: _S, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        waited = False
+        while True:
+            try:
+                result = await method(self, *args, **kwargs)
+            except self.driver_errors as error:
+                await self.patience.wait(self.unavailable(error))
+                waited = True
+            else:
+                if waited:
+                    self.patience.succeeded()
+                return result
+
+    return call
+
+
+def pages(values: Sequence[_T], size: int = PAGE) -> Iterator[Sequence[_T]]:
+    return (values[start : start + size] for start in range(0, len(values), size))
+
+
+class Sink(ABC):
+    """Takes records. It is built from its URL alone, without I/O, and then opened."""
+
+    #: Errors that are no record's fault: the network, a full disk, a revoked password.
+    driver_errors: tuple[type[Exception], ...] = (OSError,)
+    #: Whether only this machine can reach it.
+    local = False
+
+    def __init__(self, description: str) -> None:
+        #: Where it is, without any password.
+        self.description = description
+        self.patience = Patience()
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Connect, and create or migrate the tables. Several workers may do so at once."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Let go of the connections. Never fails, whatever state they are in."""
+
+    @abstractmethod
+    async def write(
+        self, spider: str, records: Sequence[Record], rule: MergeRule
+    ) -> Sequence[Outcome | Rejected]:
+        """Make ``records`` durable, and say what became of each. A repeat is harmless."""
+
+    @abstractmethod
+    async def quarantine(self, spider: str, entries: Sequence[Quarantined]) -> None:
+        """Make ``entries`` durable. Each replaces any entry that has its ``id``."""
+
+    def unavailable(self, error: Exception) -> StoreUnavailable:
+        return StoreUnavailable(
+            f"Cannot use the store {self.description} ({self.explain(error)}). "
+            "Check that it is up, and check FLEET_STORE."
+        )
+
+    def explain(self, error: Exception) -> str:
+        """The gist of a driver's error."""
+        return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]
+
+
+class Store(Sink):
+    """A database. Everything in it is scoped by the name of a spider."""
+
+    async def write(
+        self, spider: str, records: Sequence[Record], rule: MergeRule
+    ) -> Sequence[Outcome | Rejected]:
+        refusals = [refuse_size(record) for record in records]
+        fitting = [record for record, no in zip(records, refusals, strict=True) if no is None]
+        results: list[Outcome | Rejected] = []
+        for batch in _batches(fitting):
+            results += await self._merge(spider, batch, rule)
+        remaining = iter(results)
+        return [refusal or next(remaining) for refusal in refusals]
+
+    async def known(self, spider: str, keys: Iterable[str]) -> set[str]:
+        """Those of ``keys`` that have a record."""
+        given = {stored_key(key): key for key in keys}
+        return {
+            given[key] for page in pages(list(given)) for key in await self._known(spider, page)
+        }
+
+    def check_format(self, found: int, supported: int) -> None:
+        if found > supported:
+            raise FleetError(
+                f"The store {self.description} has format {found}, and this release knows formats "
+                f"up to {supported}. It was left as it is. Upgrade scrapy-fleet."
+            )
+
+    @abstractmethod
+    async def _merge(
+        self, spider: str, records: Sequence[Record], rule: MergeRule
+    ) -> Sequence[Outcome | Rejected]:
+        """Apply ``merge.plan`` to at most ``PAGE`` records, whoever else is writing."""
+
+    @abstractmethod
+    async def _known(self, spider: str, keys: Sequence[str]) -> Iterable[str]: ...
+
+    @abstractmethod
+    async def get(self, spider: str, keys: Sequence[str]) -> list[Record]:
+        """The records whose ``Record.key`` is one of ``keys``, which are at most ``PAGE``."""
+
+    @abstractmethod
+    async def daily_counts(
+        self, spider: str, first: date, last: date
+    ) -> dict[date, dict[str | None, int]]:
+        """Records by UTC day of ``published_at``, then by section. Empty days are left out."""
+
+    @abstractmethod
+    async def records_from(self, spider: str, url: str) -> list[Record]:
+        """The records whose ``source_url`` is ``url``."""
+
+    @abstractmethod
+    def records(self, spider: str, selection: Selection) -> AsyncGenerator[list[Record], None]:
+        """Stream the current version of each selected record, at most ``PAGE`` at a time."""
+
+    @abstractmethod
+    async def revisions(self, spider: str, records: Sequence[Record]) -> list[Record]:
+        """The earlier revisions of at most ``PAGE`` records, oldest first."""
+
+    @abstractmethod
+    async def quarantined_from(self, spider: str, url: str) -> list[Quarantined]:
+        """The quarantine's entries whose ``source_url`` is ``url``."""
+
+    @abstractmethod
+    def quarantined(self, spider: str) -> AsyncGenerator[list[Quarantined], None]:
+        """Stream the whole quarantine."""
+
+    @abstractmethod
+    async def release(self, spider: str, ids: Sequence[str]) -> None:
+        """Delete entries from the quarantine."""
+
+    @abstractmethod
+    async def put_notes(self, spider: str, kind: str, notes: Mapping[str, Any]) -> None:
+        """Durably keep JSON values under short keys, replacing what those held."""
+
+    @abstractmethod
+    async def get_notes(self, spider: str, kind: str, keys: Iterable[str]) -> dict[str, Any]:
+        """The notes that exist among ``keys``."""
+
+    @abstractmethod
+    async def list_notes(
+        self, spider: str, kind: str, first: str = "", last: str | None = None
+    ) -> dict[str, Any]:
+        """The notes with keys from ``first`` to ``last`` inclusive, in order of key."""
+
+    @abstractmethod
+    async def delete_notes(self, spider: str, kind: str, keys: Iterable[str]) -> None: ...
+
+
+def refuse_size(record: Record) -> Rejected | None:
+    # Counting characters first saves encoding any record of an ordinary size.
+    if len(record.data) * 4 > MAX_RECORD_BYTES:
+        size = len(record.data.encode())
+        if size > MAX_RECORD_BYTES:
+            return Rejected(f"the record has {size:,} bytes, and the limit is {MAX_RECORD_BYTES:,}")
+    return None
+
+
+def _batches(records: Sequence[Record]) -> Iterator[list[Record]]:
+    """Split by size as well as by count: a statement has a limit too."""
+    batch: list[Record] = []
+    size = 0
+    for record in records:
+        if batch and (len(batch) == PAGE or size + len(record.data) > MAX_RECORD_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(record)
+        size += len(record.data)
+    if batch:
+        yield batch
+
+
+def by_day(rows: Iterable[Sequence[Any]]) -> dict[date, dict[str | None, int]]:
+    """Nest rows of day, section and count."""
+    counts: dict[date, dict[str | None, int]] = {}
+    for day, section, count in rows:
+        counts.setdefault(date.fromisoformat(str(day)), {})[section] = count
+    return counts
+
+
+def earlier(records: Sequence[Record], revisions: Iterable[Record]) -> list[Record]:
+    """Those of ``revisions`` that precede one of ``records``, oldest first."""
+    current = {record.identity: record.revision for record in records}
+    found = [old for old in revisions if old.revision < current.get(old.identity, 0)]
+    return sorted(found, key=lambda old: old.revision)

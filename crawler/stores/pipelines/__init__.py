@@ -1,0 +1,1 @@
+"""The item pipelines. They live here because a project's own ``pipelines`` would hide ours."""

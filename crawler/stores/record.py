@@ -1,0 +1,151 @@
+"""The values that stores take and give back."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from enum import StrEnum
+from typing import Any
+
+#: What every stored record carries besides its item's fields.
+PROVENANCE = (
+    "source_url",
+    "captured_at",
+    "last_seen_at",
+    "schema_version",
+    "fetch_mode",
+    "content_hash",
+    "revision",
+    "job_id",
+)
+#: Just under MongoDB's limit, and the same in every store so that they hold the same records.
+MAX_RECORD_BYTES = 15 * 1024 * 1024
+# PostgreSQL cannot index more than 2,704 bytes, and a character takes up to four.
+_MAX_KEY_CHARACTERS = 400
+
+#: A record's key and kind, which name it among its spider's records.
+Identity = tuple[str, str]
+
+
+@dataclass(slots=True)
+class Record:
+    """One version of a record. Times are ``timestamp()`` text, which sorts as time does."""
+
+    key: str
+    #: The schema's name without its version: a product and a review may share a key.
+    kind: str
+    #: The item's fields, as a JSON object.
+    data: str
+    content_hash: str
+    schema_version: str | None
+    source_url: str | None
+    fetch_mode: str
+    job_id: str | None
+    captured_at: str
+    last_seen_at: str
+    published_day: str | None = None
+    section: str | None = None
+    revision: int = 1
+
+    @property
+    def identity(self) -> Identity:
+        return self.key, self.kind
+
+    def as_dict(self) -> dict[str, Any]:
+        """The item's fields, then the provenance. A field that clashes becomes ``item_NAME``."""
+        fields: dict[str, Any] = json.loads(self.data)
+        for name in PROVENANCE:
+            value = getattr(self, name)
+            if (own := fields.pop(name, value)) != value:
+                spare = f"item_{name}"
+                while spare in fields:
+                    spare = f"item_{spare}"
+                fields[spare] = own
+            fields[name] = value
+        return fields
+
+
+@dataclass(slots=True)
+class Quarantined:
+    """An item that did not become a record, and why."""
+
+    #: The same for the same item from the same URL, so that a repeat is one entry.
+    id: str
+    source_url: str | None
+    schema_version: str | None
+    captured_at: str
+    reason: str
+    #: The item as JSON text. That of a huge item is cut short.
+    item: str
+
+    def as_dict(self) -> dict[str, Any]:
+        try:
+            item = json.loads(self.item)
+        except ValueError:
+            item = self.item
+        return {
+            "source_url": self.source_url,
+            "captured_at": self.captured_at,
+            "schema_version": self.schema_version,
+            "reason": self.reason,
+            "item": item,
+        }
+
+
+class Outcome(StrEnum):
+    """What a write did. After each of them the record's job is done."""
+
+    NEW = "new"
+    CHANGED = "changed"
+    UNCHANGED = "unchanged"
+    #: The store has a later capture.
+    OUTDATED = "outdated"
+
+
+@dataclass(frozen=True, slots=True)
+class Rejected:
+    """The store cannot hold this record, however often it is asked."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """Which records to read. A record's day is that of ``published_at``, else ``captured_at``."""
+
+    first: date | None = None
+    last: date | None = None
+    sections: tuple[str, ...] = ()
+
+    def days(self) -> tuple[str, str] | None:
+        """The inclusive range, or None when any day will do."""
+        if self.first is None and self.last is None:
+            return None
+        return (self.first or date.min).isoformat(), (self.last or date.max).isoformat()
+
+
+def timestamp(moment: datetime | None = None) -> str:
+    """``moment``, or now, in UTC and at a fixed width."""
+    moment = datetime.now(UTC) if moment is None else moment.astimezone(UTC)
+    return moment.isoformat(timespec="microseconds")[:-6] + "Z"
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def storable(text: str) -> str:
+    """``text`` with U+FFFD for each NUL and lone surrogate, which databases refuse."""
+    text = text.replace("\0", "\ufffd")
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
+
+
+def stored_key(key: str) -> str:
+    """``key`` in a form that every store can index."""
+    key = storable(key)
+    return key if len(key) <= _MAX_KEY_CHARACTERS else f"{key[:300]}#{digest(key)}"

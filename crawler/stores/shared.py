@@ -1,0 +1,95 @@
+"""The stores of one crawler, opened once and shared by its spider and its pipelines."""
+
+import asyncio
+from collections.abc import Sequence
+
+from scrapy import signals
+from scrapy.crawler import Crawler
+
+from crawler.stores.base import Sink, Store
+from crawler.stores.batching import GroupCommit
+from crawler.stores.merge import MergeRule
+from crawler.stores.outage import Outage
+from crawler.stores.record import Outcome, Quarantined, Record, Rejected
+from crawler.stores.urls import build_stores, readable
+
+_ATTRIBUTE = "_fleet_stores"
+
+
+class CrawlerStores:
+    """Writes to every store. The first database is the one that is read and has the quarantine."""
+
+    def __init__(self, crawler: Crawler, stores: list[Sink], rule: MergeRule) -> None:
+        self.stores = sorted(stores, key=lambda store: not isinstance(store, Store))
+        self.description = ", ".join(store.description for store in stores)
+        self.records = GroupCommit(self._write)
+        self.quarantine = GroupCommit(self._quarantine)
+        self._crawler = crawler
+        self._rule = rule
+        self._spider = crawler.spider.name if crawler.spider else crawler.spidercls.name
+        self._opening: asyncio.Task[None] | None = None
+        self._engine_ran = crawler.crawling and crawler.engine.running
+        crawler.signals.connect(self._engine_started, signals.engine_started)
+        crawler.signals.connect(self._spider_closed, signals.spider_closed)
+        crawler.signals.connect(self.close, signals.engine_stopped)
+        setattr(crawler, _ATTRIBUTE, self)
+
+    @classmethod
+    def of(cls, crawler: Crawler) -> "CrawlerStores":
+        existing: CrawlerStores | None = getattr(crawler, _ATTRIBUTE, None)
+        return existing or cls(crawler, build_stores(crawler.settings), MergeRule())
+
+    async def open(self) -> None:
+        """Raises ``FleetError`` for a store that is unusable now. Later outages are waited out."""
+        if self._opening is None:
+            self._opening = asyncio.create_task(self._open())
+        await asyncio.shield(self._opening)
+
+    async def _open(self) -> None:
+        self._crawler.stats.set_value("fleet/store", self.description)
+        for store in self.stores:
+            await store.open()
+            store.patience = Outage(self._crawler, store.description)
+
+    async def close(self) -> None:
+        for store in self.stores:
+            await store.close()
+
+    def _engine_started(self) -> None:
+        self._engine_ran = True
+
+    async def _spider_closed(self) -> None:
+        # Normally the stores outlast this signal, whose other receivers may still use them.
+        if not self._engine_ran:
+            await self.close()
+
+    async def _write(self, records: list[Record]) -> Sequence[Outcome | Rejected]:
+        if len(self.stores) == 1:
+            return await self.stores[0].write(self._spider, records, self._rule)
+        answers = await asyncio.gather(
+            *(store.write(self._spider, records, self._rule) for store in self.stores),
+            return_exceptions=True,
+        )
+        results: list[Outcome | Rejected] = []
+        for store, answer in zip(self.stores, answers, strict=True):
+            if isinstance(answer, BaseException):
+                raise answer
+            results = results or list(answer)
+            for index, result in enumerate(answer):
+                if isinstance(result, Rejected):
+                    results[index] = Rejected(f"{store.description}: {result.reason}")
+        return results
+
+    async def _quarantine(self, entries: list[Quarantined]) -> Sequence[None]:
+        await self.stores[0].quarantine(self._spider, list({e.id: e for e in entries}.values()))
+        return [None] * len(entries)
+
+
+async def store_of(crawler: Crawler) -> Store:
+    """The crawler's open store, whether or not the pipelines are on. Do not close it.
+
+    Its methods wait out an outage, and raise ``StoreUnavailable`` once the worker is stopping.
+    """
+    stores = CrawlerStores.of(crawler)
+    await stores.open()
+    return readable(stores.stores)
