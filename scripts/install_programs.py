@@ -1,0 +1,72 @@
+"""Installs the programs of programs.txt that the tests would not find."""
+
+import functools
+import os
+import shutil
+import sys
+
+from scripts.sync_venv import CHECKOUT, TOOLS, run, setup_lock
+from tests.support.servers import program
+
+
+def is_installed(name: str) -> bool:
+    try:
+        return bool(program(name))
+    except FileNotFoundError:
+        return False
+
+
+@functools.cache
+def update_apt() -> None:
+    run("apt-get", "update", "-qq")
+
+
+def from_apt(package: str) -> bool:
+    if os.geteuid() != 0 or not shutil.which("apt-get"):
+        return False
+    update_apt()
+    options = ["-y", "-qq", "--no-install-recommends"]
+    run("apt-get", "install", *options, package, DEBIAN_FRONTEND="noninteractive")
+    return True
+
+
+def from_conda(package: str) -> bool:
+    installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    if not installer:
+        return False
+    # An environment cannot be built elsewhere and moved, so a mark tells of an interrupted one.
+    mark = TOOLS / f"{package}.unfinished"
+    mark.touch()
+    options = ["-y", "-q", "--override-channels", "-c", "conda-forge"]
+    run(installer, "create", *options, "-p", TOOLS / package, package)
+    mark.unlink()
+    return True
+
+
+INSTALLERS = {"apt": from_apt, "conda": from_conda}
+
+
+def install(name: str, sources: list[str]) -> bool:
+    print(f"Installing {name}", file=sys.stderr)
+    pairs = (source.split(":") for source in sources)
+    return any(INSTALLERS[kind](package) for kind, package in pairs) and is_installed(name)
+
+
+def main() -> None:
+    for mark in TOOLS.glob("*.unfinished"):
+        shutil.rmtree(mark.with_suffix(""), ignore_errors=True)
+        mark.unlink()
+    missing = []
+    for line in (CHECKOUT / "scripts/programs.txt").read_text().splitlines():
+        if words := line.partition("#")[0].split():
+            name, *sources = words
+            if not is_installed(name) and not install(name, sources):
+                missing.append(f"  {name} ({' or '.join(sources)})")
+    if missing:
+        advice = "Put them on PATH, or install micromamba (apt needs root) and try again."
+        sys.exit("\n".join(["The tests need these programs:", *missing, advice]))
+
+
+if __name__ == "__main__":
+    with setup_lock():
+        main()
