@@ -1,0 +1,1 @@
+"""Turns bytes from any site into fields. Nothing here does I/O."""

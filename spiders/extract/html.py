@@ -1,0 +1,77 @@
+"""Parses HTML and reads its text and links."""
+
+import re
+from urllib.parse import urldefrag, urljoin, urlsplit
+
+from lxml import etree
+from lxml.html import HtmlElement, HTMLParser
+
+_UNSEEN = frozenset({"head", "noscript", "script", "style", "svg", "template", "title"})
+_BLOCKS = frozenset(
+    {
+        "address", "article", "aside", "blockquote", "br", "caption", "dd", "details", "div", "dt",
+        "figcaption", "footer", "form", "h1", "h2", "h3", "h4", "h5", "h6", "header", "hr", "li",
+        "main", "nav", "option", "p", "pre", "section", "summary", "tr",
+    }
+)  # fmt: skip
+# Databases refuse NUL and lone surrogates, and a reader sees none of these.
+_INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\ud800-\udfff\ufeff]")
+
+
+def parse_html(text: str) -> HtmlElement:
+    # A parser of its own, since a shared one is not safe across threads.
+    parser = HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
+    root = etree.fromstring(text.replace("\0", "").encode("utf-8", "replace") or b" ", parser)
+    return parser.makeelement("html") if root is None else root
+
+
+def tidy(text: object) -> str:
+    """One line with single spaces. What is not text gives an empty line."""
+    if not isinstance(text, str):
+        return ""
+    line = " ".join(text.split())
+    return line if line.isprintable() else _INVISIBLE.sub("", line)
+
+
+def lines_of(element: HtmlElement) -> list[str]:
+    """The text that a reader sees, one block a line."""
+    pieces: list[str] = []
+    walk = etree.iterwalk(element, events=("start", "end"))
+    for event, node in walk:
+        tag = node.tag
+        if tag in _BLOCKS:
+            pieces.append("\0")
+        if event == "end":
+            if tag in ("td", "th"):
+                pieces.append(" ")
+            if node is not element:
+                pieces.append(node.tail or "")
+        elif tag in _UNSEEN and node is not element:
+            walk.skip_subtree()
+        else:
+            pieces.append(node.text or "")
+    return [line for block in "".join(pieces).split("\0") if (line := tidy(block))]
+
+
+def text_of(element: HtmlElement) -> str:
+    return " ".join(lines_of(element))
+
+
+def web_url(base: str, href: object) -> str | None:
+    """``href`` made absolute and without its fragment, if it is an http or https address."""
+    if not isinstance(href, str) or not href.strip():
+        return None
+    try:
+        url = urldefrag(urljoin(base, href.strip())).url
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        return None
+    return url if usable else None
+
+
+def links_of(root: HtmlElement, url: str, xpath: str = "//a/@href | //area/@href") -> list[str]:
+    """Each address that the page links to, once, in the page's order."""
+    base = web_url(url, root.xpath("string(//base/@href)")) or url
+    found = (web_url(base, href) for href in dict.fromkeys(root.xpath(xpath, smart_strings=False)))
+    return list(dict.fromkeys(link for link in found if link))
