@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # ISO 4217's currencies, funds and metals, with those withdrawn since 2023 for older captures.
 CURRENCIES = frozenset(
@@ -35,7 +35,8 @@ _PLACEHOLDER = re.compile(
 # These must open the text, and it must be short: an article may well quote them.
 _CHALLENGE = re.compile(
     r"lorem ipsum dolor|checking (your browser before|if the site connection is secure)"
-    r"|(please )?(enable|turn on) (javascript|js|cookies)( and [a-z ]+)?( to continue| to view|\.|$)"
+    r"|(please )?(enable|turn on) (javascript|js|cookies)( and [a-z ]+)?"
+    r"( to continue| to view|\.|$)"
     r"|you need to enable javascript|javascript is (disabled|required)( in your| to |\.|$)"
     r"|(please )?verify(ing)? (that )?you are (a )?human|our systems have detected unusual traffic"
     r"|sorry, you have been blocked|request unsuccessful\. incapsula"
@@ -58,7 +59,7 @@ def is_utc_time(text: str) -> bool:
 
 
 class Format(NamedTuple):
-    check: Callable[[str], object]
+    check: Callable[[str], Any]
     #: Completes "X is not ...".
     expected: str
 

@@ -81,13 +81,15 @@ def _scalar(value: Any) -> Any:
         case timedelta():
             return value.total_seconds()
         case str() | UUID() | PurePath():
-            return storable("".join(str(value)))
+            return storable(str(value))
         case bytes() | bytearray():
             try:
                 return value.decode() if b"\0" not in value else _data_url(value)
             except UnicodeDecodeError:
                 return _data_url(value)
-    raise ValueError(f"a {type(value).__name__} cannot be stored; convert it to text or a number")
+    raise ValueError(
+        f"type {type(value).__name__} cannot be stored; convert it to text or a number"
+    )
 
 
 def _data_url(value: bytes | bytearray) -> str:
@@ -102,7 +104,7 @@ def to_record(
     try:
         fields = plain(item)
         if not isinstance(fields, dict):
-            raise ValueError(f"a {type(item).__name__} is not an item; yield a dict")
+            raise ValueError(f"type {type(item).__name__} is not an item; yield a dict")
         if (own := fields.pop("schema_version", None)) is not None:
             version = str(own)
         data = to_json(fields)

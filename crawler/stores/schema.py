@@ -19,6 +19,16 @@ from crawler.stores.formats import FORMATS
 BUILT_IN = ("article-v1", "page-v1")
 _DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 _COMPILED_DRAFTS = re.compile(r"json-schema\.org/draft-0[467]/")
+_LATER_KEYWORDS = frozenset(
+    {
+        "dependentRequired",
+        "dependentSchemas",
+        "prefixItems",
+        "unevaluatedItems",
+        "unevaluatedProperties",
+    }
+)
+_OURS = ("x-key", "x-volatile")
 _MOST_PROBLEMS = 5
 
 
@@ -76,7 +86,7 @@ class Schema:
         checker = jsonschema.FormatChecker()
         for name, format_ in FORMATS.items():
             checker.checks(name)(
-                lambda value, check=format_.check: not isinstance(value, str) or bool(check(value))  # type: ignore[misc]
+                lambda value, check=format_.check: not isinstance(value, str) or bool(check(value))
             )
         draft = jsonschema.validators.validator_for(self.document, default=None)  # type: ignore[arg-type]
         if draft is None:
@@ -102,13 +112,19 @@ class Schema:
 
         if not isinstance(self.document["$schema"], str):
             raise ValueError("$schema must be the URL of a draft")
+        for keyword in self.document:
+            if keyword not in _OURS and keyword.lower().replace("_", "-").startswith(_OURS):
+                raise ValueError(f"{keyword} is unknown; ours are {' and '.join(_OURS)}")
+        patterns = jsonschema.FormatChecker(["regex"])
         try:
-            self._validator.check_schema(self.document)
+            self._validator.check_schema(self.document, format_checker=patterns)
         except jsonschema.SchemaError as error:
             where = ".".join(map(str, error.absolute_path))
             raise ValueError(f"{where}: {error.message}") from None
         formats = {*FORMATS, *self._validator.format_checker.checkers, *_STANDARD_FORMATS}
         for part in _subschemas(self.document):
+            if later := _LATER_KEYWORDS.intersection(part) - set(self._validator.VALIDATORS):
+                raise ValueError(f"{min(later)} needs a later draft; name that in $schema")
             if isinstance(reference := part.get("$ref"), str):
                 self._check_reference(reference)
             if isinstance(name := part.get("format"), str) and name not in formats:

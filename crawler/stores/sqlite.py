@@ -64,10 +64,11 @@ class SQLiteStore(Store):
 
     def __init__(self, url: str) -> None:
         name = url.partition("://")[2]
-        if not name.startswith("/") or name == "/:memory:" or "?" in name:
+        if not name.startswith("/") or name == "/:memory:" or "?" in name or "://" in name:
             raise ConfigError(
-                f"FLEET_STORE has {url!r}. Write sqlite:///relative/file.db, "
-                "sqlite:////absolute/file.db, or sqlite:/// for the file in FLEET_DIR."
+                "FLEET_STORE has an SQLite URL that names no file. Write sqlite:///relative/file.db"
+                ", sqlite:////absolute/file.db, or sqlite:/// for the file in FLEET_DIR, and put "
+                "commas between URLs."
             )
         self.path = Path(unquote(name[1:])).expanduser().resolve()
         super().__init__(f"sqlite:///{self.path}")

@@ -1,0 +1,83 @@
+"""PostgreSQL's tables, and how they came to be."""
+
+#: Entry N takes a database from format N to N + 1. Never edit one that was released.
+MIGRATIONS = [
+    """
+    CREATE TABLE fleet_records (
+        spider text COLLATE "C" NOT NULL,
+        key text COLLATE "C" NOT NULL,
+        kind text COLLATE "C" NOT NULL,
+        revision integer NOT NULL,
+        content_hash text NOT NULL,
+        schema_version text,
+        source_url text,
+        fetch_mode text NOT NULL,
+        job_id text,
+        captured_at timestamptz NOT NULL,
+        last_seen_at timestamptz NOT NULL,
+        published_day date,
+        section text,
+        data jsonb NOT NULL,
+        PRIMARY KEY (spider, key, kind)
+    );
+    CREATE INDEX fleet_records_day ON fleet_records (spider, published_day, section);
+    -- A B-tree refuses long URLs, and a hash index slows down when many records share one.
+    CREATE INDEX fleet_records_url ON fleet_records (left(source_url, 400) COLLATE "C");
+
+    CREATE TABLE fleet_revisions (LIKE fleet_records, PRIMARY KEY (spider, key, kind, revision));
+
+    CREATE TABLE fleet_articles (
+        spider text COLLATE "C" NOT NULL,
+        key text COLLATE "C" NOT NULL,
+        kind text COLLATE "C" NOT NULL,
+        id text,
+        url text,
+        title text,
+        summary text,
+        body text,
+        authors text[] NOT NULL,
+        published_at timestamptz,
+        updated_at timestamptz,
+        section text,
+        topics text[] NOT NULL,
+        language text,
+        image_url text,
+        PRIMARY KEY (spider, key, kind),
+        FOREIGN KEY (spider, key, kind) REFERENCES fleet_records ON DELETE CASCADE
+    );
+    CREATE INDEX fleet_articles_published ON fleet_articles (published_at);
+
+    CREATE TABLE fleet_quarantine (
+        spider text COLLATE "C" NOT NULL,
+        id text COLLATE "C" NOT NULL,
+        source_url text,
+        schema_version text,
+        captured_at timestamptz NOT NULL,
+        reason text NOT NULL,
+        item text NOT NULL,
+        PRIMARY KEY (spider, id)
+    );
+    CREATE INDEX fleet_quarantine_url ON fleet_quarantine (left(source_url, 400) COLLATE "C");
+
+    CREATE TABLE fleet_notes (
+        spider text COLLATE "C" NOT NULL,
+        kind text COLLATE "C" NOT NULL,
+        key text COLLATE "C" NOT NULL,
+        value text NOT NULL,
+        PRIMARY KEY (spider, kind, key)
+    );
+    """
+]
+
+#: Copies the named records' fields into typed columns.
+COPY_ARTICLES = """
+    INSERT INTO fleet_articles (spider, key, kind, id, url, title, summary, body, authors,
+        published_at, updated_at, section, topics, language, image_url)
+    SELECT r.spider, r.key, r.kind, a.id, a.url, a.title, a.summary, a.body,
+        coalesce(a.authors, '{}'), a.published_at, a.updated_at, a.section,
+        coalesce(a.topics, '{}'), a.language, a.image_url
+    FROM fleet_records r, jsonb_to_record(r.data) AS a (id text, url text, title text,
+        summary text, body text, authors text[], published_at timestamptz, updated_at timestamptz,
+        section text, topics text[], language text, image_url text)
+    WHERE r.spider = %s AND r.key = ANY(%s) AND r.schema_version = 'article-v1'
+"""
