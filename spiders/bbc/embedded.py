@@ -79,7 +79,7 @@ def _authors(blocks: list[Any], story: Any, metadata: Any) -> list[str]:
     names = [
         _at(person, "model", "name") or _text(next(_find(_children(person), "name"), None))
         for byline in _find(blocks, "byline")
-        for person in _find(_children(byline), "contributor") 
+        for person in _find(_children(byline), "contributor")
     ]
     credits = (
         names,
@@ -96,9 +96,7 @@ def _paragraphs(block: Any) -> Iterator[str]:
         # An item that is only a link is a related story.
         if _text(block, links=False).strip():
             yield _text(block)
-    elif kind == "paragraph" or not _children(block):
-        yield _text(block)
-    elif any(_at(child, "type") == "fragment" for child in _children(block)):
+    elif kind == "paragraph" or any(_find(_children(block), "fragment")) or not _children(block):
         yield _text(block)
     else:
         for child in _children(block):

@@ -14,10 +14,7 @@ def _one_of(attribute: str, names: str) -> str:
     return " or ".join(f"@{attribute}='{name}'" for name in names.split())
 
 
-_BLOCK_NAMES = (
-    "layout-block text-block subheadline-block "
-    "unordered-list-block ordered-list-block"
-)
+_BLOCK_NAMES = "layout-block text-block subheadline-block unordered-list-block ordered-list-block"
 _BLOCKS = (
     f"//article//*[{_one_of('data-component', _BLOCK_NAMES)}"
     f" or {_one_of('data-block', 'text subheadline')}]"

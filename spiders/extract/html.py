@@ -65,6 +65,8 @@ def web_url(base: str, href: object) -> str | None:
         url = urldefrag(urljoin(base, href.strip())).url
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        if usable and not parts.netloc.isascii():
+            parts.netloc.encode("idna")
     except ValueError:
         return None
     return url if usable else None

@@ -2,9 +2,9 @@
 
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from html import unescape
 from typing import NamedTuple
 
@@ -27,9 +27,13 @@ _ENTRIES_BY_ROOT = {
     "rdf": {"item"},
     "feed": {"entry"},
 }
+# The most trusted first.
+_LINK_TAGS = ("loc", "origlink", "link", "guid", "id")
 _TIME_TAGS = {"lastmod", "publication_date", "pubdate", "published", "updated", "date", "modified"}
 _ROOT = re.compile(r"<(?:[\w.-]+:)?(urlset|sitemapindex|rss|rdf|feed|html)[\s>/]", re.IGNORECASE)
-_ENTITY = re.compile(r"&(?!(?:amp|lt|gt|quot|apos|#\d+|#x[0-9a-fA-F]+);)")
+# Numeric references are left to ``_text``: the parser would let through ones that are no character.
+_ENTITY = re.compile(r"&(?!(?:amp|lt|gt|quot|apos);)")
+_REFERENCE = re.compile(r"&(amp|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
 
 
 class UnreadableListing(ValueError):
@@ -40,6 +44,10 @@ class Entry(NamedTuple):
     url: str
     #: The latest time that the listing gives, so never before the first publication.
     changed_at: datetime | None = None
+
+    @property
+    def day(self) -> date | None:
+        return self.changed_at.date() if self.changed_at else None
 
 
 @dataclass
@@ -62,6 +70,11 @@ def read_listing(body: bytes, url: str, content_type: str = "") -> Listing:
         listing = _read_lines(text if whole else text.rpartition("\n")[0], url)
     listing.truncated |= not whole
     return listing
+
+
+def changed_since(entries: Iterable[Entry], first: date) -> list[Entry]:
+    """Nothing that last changed before a day can have been published on it."""
+    return [entry for entry in entries if (entry.day or first) >= first]
 
 
 def _unpacked(body: bytes) -> tuple[bytes, bool]:
@@ -151,18 +164,24 @@ def _with_ampersands_escaped(text: str) -> str:
 def _entry(element: etree._Element, base: str) -> Entry | None:
     links: dict[str, str] = {}
     for child in element:
-        name, text = _name(child), (child.text or "").strip()
-        if name == "link" and child.get("rel", "alternate") == "alternate":
-            if "hreflang" not in child.attrib or _name(element) == "entry":
-                links.setdefault(name, child.get("href") or text)
-        elif name in ("loc", "origlink") or (text.startswith("http") and name in ("guid", "id")):
-            if child.get("isPermaLink") != "false":
-                links.setdefault(name, text)
-    link = next(filter(None, map(links.get, ("loc", "origlink", "link", "guid", "id"))), "")
-    # Only an entity with its semicolon: unescape alone would also turn "&copy=1" into a sign.
-    url = web_url(base, re.sub(r"&(amp|#\d{1,6});", lambda found: unescape(found[0]), link))
-    times = [parse_time(node.text) for node in element.iter() if _name(node) in _TIME_TAGS]
+        name = _name(child)
+        if name in _LINK_TAGS and (link := _link(child, name)):
+            links.setdefault(name, link)
+    url = web_url(base, next(filter(None, map(links.get, _LINK_TAGS)), None))
+    times = [parse_time(_text(node.text)) for node in element.iter() if _name(node) in _TIME_TAGS]
     return Entry(url, max(filter(None, times), default=None)) if url else None
+
+
+def _link(element: etree._Element, name: str) -> str | None:
+    text = _text(element.get("href") or element.text)
+    if name in ("guid", "id"):
+        return text if text.startswith("http") and element.get("isPermaLink") != "false" else None
+    return text if element.get("rel", "alternate") == "alternate" else None
+
+
+def _text(raw: str | None) -> str:
+    # Only a reference with its semicolon: unescape alone would also turn "&copy=1" into a sign.
+    return _REFERENCE.sub(lambda found: unescape(found[0]), raw or "").strip()
 
 
 def _name(element: etree._Element) -> str:

@@ -110,7 +110,7 @@ class Metadata:
 
 def _nodes(script: str) -> list[dict[str, Any]]:
     # Pages wrap the JSON in comments or CDATA, and leave raw line breaks in its strings.
-    start = re.search(r"\{|\[\s*\{", script)
+    start = re.search(r"\{|(?<!CDATA)\[\s*\{", script)
     try:
         data = json.JSONDecoder(strict=False).raw_decode(script, start.start() if start else 0)[0]
     except (ValueError, RecursionError):

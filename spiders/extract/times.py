@@ -14,6 +14,8 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Outside these years a date is a placeholder, such as 0001-01-01 or the epoch.
 _YEARS = range(1971, 2200)
 _AMBIGUOUS = re.compile(r"(0?[1-9]|1[0-2])[/.-](?!\1[/.-])(0?[1-9]|1[0-2])[/.-]\d\d")
+# dateutil would swap the month and the day.
+_NO_SUCH_MONTH = re.compile(r"\d{4}[/.-](1[3-9]|[2-9]\d)")
 
 
 def parse_time(value: object) -> datetime | None:
@@ -44,7 +46,7 @@ def _read(text: str) -> datetime | None:
         return datetime.fromisoformat(text)
     except ValueError:
         pass
-    if _AMBIGUOUS.match(text):
+    if _AMBIGUOUS.match(text) or _NO_SUCH_MONTH.match(text):
         return None
     # The weekday adds nothing, and is often wrong or in another language.
     text = re.sub(r"^[^\W\d]+\.?,\s*|\s*\(.*\)$", "", text)

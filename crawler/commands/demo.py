@@ -1,0 +1,31 @@
+"""``fleet demo``"""
+
+import argparse
+import shutil
+import tempfile
+from pathlib import Path
+
+from crawler.commands._base import FleetCommand
+from crawler.errors import FleetError
+
+
+class Command(FleetCommand):
+    positionals = ()
+
+    def short_desc(self) -> str:
+        return "Crawl a local news site with three workers, kill one, and check the result"
+
+    async def execute(self, args: list[str], opts: argparse.Namespace) -> None:
+        # Scrapy imports every command at each start, and no other needs a web server.
+        from crawler.demo.show import Show, demo_site
+
+        folder = Path(tempfile.mkdtemp(prefix="fleet-demo-"))
+        keep = False
+        try:
+            await Show(demo_site(), folder).run()
+        except FleetError as error:
+            keep = True
+            raise FleetError(f"{error}\nThe workers' logs and the store are in {folder}.") from None
+        finally:
+            if not keep:
+                shutil.rmtree(folder, ignore_errors=True)

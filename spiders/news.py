@@ -1,0 +1,229 @@
+"""Articles from any news site, found through its feeds, its sitemaps and its front page."""
+
+import re
+from collections.abc import AsyncIterator, Iterable
+from datetime import date
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+
+from scrapy import Request
+from scrapy.http import Response, TextResponse
+from scrapy.utils.sitemap import sitemap_urls_from_robots
+from twisted.python.failure import Failure
+from w3lib.url import safe_url_string
+
+from crawler import Skip
+from crawler.stores import store_of
+from spiders.arguments import parse_day, parse_urls, refuse_misspelt, today
+from spiders.base import BundledSpider, content_type, decoded, off_loop
+from spiders.extract.article import Article
+from spiders.extract.general import read_article
+from spiders.extract.html import links_of, parse_html, web_url
+from spiders.extract.listing import Entry, Listing, UnreadableListing, changed_since, read_listing
+from spiders.extract.metadata import Metadata
+from spiders.failures import Ending, ending_of
+from spiders.sites import is_within, site_of
+
+_USUAL_SITEMAPS = ("/sitemap.xml", "/sitemap_index.xml", "/news-sitemap.xml")
+_USUAL_FEEDS = ("/feed", "/rss.xml", "/atom.xml")
+_FEED_LINKS = (
+    "//link[contains(@rel, 'alternate')][contains(@type, 'rss') or contains(@type, 'atom')]"
+    "[not(contains(@href, 'comments'))]/@href | //link[@rel='sitemap']/@href"
+)
+_STORY_PATH = re.compile(r"/(19|20)\d\d/\d\d?/.*[^\W\d]|(\w+-){3}\w|\d{6}")
+_TRACKING = re.compile(r"(utm|at|mc|ns)_\w+|fbclid|gclid|ocid|cmpid", re.IGNORECASE)
+#: An index of indexes is already outside the protocol. This ends one that names ever new ones.
+_MAX_LISTING_DEPTH = 4
+_SHORTEST_UNDECLARED_BODY = 300
+
+
+class News(BundledSpider):
+    name = "news"
+    argument_names = ("site", "start")
+
+    def run_arguments(self, given: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+        refuse_misspelt(given, self.argument_names)
+        parse_urls(given.get("site", ""), "site")
+        first = _first_day(given)
+        return given, given | ({"start": first.isoformat()} if first else {})
+
+    async def start(self) -> AsyncIterator[Request]:
+        for url in parse_urls(self.arguments.get("site", ""), "site"):
+            yield Request(url, self.parse_site, errback=self.site_failed)
+
+    async def parse_site(self, response: Response) -> AsyncIterator[Request]:
+        """Read what ``-a site=`` named: a front page, or else a feed or a sitemap.
+
+        @url http://demo.invalid/news
+        @returns items 0 0
+        @returns requests 3
+        """
+        url = response.url
+        try:
+            listing = await off_loop(read_listing, response.body, url, content_type(response))
+        except UnreadableListing:
+            site = site_of(url)
+            feeds, links = await off_loop(_front_page_links, response)
+            yield self._robots_request(url)
+            for feed in feeds or [urljoin(url, path) for path in _USUAL_FEEDS]:
+                yield self._listing_request(feed, site, guessed=not feeds)
+            listing = Listing([Entry(link) for link in links])
+            requests = self._follow(listing, site, depth=0)
+        else:
+            # A listing that the operator chose may point anywhere.
+            requests = self._follow(listing, None, depth=0)
+        async for request in requests:
+            yield request
+
+    def site_failed(self, failure: Failure) -> Iterable[Request]:
+        url = failure.request.url  # type: ignore[attr-defined]
+        if (ending := ending_of(failure)) is not Ending.REFUSED:
+            self.logger.warning("Going on without the front page %s: %s.", url, ending.value)
+            yield self._robots_request(url)
+            for path in _USUAL_FEEDS:
+                yield self._listing_request(urljoin(url, path), site_of(url), guessed=True)
+
+    def parse_robots(self, response: Response, site: str) -> Iterable[Request]:
+        """Ask for the sitemaps that robots.txt names, or else for the usual ones.
+
+        @url http://demo.invalid/robots.txt
+        @cb_kwargs {"site": "demo.invalid"}
+        @returns requests 2 2
+        """
+        named = sitemap_urls_from_robots(response.body) if response.status == 200 else []
+        sitemaps = [url for href in named if (url := web_url(response.url, href))]
+        for url in sitemaps or [urljoin(response.url, path) for path in _USUAL_SITEMAPS]:
+            yield self._listing_request(url, site, guessed=not sitemaps)
+
+    def robots_failed(self, failure: Failure) -> Iterable[Request]:
+        request: Request = failure.request  # type: ignore[attr-defined]
+        return self.parse_robots(Response(request.url, status=404), **request.cb_kwargs)
+
+    async def parse_listing(
+        self, response: Response, site: str | None, depth: int = 0, guessed: bool = False
+    ) -> AsyncIterator[Request]:
+        """Read a sitemap or a feed.
+
+        @url http://demo.invalid/news/rss.xml
+        @cb_kwargs {"site": "demo.invalid"}
+        @returns items 0 0
+        @returns requests 1
+        """
+        listing = await self.listing_in(response, quiet=guessed)
+        async for request in self._follow(listing, site, depth):
+            yield request
+
+    def listing_failed(self, failure: Failure) -> None:
+        request: Request = failure.request  # type: ignore[attr-defined]
+        if not request.cb_kwargs["guessed"]:
+            why = ending_of(failure).value
+            self.logger.warning("Going on without the listing %s: %s.", request.url, why)
+
+    async def parse(
+        self, response: Response, listed: bool = False
+    ) -> AsyncIterator[dict[str, Any]]:
+        """Store an article. A pushed one is taken on trust, whatever its date.
+
+        @url http://demo.invalid/news/articles/cdemo00000o
+        @returns items 1 1
+        @returns requests 0 0
+        @scrapes id url title body authors published_at
+        """
+        if not isinstance(response, TextResponse):
+            raise Skip("not_text", content_type(response))
+        article, url = await off_loop(_read, response, listed)
+        first = _first_day(self.arguments)
+        if listed and first and article.published_at and article.published_at < first.isoformat():
+            raise Skip("outside_window", article.published_at)
+        yield article.item(record_key(url), url)
+
+    async def _follow(
+        self, listing: Listing, site: str | None, depth: int
+    ) -> AsyncIterator[Request]:
+        first = _first_day(self.arguments) or date.min
+        if depth < _MAX_LISTING_DEPTH:
+            for child in changed_since(listing.children, first):
+                yield self._listing_request(child.url, site, depth=depth + 1)
+        elif listing.children:
+            self.logger.warning("Not following sitemaps nested over %d deep.", _MAX_LISTING_DEPTH)
+        urls = await off_loop(_by_key, changed_since(listing.pages, first), site)
+        known = await (await store_of(self.crawler)).known(self.name, urls)
+        for key, url in urls.items():
+            if key not in known:
+                yield Request(url, cb_kwargs={"listed": True}, priority=1)
+
+    def _robots_request(self, url: str) -> Request:
+        return Request(
+            urljoin(url, "/robots.txt"),
+            self.parse_robots,
+            errback=self.robots_failed,
+            cb_kwargs={"site": site_of(url)},
+            meta={"fetch_mode": "http"},
+        )
+
+    def _listing_request(
+        self, url: str, site: str | None, depth: int = 0, guessed: bool = False
+    ) -> Request:
+        return Request(
+            url,
+            self.parse_listing,
+            errback=self.listing_failed,
+            cb_kwargs={"site": site, "depth": depth, "guessed": guessed},
+            meta={"fetch_mode": "http"},
+        )
+
+
+def record_key(url: str) -> str:
+    """The address without what varies between links to one article."""
+    parts = urlsplit(without_tracking(safe_url_string(url)))
+    return site_of(url) + parts.path.rstrip("/") + (f"?{parts.query}" if parts.query else "")
+
+
+def without_tracking(url: str) -> str:
+    parts = urlsplit(url)
+    kept = [pair for pair in parts.query.split("&") if not _TRACKING.fullmatch(pair.split("=")[0])]
+    return parts._replace(query="&".join(kept), fragment="").geturl()
+
+
+def _first_day(arguments: dict[str, str]) -> date | None:
+    return parse_day(arguments["start"], "start", today()) if arguments.get("start") else None
+
+
+def _by_key(entries: list[Entry], site: str | None) -> dict[str, str]:
+    urls = (entry.url for entry in entries if site is None or is_within(entry.url, site))
+    return {record_key(url): without_tracking(url) for url in urls}
+
+
+def _front_page_links(response: Response) -> tuple[list[str], list[str]]:
+    """The listings that the page declares, and its links that are shaped like stories."""
+    root = parse_html(decoded(response))
+    links = links_of(root, response.url)
+    stories = [link for link in links if _STORY_PATH.search(urlsplit(link).path)]
+    return links_of(root, response.url, _FEED_LINKS), stories
+
+
+def _read(response: Response, listed: bool) -> tuple[Article, str]:
+    """The article and its own address. Raises ``Skip`` for a listed page that is no article."""
+    root = parse_html(decoded(response))
+    metadata = Metadata(root, response.url)
+    article = read_article(root, metadata)
+    if listed and not _is_article(article, metadata, response.url):
+        raise Skip("not_an_article")
+    canonical = metadata.canonical_url
+    # Some sites call their front page or a section the canonical form of every story.
+    trusted = (
+        canonical
+        and site_of(canonical) == site_of(response.url)
+        and (_STORY_PATH.search(urlsplit(canonical).path) or urlsplit(canonical).query)
+    )
+    return article, without_tracking(canonical if canonical and trusted else response.url)
+
+
+def _is_article(article: Article, metadata: Metadata, url: str) -> bool:
+    """Sitemaps also list sections, tags and pages about the site."""
+    if metadata.declares_article:
+        return bool(article.paragraphs or article.published_at)
+    if "CollectionPage" in metadata.types:
+        return False
+    shaped = article.published_at or _STORY_PATH.search(urlsplit(url).path)
+    return bool(shaped) and sum(map(len, article.paragraphs)) >= _SHORTEST_UNDECLARED_BODY

@@ -1,0 +1,102 @@
+"""The saved pages, the benchmark's score, and a way to run this project's own spiders."""
+
+import gzip
+import json
+import re
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from tests.support.fleet import Worker, clean_environment, setting_arguments
+from tests.support.servers import CHECKOUT
+
+SHARED = CHECKOUT.parent / "shared"
+needs_saved_pages = pytest.mark.skipif(
+    not (SHARED / "bbc").is_dir() or not (SHARED / "news").is_dir(),
+    reason="the saved pages are not beside this checkout",
+)
+
+
+def saved(path):
+    data = (SHARED / path).read_bytes()
+    return gzip.decompress(data) if path.endswith(".gz") else data
+
+
+def manifest():
+    file = SHARED / "bbc/manifest.jsonl"
+    return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+
+
+def precision_and_recall(found, truth):
+    def runs(text):
+        words = re.findall(r"\w+", text)
+        return Counter(tuple(words[at : at + 4]) for at in range(max(1, len(words) - 3)))
+
+    common = (runs(found) & runs(truth)).total()
+    return common / runs(found).total(), common / runs(truth).total()
+
+
+def f1(precision, recall):
+    return 2 * precision * recall / (precision + recall) if precision else 0
+
+
+def assert_as_labelled(record, expected):
+    truth = expected.get("body") or "\n\n".join(expected["paragraphs"])
+    assert f1(*precision_and_recall(record["body"], truth)) >= 0.98
+    for name in expected.keys() & {"title", "authors", "published_at", "updated_at"}:
+        assert record[name] == expected[name]
+
+
+class Project:
+    """Runs ``fleet`` on this project's settings. Only loopback is reachable without ``proxy``."""
+
+    def __init__(self, directory, redis_url, proxy):
+        self.directory = directory
+        self.workers = []
+        self.environment = clean_environment(
+            REDIS_URL=redis_url,
+            FLEET_DIR=str(directory / "data"),
+            FLEET_FETCH_MODE="http",
+            FLEET_LEASE_SECONDS="3",
+            DOWNLOAD_DELAY="0",
+            RETRY_TIMES="0",
+            https_proxy=proxy,
+            http_proxy=proxy,
+            no_proxy="127.0.0.1,127.0.0.2",
+        )
+
+    def _command(self, args, settings):
+        return [sys.executable, "-m", "crawler.cli", *map(str, args), *setting_arguments(settings)]
+
+    def start(self, spider, settings=None, **arguments):
+        args = [part for pair in arguments.items() for part in ("-a", "{}={}".format(*pair))]
+        command = self._command(["crawl", spider, *args], settings or {})
+        log = self.directory / f"worker-{len(self.workers)}.log"
+        self.workers.append(Worker(command, self.directory, self.environment, log))
+        return self.workers[-1]
+
+    def crawl(self, spider, settings=None, **arguments):
+        worker = self.start(spider, settings, **arguments)
+        assert worker.wait() == 0, worker.log
+        assert "Traceback" not in worker.log
+        return worker
+
+    def run(self, *args):
+        return subprocess.run(
+            self._command(args, {}),
+            cwd=self.directory,
+            env=self.environment,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+
+    def json_lines(self, *args):
+        result = self.run(*args)
+        assert result.returncode == 0, result.stderr
+        return [json.loads(line) for line in result.stdout.splitlines()]
+
+    def records(self, spider):
+        return self.json_lines("export", spider)
