@@ -158,7 +158,9 @@ class MongoStore(Store):
             if old := stored.get(record.identity):
                 # When the filter no longer matches, the upsert runs into the unique index.
                 as_read = {name: getattr(old, name) for name in _VERSION_FIELDS}
-                operations.append(ReplaceOne({"spider": spider, **as_read}, document, upsert=True))
+                operations.append(
+                    ReplaceOne({"spider": spider, **as_read}, document, upsert=True, hint=_IDENTITY)
+                )
             else:
                 operations.append(InsertOne(document))
         try:

@@ -18,13 +18,16 @@ MIGRATIONS = [
         published_day date,
         section text,
         data jsonb NOT NULL,
-        PRIMARY KEY (spider, key, kind)
+        -- The key leads. The planner takes a new spider for a small one, and would scan it all.
+        PRIMARY KEY (key, spider, kind)
     );
-    CREATE INDEX fleet_records_day ON fleet_records (spider, published_day, section);
+    -- Partial for the same reason: it cannot then be chosen to look up keys.
+    CREATE INDEX fleet_records_day ON fleet_records (spider, published_day, section)
+        WHERE published_day IS NOT NULL;
     -- A B-tree refuses long URLs, and a hash index slows down when many records share one.
     CREATE INDEX fleet_records_url ON fleet_records (left(source_url, 400) COLLATE "C");
 
-    CREATE TABLE fleet_revisions (LIKE fleet_records, PRIMARY KEY (spider, key, kind, revision));
+    CREATE TABLE fleet_revisions (LIKE fleet_records, PRIMARY KEY (key, spider, kind, revision));
 
     CREATE TABLE fleet_articles (
         spider text COLLATE "C" NOT NULL,
@@ -42,8 +45,8 @@ MIGRATIONS = [
         topics text[] NOT NULL,
         language text,
         image_url text,
-        PRIMARY KEY (spider, key, kind),
-        FOREIGN KEY (spider, key, kind) REFERENCES fleet_records ON DELETE CASCADE
+        PRIMARY KEY (key, spider, kind),
+        FOREIGN KEY (key, spider, kind) REFERENCES fleet_records ON DELETE CASCADE
     );
     CREATE INDEX fleet_articles_published ON fleet_articles (published_at);
 

@@ -1,0 +1,112 @@
+"""How fast each store takes records, and how much memory an export needs.
+
+python -m benchmarks.stores [--records N] [--export N]
+
+Starts its own MongoDB and PostgreSQL on loopback. Every write is flushed to the disk.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from crawler.stores import Outcome
+from crawler.stores.base import PAGE, pages
+from crawler.stores.export import EXPORTERS
+from crawler.stores.merge import MergeRule
+from tests.support.databases import MongoServer, PostgresServer, article, opened
+from tests.support.fleet import clean_environment
+
+_random = random.Random(1)
+_WORDS = [_random.randbytes(3).hex() for _ in range(5000)]
+
+
+def articles(numbers: range, body_bytes: int, at: float = 0) -> list:
+    """Articles with keys in no order and text that does not compress away."""
+    return [
+        article(
+            f"{number * 2654435761 % 2**32:08x}",
+            at,
+            body=" ".join(random.Random(number).choices(_WORDS, k=body_bytes // 7)),
+            published_at=f"2025-01-{number % 28 + 1:02}T10:00:00Z",
+            section=f"section{number % 9}",
+            authors=["A. Writer"],
+        )
+        for number in numbers
+    ]
+
+
+async def rate(store, records: list, batch: int, expected: Outcome) -> float:
+    started = time.perf_counter()
+    for page in pages(records, batch):
+        assert set(await store.write("news", page, MergeRule())) == {expected}
+    return len(records) / (time.perf_counter() - started)
+
+
+async def writes(name: str, url: str, count: int) -> None:
+    async with opened(url) as store:
+        single = await rate(store, articles(range(count, count + 500), 2000), 1, Outcome.NEW)
+        batched = await rate(store, articles(range(count), 2000), PAGE, Outcome.NEW)
+        again = await rate(store, articles(range(count), 2000, 60), PAGE, Outcome.UNCHANGED)
+    print(f"| {name} | {single:,.0f} | {batched:,.0f} | {batched / single:.1f}x | {again:,.0f} |")
+
+
+async def fill(url: str, numbers: range) -> None:
+    async with opened(url) as store:
+        for page in pages(numbers):
+            await store.write("news", articles(page, 200), MergeRule())
+
+
+def export(url: str, format_: str, count: int) -> None:
+    started = time.perf_counter()
+    arguments = ["export", "news", "--format", format_, "-o", os.devnull]
+    process = psutil.Popen(
+        [sys.executable, "-m", "crawler.cli", *arguments],
+        env=clean_environment(FLEET_STORE=url),
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    peak = 0
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            peak = max(peak, process.memory_info().rss)
+        time.sleep(0.02)
+    assert f"Wrote {count:,} rows" in (said := process.stderr.read()), said
+    print(f"| {count:,} | {format_} | {time.perf_counter() - started:.1f} | {peak / 2**20:.0f} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--records", type=int, default=20_000, help="written to each store")
+    parser.add_argument("--export", type=int, default=1_000_000, help="exported from SQLite")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        if options.records:
+            print("Articles of 2 KB a second\n")
+            print(f"| store | one at a time | in batches of {PAGE} | gain | seen again |")
+            print("| --- | --- | --- | --- | --- |")
+            asyncio.run(writes("SQLite", f"sqlite:///{folder}/writes.db", options.records))
+            with MongoServer(Path(folder, "mongodb")) as server:
+                asyncio.run(writes("MongoDB", server.new_database(), options.records))
+            with PostgresServer(fsync=True) as server:
+                asyncio.run(writes("PostgreSQL", server.new_database(), options.records))
+        if options.export:
+            print("\n| records | format | seconds | peak MB |\n| --- | --- | --- | --- |")
+            url, filled = f"sqlite:///{folder}/export.db", 0
+            for count in (options.export // 10, options.export):
+                asyncio.run(fill(url, range(filled, count)))
+                filled = count
+                for format_ in EXPORTERS:
+                    export(url, format_, count)
+
+
+if __name__ == "__main__":
+    main()
