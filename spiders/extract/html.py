@@ -1,10 +1,12 @@
 """Parses HTML and reads its text and links."""
 
 import re
+from functools import lru_cache
 from urllib.parse import urldefrag, urljoin, urlsplit
 
 from lxml import etree
 from lxml.html import HtmlElement, HTMLParser
+from w3lib.url import safe_url_string
 
 _UNSEEN = frozenset({"head", "noscript", "script", "style", "svg", "template", "title"})
 _BLOCKS = frozenset(
@@ -64,12 +66,19 @@ def web_url(base: str, href: object) -> str | None:
     try:
         url = urldefrag(urljoin(base, href.strip())).url
         parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        if usable and not parts.netloc.isascii():
-            parts.netloc.encode("idna")
     except ValueError:
         return None
-    return url if usable else None
+    return url if parts.scheme in ("http", "https") and _is_host(parts.netloc) else None
+
+
+@lru_cache(maxsize=1024)
+def _is_host(netloc: str) -> bool:
+    """Whether a Request would accept it. One that raised would cost the page's other links."""
+    try:
+        parts = urlsplit(f"//{netloc}")
+        return bool(parts.hostname and parts.port != 0 and safe_url_string(f"http://{netloc}/"))
+    except ValueError:
+        return False
 
 
 def links_of(root: HtmlElement, url: str, xpath: str = "//a/@href | //area/@href") -> list[str]:

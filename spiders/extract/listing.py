@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date, datetime
-from html import unescape
+from html import escape, unescape
 from typing import NamedTuple
 
 from lxml import etree
@@ -17,23 +17,27 @@ from spiders.extract.times import parse_time
 #: The sitemap protocol allows 50 MB and 50,000 entries, and some sites exceed it.
 MAX_BYTES = 64 * 1024 * 1024
 MAX_ENTRIES = 500_000
-_MAX_ENTRY_ELEMENTS = 10_000
-_CHUNK = 64 * 1024
+_MAX_ENTRY_CHARACTERS = 4_000_000
+_ROOT_WITHIN = 64 * 1024
 
 _ENTRIES_BY_ROOT = {
-    "urlset": {"url", "sitemap"},
-    "sitemapindex": {"url", "sitemap"},
-    "rss": {"item"},
-    "rdf": {"item"},
-    "feed": {"entry"},
+    "urlset": "url|sitemap",
+    "sitemapindex": "url|sitemap",
+    "rss": "item",
+    "rdf": "item",
+    "feed": "entry",
 }
 # The most trusted first.
 _LINK_TAGS = ("loc", "origlink", "link", "guid", "id")
 _TIME_TAGS = {"lastmod", "publication_date", "pubdate", "published", "updated", "date", "modified"}
-_ROOT = re.compile(r"<(?:[\w.-]+:)?(urlset|sitemapindex|rss|rdf|feed|html)[\s>/]", re.IGNORECASE)
-# Numeric references are left to ``_text``: the parser would let through ones that are no character.
-_ENTITY = re.compile(r"&(?!(?:amp|lt|gt|quot|apos);)")
-_REFERENCE = re.compile(r"&(amp|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
+_PREFIX = r"(?:[\w.-]{1,40}:)?"
+_ROOT = re.compile(rf"<{_PREFIX}({'|'.join(_ENTRIES_BY_ROOT)}|html)[\s>/]", re.IGNORECASE)
+_OPAQUE = re.compile(r"<!--|<!\[CDATA\[")
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+# A noncharacter, which Unicode reserves for a program's own use.
+_AMPERSAND = "\ufdd0"
+# Some generators escape twice.
+_REFERENCE = re.compile(r"&(?:amp;)?(amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
 
 
 class UnreadableListing(ValueError):
@@ -62,7 +66,7 @@ class Listing:
 def read_listing(body: bytes, url: str, content_type: str = "") -> Listing:
     body, whole = _unpacked(body)
     text = decode(body, content_type)
-    root = _ROOT.search(text, 0, _CHUNK)
+    root = _ROOT.search(text, 0, _ROOT_WITHIN)
     if root and (kind := root[1].lower()) in _ENTRIES_BY_ROOT:
         # Starting at the root skips stray output, and any entity that a DOCTYPE defines.
         listing = _read_xml(text[root.start() :], kind, url)
@@ -108,67 +112,66 @@ def _read_lines(text: str, url: str) -> Listing:
 
 
 def _read_xml(text: str, kind: str, url: str) -> Listing:
-    listing = Listing(truncated=True)
-    entry_names = _ENTRIES_BY_ROOT[kind]
-    entry = None
-    size = 0
-    for event, element in _events(text):
-        if event == "start":
-            size += 1
-            if entry is None and _name(element) in entry_names:
-                entry, size = element, 0
-            elif entry is not None and size > _MAX_ENTRY_ELEMENTS:
-                raise UnreadableListing(f"an entry has over {_MAX_ENTRY_ELEMENTS:,} elements")
+    """Each entry is parsed by itself, so that a flaw in one cannot spoil those after it."""
+    text = _plain_xml(text)
+    closed = re.search(rf"</{_PREFIX}{kind}\s*>|\A<[^<>]*/>", text, re.IGNORECASE)
+    listing = Listing(truncated=not closed)
+    parser = etree.XMLParser(recover=True, resolve_entities=False, encoding="utf-8")
+    for source in _entry_sources(text, _ENTRIES_BY_ROOT[kind]):
+        if len(source) > _MAX_ENTRY_CHARACTERS:
+            raise UnreadableListing(f"an entry has over {_MAX_ENTRY_CHARACTERS:,} characters")
+        try:
+            element = etree.fromstring(source.encode("utf-8", "replace"), parser)
+        except etree.XMLSyntaxError:
             continue
-        if element is entry:
-            entry = None
-            if found := _entry(element, url):
-                is_child = kind == "sitemapindex" or _name(element) == "sitemap"
-                (listing.children if is_child else listing.pages).append(found)
-                _check_size(listing)
-        if (parent := element.getparent()) is None:
-            listing.truncated = False
-        elif entry is None:
-            element.clear()
-            while element.getprevious() is not None:
-                del parent[0]
+        if element is not None and (found := _entry(element, url)):
+            is_child = kind == "sitemapindex" or _name(element) == "sitemap"
+            (listing.children if is_child else listing.pages).append(found)
+            _check_size(listing)
     return listing
 
 
-def _events(text: str) -> Iterator[tuple[str, etree._Element]]:
-    """The parser is never closed: that would end a cut element as if it were whole."""
-    parser = etree.XMLPullParser(
-        ("start", "end"), recover=True, resolve_entities=False, remove_comments=True,
-        remove_pis=True, encoding="utf-8",
-    )  # fmt: skip
-    data = _with_ampersands_escaped(text).encode("utf-8", "replace")
-    data = data.translate(None, bytes(set(range(32)) - set(b"\t\n\r")))
-    for start in range(0, len(data), _CHUNK):
-        try:
-            parser.feed(data[start : start + _CHUNK])
-        except etree.XMLSyntaxError:
-            return
-        yield from parser.read_events()
+def _entry_sources(text: str, names: str) -> Iterator[str]:
+    opened = None
+    for tag in re.finditer(
+        rf"<(/?)({_PREFIX}(?:{names}))(?:\s[^<>]*)?(?<!/)>", text, re.IGNORECASE
+    ):
+        if opened and tag[2] != opened[2]:
+            continue
+        if opened:
+            # The next entry's start also ends one that lacks its closing tag.
+            yield text[opened.start() : tag.start()] + f"</{opened[2]}>"
+        opened = None if tag[1] else tag
 
 
-def _with_ampersands_escaped(text: str) -> str:
-    """A bare ampersand is the commonest flaw, and the parser would drop it from the URL."""
-    outside, *rest = text.split("<![CDATA[")
-    parts = [_ENTITY.sub("&amp;", outside)]
-    for part in rest:
-        inside, end, outside = part.partition("]]>")
-        parts.append(inside + end + _ENTITY.sub("&amp;", outside))
-    return "<![CDATA[".join(parts)
+def _plain_xml(text: str) -> str:
+    """Without CDATA, comments, control characters or anything that a parser takes for an entity.
+
+    A recovering parser drops a bare ampersand from a URL, and after any flaw even ``&amp;``.
+    """
+    parts, position = [], 0
+    while opening := _OPAQUE.search(text, position):
+        parts.append(text[position : opening.start()])
+        is_comment = opening[0] == "<!--"
+        end = text.find("-->" if is_comment else "]]>", opening.end())
+        end = len(text) if end < 0 else end
+        if not is_comment:
+            parts.append(escape(text[opening.end() : end], quote=False))
+        position = end + 3
+    return _CONTROL.sub("", "".join([*parts, text[position:]])).replace("&", _AMPERSAND)
 
 
 def _entry(element: etree._Element, base: str) -> Entry | None:
     links: dict[str, str] = {}
-    for child in element:
-        name = _name(child)
-        if name in _LINK_TAGS and (link := _link(child, name)):
+    times = []
+    # An unclosed tag can push the link deeper. Children come first: an image has a link as well.
+    for node in (*element, *element.iterfind("*//*")):
+        name = _name(node)
+        if name in _TIME_TAGS:
+            times.append(parse_time(_text(node.text)))
+        elif name in _LINK_TAGS and (link := _link(node, name)):
             links.setdefault(name, link)
     url = web_url(base, next(filter(None, map(links.get, _LINK_TAGS)), None))
-    times = [parse_time(_text(node.text)) for node in element.iter() if _name(node) in _TIME_TAGS]
     return Entry(url, max(filter(None, times), default=None)) if url else None
 
 
@@ -181,7 +184,8 @@ def _link(element: etree._Element, name: str) -> str | None:
 
 def _text(raw: str | None) -> str:
     # Only a reference with its semicolon: unescape alone would also turn "&copy=1" into a sign.
-    return _REFERENCE.sub(lambda found: unescape(found[0]), raw or "").strip()
+    text = (raw or "").replace(_AMPERSAND, "&").strip()
+    return _REFERENCE.sub(lambda found: unescape(f"&{found[1]};"), text)
 
 
 def _name(element: etree._Element) -> str:

@@ -28,18 +28,23 @@ LISTINGS = {
     "stray output": b"\xef\xbb\xbf\n<b>Warning</b>: oops\n" + SITEMAP.encode(),
     "no namespace": SITEMAP.replace(NAMESPACE, "").encode(),
     "prefixed": f"<urlset>{ROWS}</urlset>".replace("<", "<s:").replace("<s:/", "</s:").encode(),
+    "comments": SITEMAP.replace("<url>", "<!-- <url><loc>/x</loc></url> --><url>").encode(),
     "capitals": SITEMAP.replace("loc>", "LOC>").replace("url>", "URL>").encode(),
     "images": SITEMAP.replace("<url>", "<url>" + IMAGE).encode(),
     "bare ampersand": SITEMAP.replace("&amp;", "&").encode(),
     "escaped twice": SITEMAP.replace("&amp;", "&amp;amp;").encode(),
     "relative": SITEMAP.replace("https://news.invalid", "\n ").encode(),
     "bad entries": SITEMAP.replace(
-        "<url>", "<url/><url><loc>http://[</loc></url><url><loc>file:///x</loc></url><url>\x0b"
+        "<url>",
+        "<url/><url><loc>http://a|b/</loc></url><url><loc>http://[</loc></url><url><loc>file:///x</loc></url><url>\x0b",
     ).encode(),
     "plain text": ("# pages\r\n" + "\r\n\r\n".join(URLS)).encode(),
     "rss": f"""<rss><channel><link>{BASE}</link><image><url>{BASE}</url></image>
         <item><title>a&nbsp;b</title><link><![CDATA[{URLS[0]}]]></link></item>
         <item><guid>{URLS[1]}</guid></item></channel></rss>""".encode(),
+    "unclosed tags": f"""<rss><channel><description>a<br>b</description>
+        <item><description><p>a<br>b</description><link>{URLS[0]}</link></item>
+        <item><link>{URLS[1]}</link></item></channel></rss>""".encode(),
     "rss 1.0": f"""<rdf:RDF><item><link>{URLS[0]}</link></item>
         <item><link>{URLS[1]}</link></item></rdf:RDF>""".encode(),
     "atom": f"""<feed xmlns="http://www.w3.org/2005/Atom"><entry><link rel="edit" href="/e"/>
@@ -72,13 +77,14 @@ def test_a_listing_cut_anywhere_gives_only_whole_entries_and_says_so():
         (b"\x1f\x8b\x08" + b"\xff" * 30, "damaged"),
         (gzip.compress(b" " * 2**21), "larger than 1 MB"),
         (b"https://news.invalid/a\n" * 11, "more than 10 entries"),
-        (b"<urlset><url>" + b"<a/>" * 20_000, "elements"),
+        (b"<urlset><url>" + b"<a/>" * 300 + b"</url>", "an entry has over"),
     ],
     ids=range(6),
 )
 def test_what_is_no_listing_or_past_a_limit_is_refused(body, message, monkeypatch):
     monkeypatch.setattr(listing, "MAX_BYTES", 2**20)
     monkeypatch.setattr(listing, "MAX_ENTRIES", 10)
+    monkeypatch.setattr(listing, "_MAX_ENTRY_CHARACTERS", 1000)
     with pytest.raises(UnreadableListing, match=message):
         read_listing(body, BASE)
 
