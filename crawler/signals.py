@@ -4,3 +4,9 @@
 outage_began = object()
 #: Sent with the same ``name`` when it is back.
 outage_ended = object()
+#: Sent and awaited on the one worker that closes a run, with ``dead``: the run's dead letters.
+run_finished = object()
+#: Sent and awaited before a failed attempt is settled, with ``request``, ``response`` (or None),
+#: ``failure`` (its class) and ``notes``, whose "evidence" is kept with the attempt. Successes, with
+#: a ``failure`` of None, are sent only if an extension has ``wants_successes`` set.
+job_concluding = object()

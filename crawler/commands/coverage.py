@@ -7,7 +7,7 @@ from typing import Any
 
 from scrapy.spiderloader import get_spider_loader
 
-from crawler.commands._base import FleetCommand
+from crawler.cli.command import FleetCommand
 from crawler.errors import ConfigError
 from crawler.stores import open_store
 

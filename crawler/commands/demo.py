@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from crawler.commands._base import FleetCommand
+from crawler.cli.command import FleetCommand
 from crawler.errors import FleetError
 
 

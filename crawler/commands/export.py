@@ -10,7 +10,7 @@ from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import IO
 
-from crawler.commands._base import FleetCommand
+from crawler.cli.command import FleetCommand
 from crawler.errors import ConfigError, FleetError
 from crawler.stores import Record, Selection, Store, open_store
 from crawler.stores.export import EXPORTERS, Row, row_of

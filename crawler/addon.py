@@ -1,0 +1,180 @@
+"""The add-on: wires the fleet's components into a Scrapy project."""
+
+import logging
+import sys
+from importlib.util import find_spec
+from typing import Any, NoReturn
+
+from scrapy.crawler import Crawler
+from scrapy.settings import BaseSettings, Settings
+
+from crawler import options
+from crawler.config import Config, class_path, queue_class_name
+from crawler.errors import ConfigError
+from crawler.exits import running_command
+from crawler.scheduling.internals import spider_arguments
+
+logger = logging.getLogger(__name__)
+
+_ASYNCIO_REACTOR = "twisted.internet.asyncioreactor.AsyncioSelectorReactor"
+_STOCK_RETRY = "scrapy.downloadermiddlewares.retry.RetryMiddleware"
+_STOCK_ROBOTS = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
+_NO_DUPEFILTER = "scrapy.dupefilters.BaseDupeFilter"
+_REPLACED = {
+    "SCHEDULER": ("scrapy.core.scheduler.Scheduler", "scrapy_redis.scheduler.Scheduler"),
+    "DUPEFILTER_CLASS": (
+        "scrapy.dupefilters.RFPDupeFilter",
+        "scrapy_redis.dupefilter.RFPDupeFilter",
+    ),
+}
+_NOT_HONOURED = {
+    "JOBDIR": "the queue is in Redis, and a run resumes by itself",
+    "CONCURRENT_REQUESTS_PER_IP": "limits are per host; group hosts with meta['download_slot']",
+    "SCHEDULER_SERIALIZER": "jobs are always msgpack",
+    "SCHEDULER_QUEUE_KEY": "name the crawl with FLEET_CRAWL",
+    "SCHEDULER_DUPEFILTER_KEY": "name the crawl with FLEET_CRAWL",
+    "SCHEDULER_IDLE_BEFORE_CLOSE": "use MAX_IDLE_TIME_BEFORE_CLOSE",
+    "SCHEDULER_PRIORITY_QUEUE": "every host has its own queue",
+    "SCHEDULER_MEMORY_QUEUE": "order is first in, first out; see SCHEDULER_QUEUE_CLASS",
+}
+# These try a spider out on one page, and must never touch a running crawl.
+_OFFLINE_COMMANDS = {f"scrapy.commands.{name}" for name in ("check", "fetch", "parse", "shell")}
+
+
+class Fleet:
+    """``ADDONS = {"crawler.Fleet": 0}`` makes a project's spiders run as a fleet."""
+
+    config: Config
+
+    def __init__(self, crawler: Crawler) -> None:
+        self.crawler = crawler
+        self.arguments = spider_arguments(crawler)
+        #: False if the project retries downloads with a middleware of its own, or not at all.
+        self.retries_downloads = False
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> "Fleet":
+        return cls(crawler)
+
+    @classmethod
+    def update_pre_crawler_settings(cls, settings: BaseSettings) -> None:
+        options.apply_environment(settings)
+        # Only a command is sure to make its event loop after this.
+        has_choice = running_command() and "twisted.internet.reactor" not in sys.modules
+        if has_choice and find_spec("uvloop"):
+            settings.set("ASYNCIO_EVENT_LOOP", "uvloop.Loop", "addon")
+
+    def update_settings(self, settings: Settings) -> None:
+        options.apply_environment(settings)
+        _add(settings, "SPIDER_MIDDLEWARES", "crawler.middlewares.callbacks.Callbacks", 100_000)
+        if any(kind.__module__ in _OFFLINE_COMMANDS for kind in type(running_command()).__mro__):
+            return
+        try:
+            self._read_config(settings)
+        except ConfigError as error:
+            _refuse(error)
+        _warn_of_unused(settings)
+        self._wire_scheduling(settings)
+        self._wire_downloads(settings)
+        if settings.get("FLEET_STORE"):
+            _wire_stores(settings)
+
+    def _read_config(self, settings: Settings) -> None:
+        has_reactor = settings.getbool("TWISTED_REACTOR_ENABLED")
+        if has_reactor and settings["TWISTED_REACTOR"] != _ASYNCIO_REACTOR:
+            raise ConfigError("scrapy-fleet needs asyncio. Remove the TWISTED_REACTOR setting.")
+        # Scrapy reads these old attributes only after its add-ons.
+        for attribute, name in (
+            ("download_delay", "DOWNLOAD_DELAY"),
+            ("max_concurrent_requests", "CONCURRENT_REQUESTS_PER_DOMAIN"),
+        ):
+            if hasattr(self.crawler.spider, attribute) and (settings.getpriority(name) or 0) < 30:
+                settings.set(name, getattr(self.crawler.spider, attribute), 29)
+        self.config = Config.read(settings)
+        if self.config.address.directory:
+            # For scrapy-redis's pipeline and stats collector.
+            socket = self.config.address.params["unix_socket_path"]
+            _force(settings, "REDIS_URL", f"unix://{socket}")
+
+    def _wire_scheduling(self, settings: Settings) -> None:
+        _force(settings, "SCHEDULER", "crawler.scheduling.scheduler.Scheduler")
+        if class_path(settings["DUPEFILTER_CLASS"]) != _NO_DUPEFILTER:
+            _force(settings, "DUPEFILTER_CLASS", "crawler.scheduling.dupefilter.DupeFilter")
+        _add(settings, "EXTENSIONS", "crawler.observe.report.Report", 0)
+        # The frontier steers the shared delay instead.
+        _replace(settings, "EXTENSIONS", "scrapy.extensions.throttle.AutoThrottle", None)
+
+    def _wire_downloads(self, settings: Settings) -> None:
+        name = "DOWNLOADER_MIDDLEWARES"
+        _add(settings, name, "crawler.middlewares.admission.Admission", -100_000)
+        _add(settings, name, "crawler.middlewares.permits.PermitGate", 100_000)
+        _replace(settings, name, _STOCK_ROBOTS, "crawler.middlewares.robots.Robots")
+        self.retries_downloads = _replace(
+            settings, name, _STOCK_RETRY, "crawler.middlewares.retry.InlineRetry"
+        )
+
+
+def fleet_of(crawler: Crawler) -> Fleet:
+    fleet = crawler.get_addon(Fleet)
+    if fleet is None:
+        raise ConfigError('This component needs ADDONS = {"crawler.Fleet": 0} in the settings.')
+    return fleet
+
+
+def _wire_stores(settings: Settings) -> None:
+    for order, name in ((970, "Validate"), (980, "Dedupe"), (990, "Persist")):
+        listed = {class_path(path) for path in settings.getdict("ITEM_PIPELINES")}
+        if f"pipelines.{name.lower()}.{name}" not in listed:
+            path = f"crawler.stores.pipelines.{name.lower()}.{name}"
+            _add(settings, "ITEM_PIPELINES", path, order)
+
+
+def _refuse(error: ConfigError) -> NoReturn:
+    if running_command() is None:
+        raise error
+    print(error, file=sys.stderr)
+    raise SystemExit(error.exit_code)
+
+
+def _force(settings: Settings, name: str, value: Any) -> None:
+    settings.set(name, value, settings.getpriority(name) or 0)
+
+
+def _add(settings: Settings, name: str, component: str, order: int) -> None:
+    """Add to the base list, so that the project's own list can still move or remove it."""
+    _force(settings, f"{name}_BASE", settings.getdict(f"{name}_BASE") | {component: order})
+
+
+def _replace(settings: Settings, name: str, stock: str, ours: str | None) -> bool:
+    """Put ``ours`` where Scrapy's component is. False if the project has taken that out."""
+    own = settings.getdict(name)
+    listed = {key: order for key, order in own.items() if class_path(key) == stock}
+    order = next(iter(listed.values())) if listed else settings.getdict(f"{name}_BASE").get(stock)
+    if order is None:
+        return False
+    _force(settings, name, own | dict.fromkeys(listed or [stock]))
+    if ours:
+        _add(settings, name, ours, order)
+    return True
+
+
+def _warn_of_unused(settings: Settings) -> None:
+    unused = {
+        name: advice
+        for name, advice in _NOT_HONOURED.items()
+        if settings.get(name) and not options.is_default(settings, name)
+    }
+    for name, advice in (
+        ("SCHEDULER", "the fleet has its own"),
+        ("DUPEFILTER_CLASS", "say what is a duplicate with REQUEST_FINGERPRINTER_CLASS"),
+    ):
+        path = class_path(settings[name])
+        if path not in (*_REPLACED[name], _NO_DUPEFILTER) and not path.startswith("crawler."):
+            unused[name] = advice
+    queue = class_path(settings.get("SCHEDULER_QUEUE_CLASS"))
+    if queue and not queue.startswith("scrapy_redis."):
+        unused["SCHEDULER_QUEUE_CLASS"] = (
+            f"{queue_class_name(settings)} is not one of scrapy-redis's"
+        )
+    for name, advice in unused.items():
+        logger.warning("%s has no effect in a fleet: %s.", name, advice)

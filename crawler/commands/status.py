@@ -1,0 +1,52 @@
+"""``fleet status SPIDER``"""
+
+import argparse
+from collections.abc import Iterator
+from typing import Any
+
+from crawler.cli.crawl_command import CrawlCommand, show
+from crawler.frontier.crawl import Crawl
+from crawler.frontier.inspector import crawl_names
+from crawler.observe.report import breakdown
+from crawler.observe.views import status_view
+
+
+def _lines(view: dict[str, Any]) -> Iterator[str]:
+    state = {"none": "has not run", "running": "is unfinished", "finished": "is finished"}[
+        view["run"]
+    ]
+    if view["run"] == "running" and view["workers"]:
+        state = "is running"
+    arguments = "".join(f" -a {name}={value}" for name, value in view["arguments"].items())
+    yield f"{view['crawl']}{arguments} {state}" + (", and paused" if view["paused"] else "")
+    for name in ("seeds", "queued", "delayed", "leased", "done", "skipped", "dead"):
+        yield f"  {name:<9}{view[name]:>12,}" + breakdown(
+            view["skips"] if name == "skipped" else {}
+        )
+    if view["oldest_job_seconds"] is not None:
+        yield f"Oldest job: {view['oldest_job_seconds']:,.0f} s"
+    yield f"Retries: {sum(view['retries'].values()):,}{breakdown(view['retries'])}"
+    yield f"Lease expirations: {view['lease_expirations']:,}"
+    yield f"Workers: {len(view['workers'])}"
+    for worker in view["workers"]:
+        yield f"  {worker['name']}  role {worker.get('role')}, {worker.get('jobs', 0)} jobs"
+    for pool, figures in view["pools"].items():
+        if figures["queued"] and not figures["workers"]:
+            yield f"No worker takes the pool {pool}, where {figures['queued']:,} jobs wait."
+    for host, reason in view["paused_hosts"].items():
+        yield f"Paused: {host} ({reason})"
+    for host in view["held_hosts"]:
+        yield "Held up: {host}, {queued:,} jobs, by {reason}, next in {due_in:g} s".format(**host)
+    yield f"Seed it: {view['redis_cli']} lpush {view['seed_key']} URL"
+
+
+class Command(CrawlCommand):
+    def short_desc(self) -> str:
+        return "Show how a crawl is going"
+
+    async def act(self, crawl: Crawl, args: list[str], opts: argparse.Namespace) -> None:
+        view = await status_view(crawl)
+        lines = list(_lines(view))
+        if (names := await crawl_names(crawl.link)) and crawl.name not in names:
+            lines.append(f"Crawls in this Redis: {', '.join(names)}")
+        show(opts, view, *lines)

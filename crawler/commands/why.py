@@ -1,0 +1,62 @@
+"""``fleet why SPIDER URL``"""
+
+import argparse
+import sys
+from typing import Any
+
+from w3lib.url import safe_url_string
+
+from crawler.cli.crawl_command import CrawlCommand, history_lines, show
+from crawler.errors import ConfigError, StoreUnavailable
+from crawler.frontier.crawl import Crawl
+from crawler.observe.views import why_view
+from crawler.policy.seeds import BadSeed, check_url
+from crawler.stores import open_store
+
+_STATES = {
+    "queued": "is queued on {host}",
+    "delayed": "waits until {due_at} for another try",
+    "leased": "is leased to the worker {worker}",
+    "skipped": "was skipped at {at}: {reason}",
+    "dead": "is a dead letter since {at}: {failure}, after {attempts} attempts",
+    "done": "is done",
+    "unknown": "was not queued in the current or last run",
+}
+
+
+class Command(CrawlCommand):
+    positionals = ("SPIDER", "URL")
+
+    def short_desc(self) -> str:
+        return "Tell what became of a URL"
+
+    def check(self, args: list[str], opts: argparse.Namespace) -> None:
+        try:
+            check_url(args[1])
+        except BadSeed:
+            raise ConfigError(f"{args[1]!r} is not a URL. Give it whole: https://...") from None
+
+    async def act(self, crawl: Crawl, args: list[str], opts: argparse.Namespace) -> None:
+        view = await why_view(crawl, args[1])
+        if self.settings.get("FLEET_STORE"):
+            view |= await self._stored(args[0], safe_url_string(args[1]))
+        if view["state"] == "unknown" and view.get("records"):
+            view["state"] = "done"
+        lines = []
+        for job in (view, *view.get("others", ())):
+            lines += [f"{view['url']} {_STATES[job['state']].format(**job)}.", *history_lines(job)]
+            if "redirected_to" in job:
+                lines.append(f"  It was redirected to {job['redirected_to']}")
+        lines += [f"  Stored under the key {key}" for key in view.get("records", ())]
+        lines += [f"  Quarantined: {reason}" for reason in view.get("quarantined", ())]
+        show(opts, view, *lines)
+
+    async def _stored(self, spider: str, url: str) -> dict[str, Any]:
+        try:
+            async with open_store(self.settings) as store:
+                records = await store.records_from(spider, url)
+                refused = await store.quarantined_from(spider, url)
+        except (ConfigError, StoreUnavailable) as error:
+            print(f"The store was not asked. {error}", file=sys.stderr)
+            return {}
+        return {"records": [r.key for r in records], "quarantined": [q.reason for q in refused]}

@@ -1,0 +1,73 @@
+"""One named crawl in Redis: its shards, and its figures summed over them."""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from crawler.frontier.keys import Keys, seed_keys, shard_index
+from crawler.frontier.link import Link
+
+
+@dataclass
+class Figures:
+    #: What is there now: queued, leased, delayed, dead, ``queued:POOL`` and ``added``.
+    level: Counter[str] = field(default_factory=Counter)
+    #: What the current or last run did: done, skipped, expired, ``retried:CLASS`` and the like.
+    tally: Counter[str] = field(default_factory=Counter)
+    #: Per pool, the hosts that have jobs and are due.
+    ready: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def open(self) -> int:
+        return self.level["queued"] + self.level["leased"] + self.level["delayed"]
+
+    def tallied(self, kind: str) -> dict[str, int]:
+        """The tallies named ``kind:LABEL``, by label, largest first."""
+        prefix = f"{kind}:"
+        counts = self.tally.most_common()
+        return {name.removeprefix(prefix): n for name, n in counts if name.startswith(prefix)}
+
+
+def _counts(packed: Any) -> dict[str, int]:
+    return {name.decode(): int(value) for name, value in dict(packed).items()}
+
+
+class Crawl:
+    def __init__(self, link: Link, name: str, seed_key: str = "") -> None:
+        self.link = link
+        self.name = name
+        self.seed_key = seed_key or f"{name}:start_urls"
+        self.shards = [Keys.of(name, index, link.shards) for index in range(link.shards)]
+        #: The shard that also keeps the run.
+        self.home = self.shards[0]
+
+    def shard_of(self, host: str) -> Keys:
+        return self.shards[shard_index(host, len(self.shards))]
+
+    async def figures(self) -> Figures:
+        figures = Figures()
+        calls = (self.link.call("level", [shard.crawl], {}) for shard in self.shards)
+        for reply in await asyncio.gather(*calls):
+            figures.level.update(_counts(reply[b"level"]))
+            figures.level.update(delayed=reply[b"delayed"], dead=reply[b"dead"])
+            figures.tally.update(_counts(reply[b"tally"]))
+            figures.ready.update(_counts(reply[b"ready"]))
+        return figures
+
+    async def count_seeds(self) -> tuple[int, int]:
+        """Seeds in the list, and batches of them on their way into the frontier."""
+        reply = await self.link.call("seeds_count", seed_keys(self.seed_key), {})
+        return reply[b"waiting"], reply[b"claims"]
+
+    async def is_drained(self) -> bool:
+        """Whether there was an instant with no seed and no open job."""
+        # Work only moves from seeds to shards and between shards, so read in that order. Two equal
+        # readings show that nothing moved to a shard that had already been read.
+        if any(await self.count_seeds()):
+            return False
+        first = await self.figures()
+        if first.open or len(self.shards) == 1:
+            return not first.open
+        second = await self.figures()
+        return not second.open and second.level["added"] == first.level["added"]

@@ -1,0 +1,83 @@
+"""A crawl's dead letters: reading, replaying and purging them."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any
+
+from crawler.frontier import seeds
+from crawler.frontier.crawl import Crawl
+from crawler.frontier.jobs import Ending, Field, pack_payload
+from crawler.frontier.keys import Keys
+
+_PAGE = 200
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which letters a command acts on. What is left empty matches all."""
+
+    failures: tuple[str, ...] = ()
+    #: A host, or a domain with its subdomains.
+    host: str = ""
+    url: str = ""
+    died_after: float = float("-inf")
+    died_before: float = float("inf")
+
+    def matches(self, letter: Ending) -> bool:
+        return (
+            (not self.failures or letter.label in self.failures)
+            and (not self.host or f".{letter.job.host}".endswith(f".{self.host}"))
+            and (not self.url or letter.job.is_for(self.url))
+            and self.died_after <= letter.at <= self.died_before
+        )
+
+
+async def _pages(crawl: Crawl, selection: Selection) -> AsyncIterator[tuple[Keys, list[Ending]]]:
+    for shard in crawl.shards:
+        # HSCAN may return a field twice.
+        passed: set[bytes] = set()
+        cursor = None
+        while cursor != 0:
+            cursor, page = await crawl.link.redis.hscan(shard["dead"], cursor or 0, count=_PAGE)
+            letters = [Ending.read(packed) for name, packed in page.items() if name not in passed]
+            passed.update(page)
+            if chosen := [letter for letter in letters if selection.matches(letter)]:
+                yield shard, chosen
+
+
+async def read(crawl: Crawl, selection: Selection) -> AsyncIterator[Ending]:
+    async for _, letters in _pages(crawl, selection):
+        for letter in letters:
+            yield letter
+
+
+async def purge(crawl: Crawl, selection: Selection) -> int:
+    purged = 0
+    async for shard, letters in _pages(crawl, selection):
+        purged += await crawl.link.redis.hdel(shard["dead"], *(one.job.id for one in letters))
+    return purged
+
+
+async def replay(crawl: Crawl, selection: Selection) -> int:
+    """Queue the jobs again, each with a whole new budget and its history kept."""
+    replayed = 0
+    async for shard, letters in _pages(crawl, selection):
+        jobs = []
+        for letter in letters:
+            fields = letter.job.fields()
+            if Field.RAW_SEED in fields:
+                await seeds.push(crawl, [fields[Field.RAW_SEED]])
+                replayed += await crawl.link.redis.hdel(shard["dead"], letter.job.id)
+            else:
+                jobs.append([letter.job.id, _renewed(fields) if fields else letter.job.payload])
+        reply = await crawl.link.call("replay", [shard.crawl], {"letters": jobs})
+        replayed += reply[b"replayed"]
+    return replayed
+
+
+def _renewed(fields: dict[int, Any]) -> bytes:
+    for field in (Field.ATTEMPTS, Field.FIRST_FAILED_AT, Field.FROM_START):
+        fields.pop(field, None)
+    for name in ("deadline_at", "retry_times"):
+        fields.get(Field.META, {}).pop(name, None)
+    return pack_payload(fields)

@@ -1,0 +1,193 @@
+"""Reads a crawl for operators, in small steps that never hold Redis up."""
+
+import json
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgpack
+
+from crawler.frontier import dead, keys
+from crawler.frontier.crawl import Crawl
+from crawler.frontier.jobs import Ending, StoredJob, member
+from crawler.frontier.keys import Keys
+from crawler.frontier.link import Link
+from crawler.frontier.runs import Run
+
+_PAGE = 1000
+#: ``status`` looks at this many hosts from each end of each pool's index.
+HOSTS_SAMPLED = 100
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A job that was found for a URL."""
+
+    state: str
+    job: StoredJob
+    #: The failure class of a dead letter, the reason for a skip, or a lease's worker.
+    label: str = ""
+    #: When it ended or, for a delayed job, when it is due.
+    at: float | None = None
+
+
+@dataclass(frozen=True)
+class HostReport:
+    host: str
+    queued: int
+    #: When the first job in line was queued.
+    oldest: float
+    #: What holds it up, or nothing.
+    reason: str
+    due_in: float
+
+
+async def crawl_names(link: Link) -> list[str]:
+    return sorted(name.decode() for name in await link.redis.smembers(keys.CRAWLS))
+
+
+async def find_crawl(link: Link, name: str, seed_key: str) -> Crawl:
+    """The crawl, with the seed list that its workers really read."""
+    recorded = await link.redis.hget(Crawl(link, name).home["run"], "seed_key")
+    return Crawl(link, name, recorded.decode() if recorded else seed_key)
+
+
+class Inspector:
+    def __init__(self, crawl: Crawl) -> None:
+        self._crawl = crawl
+        self._redis = crawl.link.redis
+
+    async def run(self) -> Run:
+        return Run.read(await self._redis.hgetall(self._crawl.home["run"]))
+
+    async def workers(self) -> list[dict[str, Any]]:
+        home, now = self._crawl.home, self._crawl.link.now()
+        names = await self._redis.zrangebyscore(home["workers"], now * 1000, "+inf")
+        infos = await self._redis.hmget(home["worker_info"], names) if names else []
+        pairs = sorted(zip(names, infos, strict=True))
+        return [{"name": name.decode(), **json.loads(info or "{}")} for name, info in pairs]
+
+    async def paused(self) -> dict[str, str]:
+        """Why each paused host is paused. ``ALL_HOSTS`` stands for the crawl."""
+        paused = {}
+        for shard in self._crawl.shards:
+            for host, reason in (await self._redis.hgetall(shard["paused"])).items():
+                paused[host.decode()] = reason.decode()
+        return paused
+
+    async def _pools(self, shard: Keys) -> list[str]:
+        names = [name.decode() for name in await self._redis.smembers(shard["pools"])]
+        return [*names, *(name + keys.SOLO for name in names)]
+
+    async def _priorities(self, shard: Keys, pool: str, host: str, most: int = 0) -> list[int]:
+        return list(map(int, await self._redis.zrange(shard.lanes(pool, host), 0, most - 1)))
+
+    async def hosts(self) -> list[HostReport]:
+        """A sample of the hosts that have jobs: those longest overdue, and those held longest."""
+        reports, paused = [], await self.paused()
+        sample = max(HOSTS_SAMPLED // len(self._crawl.shards), 10)
+        for shard in self._crawl.shards:
+            for pool in await self._pools(shard):
+                ready = shard.ready(pool)
+                due = dict(await self._redis.zrange(ready, 0, sample - 1, withscores=True))
+                due |= dict(await self._redis.zrange(ready, -sample, -1, withscores=True))
+                for name, at in due.items():
+                    if report := await self._report(shard, pool, name.decode(), at / 1000, paused):
+                        reports.append(report)
+        return reports
+
+    async def _report(
+        self, shard: Keys, pool: str, host: str, due: float, paused: dict[str, str]
+    ) -> HostReport | None:
+        pipeline = self._redis.pipeline(transaction=False)
+        pipeline.get(shard.host(host))
+        for priority in await self._priorities(shard, pool, host, most=20):
+            queue = shard.queue(pool, host, priority)
+            pipeline.llen(queue).lindex(queue, 0).lindex(queue, -1)
+        packed, *lanes = await pipeline.execute()
+        ends = [StoredJob.read([b"", b"", 0, end]) for end in lanes[1::3] + lanes[2::3] if end]
+        if not ends:
+            return None
+        now = self._crawl.link.now()
+        state = msgpack.unpackb(packed, raw=True) if packed else {}
+        reason = f"paused: {paused[host]}" if host in paused else _hold_up(state, due, now)
+        oldest = min(job.queued_at for job in ends)
+        return HostReport(host, sum(lanes[0::3]), oldest, reason, max(due - now, 0))
+
+    async def oldest_delayed(self) -> float | None:
+        """When the oldest of the delayed jobs that are due soonest was queued."""
+        times = [
+            StoredJob.read(msgpack.unpackb(packed, raw=True)).queued_at
+            for shard in self._crawl.shards
+            for packed in await self._redis.zrange(shard["delayed"], 0, HOSTS_SAMPLED)
+        ]
+        return min(times, default=None)
+
+    async def was_seen(self, request_id: bytes) -> bool:
+        for shard in self._crawl.shards:
+            reply = await self._crawl.link.call(
+                "seen", [shard.crawl], {"member": member(request_id)}
+            )
+            if reply.get(b"seen"):
+                return True
+        return False
+
+    async def find(self, url: str, host: str) -> list[Sighting]:
+        """Every open job for the URL or, if there is none, how its jobs went wrong."""
+        found = []
+        # Twice, because a job can move to a place that has just been read.
+        for _ in range(2):
+            for shard in self._crawl.shards:
+                found += [one async for one in self._open_jobs(shard, host) if one.job.is_for(url)]
+            if found:
+                return found
+        async for letter in dead.read(self._crawl, dead.Selection(url=url)):
+            found.append(Sighting("dead", letter.job, letter.label, letter.at))
+        for shard in self._crawl.shards:
+            async for packed in self._entries(shard["skips"]):
+                if (skip := Ending.read(packed)).job.is_for(url):
+                    found.append(Sighting("skipped", skip.job, skip.label, skip.at))
+        return found
+
+    async def _entries(self, name: str) -> AsyncIterator[bytes]:
+        """A list from its back, which stays put while workers take from the front."""
+        end = -1
+        while page := await self._redis.lrange(name, end - _PAGE + 1, end):
+            for entry in reversed(page):
+                yield entry
+            end -= _PAGE
+
+    async def _open_jobs(self, shard: Keys, host: str) -> AsyncIterator[Sighting]:
+        for pool in await self._pools(shard):
+            # Small crawls are searched whole, which also finds jobs under a download_slot.
+            is_small = await self._redis.zcard(shard.ready(pool)) <= HOSTS_SAMPLED
+            names = (
+                await self._redis.zrange(shard.ready(pool), 0, -1) if is_small else [host.encode()]
+            )
+            for name in names:
+                for priority in await self._priorities(shard, pool, name.decode()):
+                    async for entry in self._entries(shard.queue(pool, name.decode(), priority)):
+                        row = [name, pool.removesuffix(keys.SOLO).encode(), priority, entry]
+                        yield Sighting("queued", StoredJob.read(row))
+        for owner in await self._redis.zrange(shard["owners"], 0, -1):
+            for packed in await self._redis.hvals(shard.leases(owner.decode())):
+                job = StoredJob.read(msgpack.unpackb(packed, raw=True))
+                yield Sighting("leased", job, owner.decode().partition("/")[0])
+        async for packed, due in self._redis.zscan_iter(shard["delayed"], count=_PAGE):
+            yield Sighting(
+                "delayed", StoredJob.read(msgpack.unpackb(packed, raw=True)), at=due / 1000
+            )
+
+
+def _hold_up(state: dict[bytes, Any], due: float, now: float) -> str:
+    if b"open_until" in state:
+        return "breaker open"
+    if state.get(b"paused_until", 0) / 1000 > now:
+        return "Retry-After"
+    if b"slow" in state:
+        return "slowed after a 429"
+    if due <= now:
+        return ""
+    if b"crawl_delay" in state:
+        return "Crawl-delay"
+    return "its limits"

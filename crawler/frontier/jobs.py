@@ -1,0 +1,155 @@
+"""Jobs as the frontier sees them. The payload is a msgpack map that only workers interpret."""
+
+import hashlib
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import msgpack
+from w3lib.url import canonicalize_url
+
+DEFAULT_POOL = "default"
+#: Lua's numbers print exactly up to here.
+MAX_PRIORITY = 10**13
+
+
+class Field(IntEnum):
+    """The payload's keys. One that holds its default is left out. Stored: never renumber."""
+
+    URL = 0
+    CALLBACK = 1
+    ERRBACK = 2
+    METHOD = 3
+    HEADERS = 4
+    BODY = 5
+    COOKIES = 6
+    META = 7
+    CB_KWARGS = 8
+    ENCODING = 9
+    FLAGS = 10
+    DONT_FILTER = 11
+    CLASS = 12
+    EXTRA = 13
+    DEPTH = 14
+    #: How many leading characters the referrer shares with the URL, and the rest of it.
+    REFERER = 15
+    #: Failed attempts since the job was queued or replayed.
+    ATTEMPTS = 16
+    HISTORY = 17
+    FIRST_FAILED_AT = 18
+    #: The URL that was asked for, where redirects led elsewhere.
+    ORIGIN = 19
+    FROM_START = 20
+    #: A seed that could not be read, as it was pushed.
+    RAW_SEED = 21
+
+
+class Attempt(NamedTuple):
+    at: float
+    worker: str
+    failure: str
+    status: int | None
+    detail: str
+    evidence: str = ""
+
+
+def pack_payload(payload: dict[int, Any]) -> bytes:
+    packed: bytes = msgpack.packb(payload)
+    return packed
+
+
+def unpack_payload(packed: bytes) -> dict[int, Any]:
+    """Leaves a spider's own values packed, as extension types."""
+    payload: dict[int, Any] = msgpack.unpackb(packed, strict_map_key=False)
+    return payload
+
+
+def derive_id(*parts: bytes) -> bytes:
+    return hashlib.blake2b(b"\0".join(parts), digest_size=8).digest()
+
+
+def member(job_id: bytes) -> str:
+    """An id as the signed integer that Redis packs into 8 bytes."""
+    return str(int.from_bytes(job_id, "big", signed=True))
+
+
+@dataclass(slots=True)
+class NewJob:
+    """Queued unless its id is known: to the seen set if ``filtered``, else to this run."""
+
+    id: bytes
+    host: str
+    payload: bytes
+    pool: str = DEFAULT_POOL
+    priority: int = 0
+    filtered: bool = True
+    #: See ``lua/parts/enqueue.lua``.
+    extras: dict[str, str] | None = None
+    #: Set when Redis answers that it already had the id.
+    was_known: bool = False
+
+    def wire(self) -> list[Any]:
+        priority = max(-MAX_PRIORITY, min(self.priority, MAX_PRIORITY))
+        kind = 0 if self.filtered else 1
+        row = [member(self.id), kind, self.host, self.pool, priority, self.id, self.payload]
+        return [*row, self.extras] if self.extras else row
+
+
+@dataclass(slots=True)
+class StoredJob:
+    id: bytes
+    host: str
+    pool: str
+    priority: int
+    queued_at: float
+    expiries: int
+    payload: bytes
+
+    @classmethod
+    def read(cls, row: list[Any]) -> "StoredJob":
+        host, pool, priority, entry = row[:4]
+        queued_at = int.from_bytes(entry[8:14], "big") / 1000
+        return cls(
+            entry[:8], host.decode(), pool.decode(), priority, queued_at, entry[14], entry[15:]
+        )
+
+    def fields(self) -> dict[int, Any]:
+        """The payload, which is empty if it is not one."""
+        try:
+            fields = unpack_payload(self.payload)
+        except (TypeError, ValueError):
+            return {}
+        return fields if isinstance(fields, dict) else {}
+
+    def is_for(self, url: str) -> bool:
+        """Whether it asks for ``url``, or did before it was redirected."""
+        # Most jobs of a long queue can be told apart without unpacking them.
+        if urlsplit(url).path.rpartition("/")[2].partition("%")[0].encode() not in self.payload:
+            return False
+        fields, wanted = self.fields(), _canonical(url)
+        urls = (fields[field] for field in (Field.URL, Field.ORIGIN) if field in fields)
+        return any(_canonical(own) == wanted for own in urls)
+
+
+@lru_cache(maxsize=8)
+def _canonical(url: str) -> str:
+    try:
+        return canonicalize_url(url)
+    except ValueError:
+        return url
+
+
+@dataclass(slots=True)
+class Ending:
+    """A dead letter with its failure class, or a skipped job with its reason."""
+
+    job: StoredJob
+    at: float
+    label: str
+
+    @classmethod
+    def read(cls, packed: bytes) -> "Ending":
+        row = msgpack.unpackb(packed, raw=True)
+        return cls(StoredJob.read(row), row[4] / 1000, row[5].decode())

@@ -1,0 +1,95 @@
+"""What a worker holds: leases on jobs, and permits for hosts. Times are on the monotonic clock."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgpack
+
+from crawler.frontier.jobs import StoredJob
+from crawler.policy.limits import Politeness
+
+
+@dataclass(slots=True, eq=False)
+class Permit:
+    """The right to start one download from a host, between ``due`` and ``stale_at``."""
+
+    host: str
+    owner: str
+    due: float
+    stale_at: float
+    #: The host's spacing when this was granted, in seconds.
+    gap: float
+    grant: int
+    #: Whether its outcome decides if the host's breaker closes.
+    probe: bool
+    #: A new start for a permit that the worker already had.
+    is_renewal: bool = False
+
+    @classmethod
+    def read(cls, row: list[Any], host: str, owner: str, now: float, doubt: float) -> "Permit":
+        """``doubt`` is how long the answer may have lain unread."""
+        wait, gap = row[0] / 1000, row[1] / 1000
+        stale_at = now + wait - doubt + max(gap / 5, 0.05) if gap else float("inf")
+        return cls(host, owner, now + wait, stale_at, gap, row[2], bool(row[3]))
+
+
+@dataclass(slots=True, eq=False)
+class Lease:
+    token: int
+    owner: str
+    job: StoredJob
+    #: None if the job's host was given up.
+    permit: Permit | None
+    #: The job is suspected of crashing workers, and must be the only one that this worker has.
+    solo: bool
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a worker tells Redis about itself."""
+
+    politeness: Politeness = field(default_factory=Politeness)
+    lease_seconds: float = 30
+    #: Empty for all.
+    pools: tuple[str, ...] = ()
+    lifo: bool = False
+    job_id_seconds: float = 86400
+    #: Capacity and error rate, for a seen set that is a Bloom filter.
+    bloom: tuple[int, float] | None = None
+
+    def limits(self) -> dict[str, list[float]]:
+        """The policy of ``lua/parts/limits.lua``."""
+        politeness = self.politeness
+        named = {"*": politeness.default}
+        named |= {f".{domain}": limits for domain, limits in politeness.domains.items()}
+        named |= {f"={slot}": limits for slot, limits in politeness.slots.items()}
+        return {
+            name: [one.delay * 1000, one.concurrency, one.jitter, one.interval * 1000, one.burst]
+            for name, one in named.items()
+        }
+
+    def bloom_per_shard(self, shards: int) -> dict[str, Any]:
+        return {"bloom": [max(self.bloom[0] // shards, 1000), self.bloom[1]]} if self.bloom else {}
+
+    def wire(self, shards: int) -> dict[str, Any]:
+        """The arguments that every exchange repeats."""
+        give_up = self.politeness.give_up_after * 1000
+        fields: dict[str, Any] = {
+            "lease": int(self.lease_seconds * 1000),
+            "policy": hashlib.sha1(msgpack.packb(sorted(self.limits().items()))).hexdigest()[:16],
+            "breaker": {"first": min(2000, give_up / 4), "longest": min(30_000, give_up / 4)},
+            "job_id_ttl": int(self.job_id_seconds * 1000),
+            "lifo": self.lifo,
+            **self.bloom_per_shard(shards),
+        }
+        fields["breaker"]["give_up"] = give_up
+        if self.pools:
+            fields["pools"] = self.pools
+        if auto := self.politeness.auto:
+            fields["auto"] = {
+                "start": auto.start * 1000,
+                "longest": auto.longest * 1000,
+                "concurrency": auto.concurrency,
+            }
+        return fields

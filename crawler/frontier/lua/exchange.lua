@@ -1,0 +1,89 @@
+-- One worker's business with one shard, in one atomic step: queue new jobs, free permits, settle
+-- leases, renew the rest, and lease more. Each change of state is a file in parts/.
+--
+-- owner, seq        the session and the call's number in it. A repeat gets the first answer again
+-- run, generation   the caller's run, and which seen set that uses
+-- jobs, releases, answers, asks, want, waiting (hosts with permits not yet used), reap
+--
+-- Answers with a status:
+--   ok     done; with known, leased, asked, holds, due, drain
+--   full   Redis is out of memory: the session is renewed and nothing else was done
+--   lost   the session expired, or Redis forgot some of its calls. Its jobs are no longer its own
+--   stale  a later run has begun
+--@include call keys counts sets queues limits permits feedback enqueue settle lease
+local session = key.session(call.owner)
+
+local function renew()
+  redis.call('ZADD', key.owners, now + call.lease, call.owner)
+  redis.call('SET', key.alive(call.owner), 1, 'PX', call.lease)
+end
+
+local function refuse(status)
+  end_session(call.owner, hand_back)
+  save_counts()
+  return cmsgpack.pack({status = status, now = now})
+end
+
+local function answer(reply)
+  reply.now = now
+  local packed = cmsgpack.pack(reply)
+  redis.call('HSET', session, 'seq', call.seq, 'reply', packed)
+  return packed
+end
+
+local function enter_run()
+  local current = redis.call('HMGET', key.level, 'run', 'generation')
+  local run, generation = tonumber(current[1]), tonumber(current[2])
+  if run and run >= call.run then return run == call.run end
+  if run then redis.call('RPUSH', key.garbage, key.once(run)) end
+  if generation and generation ~= call.generation then
+    redis.call('RPUSH', key.garbage, key.seen(generation))
+  end
+  redis.call('UNLINK', key.tally, key.skips)
+  redis.call('HSET', key.level, 'run', call.run, 'generation', call.generation)
+  return true
+end
+
+-- Redis checks its memory only at a script's first write. New jobs must pass that check; all else
+-- goes on, since it frees memory. The DEL is a first write that always passes.
+local full = false
+if #call.jobs > 0 then
+  local result = redis.pcall('SET', key.room, 1)
+  if result.err and not string.find(result.err, 'OOM') then return result end
+  full = result.err ~= nil
+end
+redis.call('DEL', key.room)
+
+local last = redis.call('HMGET', session, 'seq', 'reply')
+local last_seq = tonumber(last[1]) or 0
+if call.seq <= last_seq then
+  renew()
+  return last[2]
+end
+if call.seq > last_seq + 1 or not renew_policy() then return refuse('lost') end
+if not enter_run() then return refuse('stale') end
+renew()
+if full then return answer({status = 'full'}) end
+
+math.randomseed(call.random)
+local reply = {status = 'ok', known = enqueue(call.jobs), asked = {}, holds = {}}
+for _, report in ipairs(call.releases) do release(report) end
+settle(call.answers)
+if call.reap then reap() end
+promote_due()
+
+local pools = redis.call('SMEMBERS', key.pools)
+for name in pairs(hosts) do wake(name, pools) end
+for i, request in ipairs(call.asks) do reply.asked[i] = ask(request[1], request[2]) end
+if call.want > 0 then lease(reply, pools) end
+if #call.waiting > 0 then
+  for i, score in ipairs(redis.call('ZMSCORE', key.holds, unpack(call.waiting))) do
+    if score and tonumber(score) > now then table.insert(reply.holds, {call.waiting[i], score - now}) end
+  end
+end
+
+sweep_sets()
+save_sets()
+save_hosts()
+save_counts()
+return answer(reply)

@@ -1,0 +1,14 @@
+-- Counters, written once a call. `level` says what is there now, `tally` what this run has done.
+local changes = {level = {}, tally = {}}
+
+local function count(hash, field, by)
+  changes[hash][field] = (changes[hash][field] or 0) + by
+end
+
+local function save_counts()
+  for hash, fields in pairs(changes) do
+    for field, by in pairs(fields) do
+      if by ~= 0 then redis.call('HINCRBY', key[hash], field, by) end
+    end
+  end
+end

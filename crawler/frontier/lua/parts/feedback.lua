@@ -1,0 +1,79 @@
+-- What the end of a download teaches about its host. Kept in the host's state:
+--   paused_until                 a Retry-After
+--   slow, slowed_after           the delay after a 429 without one, and the last grant before it
+--   auto, crawl_delay            AutoThrottle's delay and robots.txt's, each with its _until
+--   strikes                      failures in a row; at 1 the breaker opens
+--   open_until, cooldown, down   while the breaker is open or probing; `down` sums its cooldowns
+--   gave_up                      jobs queued before this time become dead letters
+local SLOW_MIN, SLOW_MAX, SLOW_RECOVERY = 500, 60000, 0.93
+
+-- Lets workers that already hold permits for the host learn of it.
+local function announce_hold(host)
+  redis.call('ZREMRANGEBYSCORE', key.holds, '-inf', now)
+  redis.call('ZADD', key.holds, held_until(host), host.name)
+end
+
+local function open_breaker(host)
+  local state, breaker = host.state, call.breaker
+  state.down = (state.down or 0) + (state.cooldown or 0)
+  if state.down >= breaker.give_up then state.gave_up = now end
+  state.cooldown = math.min(state.cooldown and state.cooldown * 2 or breaker.first, breaker.longest)
+  state.open_until = now + state.cooldown
+  announce_hold(host)
+end
+
+local function judge_health(host, report)
+  local state = host.state
+  -- Answers to requests from before the breaker opened say nothing new.
+  if state.open_until and not report.probe then return end
+  if not report.strike then
+    state.strikes, state.open_until, state.cooldown, state.down, state.gave_up = nil
+    return
+  end
+  state.strikes = (state.strikes or 0) + report.strike
+  if state.open_until or state.strikes > 0.999 then open_breaker(host) end
+end
+
+local function judge_pace(host, report)
+  local state = host.state
+  if report.pause then
+    state.paused_until = math.max(state.paused_until or 0, now + report.pause)
+    announce_hold(host)
+  elseif report.slow then
+    -- Requests that were already out when the host was slowed do not slow it again.
+    if report.grant > (state.slowed_after or 0) then
+      state.slow = math.min(math.max(delay_of(host) * 2, SLOW_MIN), SLOW_MAX)
+      state.slowed_after = state.grants
+    end
+  elseif state.slow and report.ok then
+    state.slow = state.slow * SLOW_RECOVERY
+    if state.slow < math.max(host.limits.delay, 20) then state.slow = nil end
+  end
+  if call.auto and report.latency then
+    local target = report.latency / call.auto.concurrency
+    local steered = math.min(math.max(target, (state.auto + target) / 2), call.auto.longest)
+    -- Error pages come back fast, which is no reason to speed up.
+    if report.ok or steered > state.auto then state.auto = steered end
+  end
+end
+
+-- A report gives back a permit, or else tells of a Crawl-delay.
+local function release(report)
+  local host = load_host(report.host)
+  local state = host.state
+  if report.crawl_delay then
+    if report.crawl_delay >= (state.crawl_delay or 0) then
+      state.crawl_delay, state.crawl_delay_until = report.crawl_delay, now + report.crawl_delay + HOST_TTL
+    end
+    return
+  end
+  free_permit(host)
+  if report.answered then
+    judge_health(host, report)
+    judge_pace(host, report)
+  elseif report.unused and report.grant == state.grants and state.undo then
+    local undo = state.undo
+    state.grid, state.phase, state.last, state.tat = undo.grid, undo.phase, undo.last, undo.tat
+    state.undo = nil
+  end
+end

@@ -1,0 +1,26 @@
+-- The scripts' side of keys.py. KEYS[1] is the crawl's prefix on one shard.
+local crawl = KEYS[1]
+local shard = string.match(crawl, '^[^}]*}:')
+local key = {
+  alive = function(owner) return shard .. 'alive:' .. owner end,
+  host = function(host) return shard .. 'host:' .. host end,
+  policy = function(id) return shard .. 'policy:' .. id end,
+  holds = shard .. 'holds',
+
+  lanes = function(pool, host) return crawl .. 'lanes:' .. pool .. '|' .. host end,
+  leases = function(owner) return crawl .. 'leases:' .. owner end,
+  once = function(run) return crawl .. 'once:' .. run end,
+  policies = function(of_crawl) return of_crawl .. 'policies' end,
+  queue = function(pool, host, priority)
+    return crawl .. 'queue:' .. priority .. '|' .. pool .. '|' .. host
+  end,
+  ready = function(pool) return crawl .. 'ready:' .. pool end,
+  hungry = function(pool) return crawl .. 'hungry:' .. pool end,
+  job_id = function(digest) return crawl .. 'job_id:' .. digest end,
+  seen = function(generation) return crawl .. 'seen:' .. generation end,
+  session = function(owner) return crawl .. 'session:' .. owner end,
+}
+for _, name in ipairs({'dead', 'delayed', 'drainer', 'garbage', 'level', 'owners', 'paused',
+                       'pools', 'room', 'run', 'skips', 'tally', 'worker_info', 'workers'}) do
+  key[name] = crawl .. name
+end

@@ -1,0 +1,112 @@
+-- Hands out jobs that politeness allows now. Each is {token, job, permit, mark}, where the mark is
+-- 'solo', 'doomed' (its host was given up, and there is no permit) or ''.
+local HUNGRY_FOR, DRAIN_FOR, PAUSE_POLL = 300, 2000, 1000
+local leased = {}
+
+local function lease_from(pool, suffix, name, quota, rivals)
+  local host, queue = load_host(name), pool .. suffix
+  local priority, again = top_priority(queue, name), nil
+  while priority and quota > 0 do
+    local permit, mark = false, suffix == SOLO and 'solo' or ''
+    local gave_up = host.state.gave_up
+    if gave_up and born_of(redis.call('LINDEX', key.queue(queue, name, priority), 0)) <= gave_up then
+      mark = 'doomed'
+    else
+      permit, again = take_permit(host, crawl .. queue, rivals)
+      if not permit then break end
+    end
+    -- A probe comes from the back: the front holds the jobs that already failed.
+    local job = {name, pool, priority}
+    job[ENTRY], priority = pop(queue, name, priority, permit and permit[4])
+    local token = call.seq * 4096 + #leased
+    redis.call('HSET', key.leases(call.owner), token, cmsgpack.pack(job))
+    leased[#leased + 1] = {token, job, permit, mark}
+    count('level', 'leased', 1)
+    count('level', 'queued', -1)
+    count('level', 'queued:' .. pool, -1)
+    quota = quota - 1
+  end
+  if priority then
+    redis.call('ZADD', key.ready(queue), again or next_start(host), name)
+  else
+    redis.call('ZREM', key.ready(queue), name)
+  end
+end
+
+local function lease_round(pool, suffix, want, rivals)
+  local ready, any_paused = key.ready(pool .. suffix), redis.call('EXISTS', key.paused) == 1
+  local due = redis.call('ZRANGEBYSCORE', ready, '-inf', now + LOOKAHEAD, 'LIMIT', 0, want + 64)
+  local goal = #leased + want
+  for index, name in ipairs(due) do
+    if #leased >= goal then break end
+    if any_paused and redis.call('HEXISTS', key.paused, name) == 1 then
+      redis.call('ZADD', ready, now + PAUSE_POLL, name)
+    else
+      lease_from(pool, suffix, name, math.ceil((goal - #leased) / (#due - index + 1)), rivals)
+    end
+  end
+end
+
+-- Workers that go short share each host, so that one does not keep all its permits to itself.
+local function lease_pool(pool)
+  local hungry = key.hungry(pool)
+  redis.call('ZREMRANGEBYSCORE', hungry, '-inf', now - HUNGRY_FOR)
+  redis.call('ZADD', hungry, now, call.owner)
+  local rivals = redis.call('ZCARD', hungry)
+  for _ = 1, 3 do
+    local before = #leased
+    lease_round(pool, '', call.want - #leased, rivals)
+    if #leased == before or #leased >= call.want then break end
+  end
+  if #leased >= call.want then redis.call('ZREM', hungry, call.owner) end
+end
+
+-- True if the caller is to finish what it holds, so that it can take a suspect.
+local function lease_suspect(pool)
+  if (lowest_score(key.ready(pool .. SOLO)) or math.huge) > now + LOOKAHEAD then return false end
+  if call.empty_handed then
+    lease_round(pool, SOLO, 1, 1)
+    return false
+  end
+  if (redis.call('GET', key.drainer) or call.owner) ~= call.owner then return false end
+  redis.call('SET', key.drainer, call.owner, 'PX', DRAIN_FOR)
+  return true
+end
+
+local function lease(reply, all_pools)
+  reply.leased = leased
+  if redis.call('HEXISTS', key.paused, '*') == 1 then return end
+  local pools = call.pools or all_pools
+  for _, pool in ipairs(pools) do
+    reply.drain = lease_suspect(pool)
+    if reply.drain or #leased > 0 then return end
+  end
+  if call.draining then return end
+  -- Starts with another pool each call, so that none starves.
+  for i = 1, #pools do
+    if #leased < call.want then lease_pool(pools[(i + call.seq) % #pools + 1]) end
+  end
+  local due = lowest_score(key.delayed)
+  for _, pool in ipairs(pools) do
+    local ready = lowest_score(key.ready(pool))
+    if ready then due = math.min(due or math.huge, ready - LOOKAHEAD / 2) end
+  end
+  reply.due = due and due - now
+end
+
+-- A host that was full may have room again.
+local function wake(name, all_pools)
+  for _, pool in ipairs(all_pools) do
+    redis.call('ZADD', key.ready(pool), 'XX', 'LT', now, name)
+  end
+end
+
+-- A permit without a job, or a new start for a permit that is already held.
+-- Answers {permit} or {false, time until the host may be asked again, whether it is held}.
+local function ask(name, has_permit)
+  local host = load_host(name)
+  if held_until(host) > now then return {false, held_until(host) - now, true} end
+  if has_permit then return {take_start(host)} end
+  local permit, again = take_permit(host, 'inline', 1)
+  return permit and {permit} or {false, again - now, false}
+end

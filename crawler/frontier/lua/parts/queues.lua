@@ -1,0 +1,65 @@
+-- A job is {host, pool, priority, entry}. An entry is its id (8 bytes), the time it was queued (6),
+-- its count of expired leases (1), then the payload, which only workers read.
+-- A host has one list a priority, and is in its pool's `ready` index exactly while it has jobs.
+local HOST, POOL, PRIORITY, ENTRY = 1, 2, 3, 4
+-- A job that was there at two crashes runs alone, so that the next crash can only be its own.
+local SUSPECT_AFTER, SOLO = 2, '!solo'
+
+local function make_entry(id, born, expiries, payload)
+  return id .. struct.pack('>I6B', born, expiries) .. payload
+end
+local function id_of(entry) return string.sub(entry, 1, 8) end
+local function born_of(entry) return (struct.unpack('>I6', entry, 9)) end
+local function expiries_of(entry) return string.byte(entry, 15) end
+local function payload_of(entry) return string.sub(entry, 16) end
+
+local function push(job, front)
+  local host, priority = job[HOST], job[PRIORITY]
+  local pool = job[POOL] .. (expiries_of(job[ENTRY]) >= SUSPECT_AFTER and SOLO or '')
+  if redis.call(front and 'LPUSH' or 'RPUSH', key.queue(pool, host, priority), job[ENTRY]) == 1 then
+    redis.call('ZADD', key.lanes(pool, host), -priority, priority)
+    if redis.call('ZADD', key.ready(pool), 'NX', now, host) == 1 then
+      redis.call('SADD', key.pools, job[POOL])
+    end
+  end
+  count('level', 'queued', 1)
+  count('level', 'queued:' .. job[POOL], 1)
+end
+
+local function top_priority(pool, host)
+  return tonumber(redis.call('ZRANGE', key.lanes(pool, host), 0, 0)[1])
+end
+
+-- Returns the entry and the priority of the job after it, if there is one.
+local function pop(pool, host, priority, from_back)
+  local queue = key.queue(pool, host, priority)
+  local entry = redis.call(from_back and 'RPOP' or 'LPOP', queue)
+  if redis.call('EXISTS', queue) == 1 then return entry, priority end
+  redis.call('ZREM', key.lanes(pool, host), priority)
+  return entry, top_priority(pool, host)
+end
+
+local function delay(job, wait)
+  if wait <= 0 then return push(job, true) end
+  -- The serial keeps a replayed job apart from its twin of the same id.
+  job[5] = redis.call('HINCRBY', key.level, 'serial', 1)
+  redis.call('ZADD', key.delayed, now + wait, cmsgpack.pack(job))
+end
+
+-- Due jobs go to the front: behind a long queue they would miss their deadline.
+local function promote_due()
+  local due = redis.call('ZRANGEBYSCORE', key.delayed, '-inf', now, 'LIMIT', 0, 500)
+  for i = #due, 1, -1 do push(cmsgpack.unpack(due[i]), true) end
+  if #due > 0 then redis.call('ZREMRANGEBYRANK', key.delayed, 0, #due - 1) end
+end
+
+-- A dead letter and a remembered skip are the job, then the time and the class or reason.
+local function ending(job, label)
+  return cmsgpack.pack({job[HOST], job[POOL], job[PRIORITY], job[ENTRY], now, label})
+end
+
+local function bury(job, failure)
+  redis.call('HSET', key.dead, id_of(job[ENTRY]), ending(job, failure))
+  count('tally', 'dead', 1)
+  count('tally', 'dead:' .. failure, 1)
+end

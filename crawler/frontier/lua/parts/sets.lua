@@ -1,0 +1,129 @@
+-- Sets of 64-bit integers, given as decimal text. A set is a hash of its figures plus numbered
+-- parts, none of them large, so that no operation blocks Redis.
+
+-- Exact: linear hashing over Redis's packed integer sets. A part not yet split holds twice the
+-- mean, which must stay below the 512 members up to which Redis packs.
+local MEAN_PART = 200
+-- Bloom: one bitmap of 64 KiB, less the string's header, holds all bits of a member.
+local PART_BITS = (65536 - 16) * 8
+
+local sets = {}
+
+local function open_set(name, bloom)
+  if not sets[name] then
+    local saved = redis.call('HMGET', name, 'size', 'parts', 'capacity', 'error')
+    local set = {name = name, size = tonumber(saved[1]) or 0, parts = tonumber(saved[2]) or 1,
+                 capacity = tonumber(saved[3]), error = tonumber(saved[4])}
+    if bloom and not saved[1] then set.capacity, set.error = bloom[1], bloom[2] end
+    sets[name] = set
+  end
+  return sets[name]
+end
+
+-- Lua's numbers are doubles, so take only as many digits as stay exact.
+local function spread(member) return math.abs(tonumber(string.sub(member, -15))) end
+
+local function round_size(parts)
+  local _, exponent = math.frexp(parts)
+  return 2 ^ (exponent - 1)
+end
+
+local function exact_part(set, member)
+  local round = round_size(set.parts)
+  local index = spread(member) % (2 * round)
+  return set.name .. ':' .. (index < set.parts and index or index - round)
+end
+
+local function split(set)
+  local round = round_size(set.parts)
+  local source, moved = set.name .. ':' .. (set.parts - round), {}
+  for _, member in ipairs(redis.call('SMEMBERS', source)) do
+    if spread(member) % (2 * round) == set.parts then moved[#moved + 1] = member end
+  end
+  if #moved > 0 then
+    redis.call('SADD', set.name .. ':' .. set.parts, unpack(moved))
+    redis.call('SREM', source, unpack(moved))
+  end
+  set.parts = set.parts + 1
+end
+
+-- Each layer takes twice the members at half the error, so the errors sum to less than the stated.
+local function bloom_layers(set)
+  if not set.layers or set.size >= set.room then
+    local capacity, error, first = set.capacity, set.error / 2, 0
+    set.layers, set.room = {}, 0
+    repeat
+      local parts = math.ceil(-capacity * math.log(error) / math.log(2) ^ 2 / PART_BITS)
+      local probes = math.ceil(-math.log(error) / math.log(2))
+      table.insert(set.layers, {first = first, parts = parts, probes = probes})
+      set.room, first = set.room + capacity, first + parts
+      capacity, error = capacity * 2, error / 2
+    until set.room > set.size
+    set.parts = first
+  end
+  return set.layers
+end
+
+local function bloom_bits(set, layer, member, write)
+  local digest = redis.sha1hex(member)
+  local function word(i) return tonumber(string.sub(digest, i * 8 + 1, i * 8 + 8), 16) end
+  local part = set.name .. ':' .. (layer.first + word(0) % layer.parts)
+  local position, step, fields = word(1), word(2), {}
+  for i = 1, layer.probes do
+    position, step = (position + step) % PART_BITS, step + i
+    local n = #fields
+    fields[n + 1], fields[n + 2], fields[n + 3] = write and 'SET' or 'GET', 'u1', position
+    if write then fields[n + 4] = 1 end
+  end
+  -- Made at full size, since Redis doubles a string that grows.
+  if write and redis.call('EXISTS', part) == 0 then redis.call('SETBIT', part, PART_BITS - 1, 0) end
+  for _, bit in ipairs(redis.call(write and 'BITFIELD' or 'BITFIELD_RO', part, unpack(fields))) do
+    if bit == 0 then return false end
+  end
+  return true
+end
+
+local function contains(set, member)
+  if not set.capacity then return redis.call('SISMEMBER', exact_part(set, member), member) == 1 end
+  for _, layer in ipairs(bloom_layers(set)) do
+    if bloom_bits(set, layer, member) then return true end
+  end
+  return false
+end
+
+-- True if the member is new.
+local function add(set, member)
+  if set.capacity then
+    if contains(set, member) then return false end
+    bloom_bits(set, set.layers[#set.layers], member, true)
+  else
+    if redis.call('SADD', exact_part(set, member), member) == 0 then return false end
+    if set.size > set.parts * MEAN_PART then split(set) end
+  end
+  set.size, set.changed = set.size + 1, true
+  return true
+end
+
+local function save_sets()
+  for name, set in pairs(sets) do
+    if set.changed then
+      redis.call('HSET', name, 'size', set.size, 'parts', set.parts)
+      if set.capacity then redis.call('HSET', name, 'capacity', set.capacity, 'error', set.error) end
+    end
+  end
+end
+
+-- Deletes a little of the sets that earlier runs left.
+local function sweep_sets()
+  local name = redis.call('LINDEX', key.garbage, 0)
+  if not name then return end
+  local parts = tonumber(redis.call('HGET', name, 'parts')) or 0
+  local left = math.max(parts - 200, 0)
+  for index = left, parts - 1 do redis.call('UNLINK', name .. ':' .. index) end
+  if left > 0 then
+    redis.call('HSET', name, 'parts', left)
+  else
+    redis.call('DEL', name)
+    redis.call('LPOP', key.garbage)
+  end
+end

@@ -1,0 +1,66 @@
+-- The end of a lease.
+local MAX_EXPIRIES, SKIPS_KEPT = SUSPECT_AFTER + 2, 10000
+
+local function expire(job)
+  local entry = job[ENTRY]
+  local expiries = expiries_of(entry) + 1
+  job[ENTRY] = make_entry(id_of(entry), born_of(entry), expiries, payload_of(entry))
+  count('tally', 'expired', 1)
+  if expiries >= MAX_EXPIRIES then return bury(job, 'lease_expired') end
+  -- Spread out, so that a page that kills workers meets other batch mates next time.
+  delay(job, 1 + math.min(call.lease / 4, 1000) * 2 ^ (expiries - 1) * math.random())
+end
+
+-- Each answer is {token, outcome, details}; details may hold label, payload, wait and tally.
+local function settle(answers)
+  local leases = key.leases(call.owner)
+  local any_dead = #answers > 0 and redis.call('EXISTS', key.dead) == 1
+  for _, answer in ipairs(answers) do
+    local packed = redis.call('HGET', leases, answer[1])
+    if packed then
+      redis.call('HDEL', leases, answer[1])
+      count('level', 'leased', -1)
+      local job, outcome, details = cmsgpack.unpack(packed), answer[2], answer[3] or {}
+      local id = id_of(job[ENTRY])
+      if details.payload then job[ENTRY] = make_entry(id, born_of(job[ENTRY]), 0, details.payload) end
+      if details.tally then count('tally', details.tally, 1) end
+      if outcome == 'done' then
+        count('tally', 'done', 1)
+        -- A letter from an earlier run is answered by this success.
+        if any_dead then redis.call('HDEL', key.dead, id) end
+      elseif outcome == 'skip' then
+        count('tally', 'skipped', 1)
+        count('tally', 'skipped:' .. details.label, 1)
+        redis.call('LPUSH', key.skips, ending(job, details.label))
+        redis.call('LTRIM', key.skips, 0, SKIPS_KEPT - 1)
+      elseif outcome == 'dead' then
+        bury(job, details.label)
+      elseif outcome == 'retry' then
+        count('tally', 'retried:' .. details.label, 1)
+        delay(job, details.wait)
+      elseif outcome == 'back' then
+        delay(job, details.wait or 0)
+      elseif outcome == 'expire' then
+        expire(job)
+      end  -- 'moved': the job goes on under another id, which is already queued.
+    end
+  end
+end
+
+local function hand_back(job) push(job, true) end
+
+-- Ends an owner, whose later calls are then refused, and passes each of its jobs to `rescue`.
+local function end_session(owner, rescue)
+  for _, packed in ipairs(redis.call('HVALS', key.leases(owner))) do
+    count('level', 'leased', -1)
+    rescue(cmsgpack.unpack(packed))
+  end
+  redis.call('UNLINK', key.leases(owner), key.session(owner), key.alive(owner))
+  redis.call('ZREM', key.owners, owner)
+end
+
+local function reap()
+  for _, owner in ipairs(redis.call('ZRANGEBYSCORE', key.owners, '-inf', now, 'LIMIT', 0, 4)) do
+    end_session(owner, expire)
+  end
+end

@@ -1,0 +1,17 @@
+-- Queues dead letters again. Each of `letters` is {id, payload with a fresh budget}.
+-- A letter that is gone is passed over, so a repeat changes nothing. Answers `replayed`.
+--@include call keys counts queues
+local replayed = 0
+for _, letter in ipairs(call.letters) do
+  local packed = redis.call('HGET', key.dead, letter[1])
+  if packed then
+    local job = cmsgpack.unpack(packed)
+    job[ENTRY] = make_entry(letter[1], now, 0, letter[2])
+    push(job)
+    redis.call('HDEL', key.dead, letter[1])
+    replayed = replayed + 1
+  end
+end
+count('level', 'added', replayed)
+save_counts()
+return cmsgpack.pack({replayed = replayed})

@@ -1,0 +1,18 @@
+-- Joins the running run, or opens the next. A `passive` worker stays on a finished run.
+-- One that `plans` records its arguments if the run has none. Not accepted during a reset.
+--@include call keys run
+if run.reset_until then return answer(false) end
+if run.state ~= 'running' and not (call.passive and run.state) then
+  local id = math.max(now, (tonumber(run.id) or 0) + 1)
+  local fresh = {id = id, previous = run.id or 0, state = 'running', start = 'unplanned',
+                 began = now, generation = call.persist and run.generation or id}
+  redis.call('DEL', key.run)
+  run = {}
+  set_run(fresh)
+end
+if call.plans and run.start == 'unplanned' then
+  set_run({start = 'pending', given = call.given, resolved = call.resolved})
+end
+set_run({seed_key = call.seed_key})
+check_in()
+return answer(true)

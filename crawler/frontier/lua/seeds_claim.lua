@@ -1,0 +1,25 @@
+-- Moves up to `most` seeds from the user's list, set or sorted set (KEYS[1]) into a claim, where
+-- they stay until their jobs are queued. KEYS[2] holds claims by id, KEYS[3] their deadlines.
+-- An expired claim is handed out first, under its old id. Answers claim, seeds and the key's kind.
+--@include call
+local id = call.claim
+if redis.call('HEXISTS', KEYS[2], id) == 0 then
+  id = redis.call('ZRANGEBYSCORE', KEYS[3], '-inf', now, 'LIMIT', 0, 1)[1] or id
+end
+local kind = redis.call('TYPE', KEYS[1]).ok
+local packed, seeds = redis.call('HGET', KEYS[2], id), {}
+if packed then
+  seeds = cmsgpack.unpack(packed)
+elseif kind == 'list' then
+  seeds = redis.call('LPOP', KEYS[1], call.most)
+elseif kind == 'set' then
+  seeds = redis.call('SPOP', KEYS[1], call.most)
+elseif kind == 'zset' then
+  local scored = redis.call('ZPOPMAX', KEYS[1], call.most)
+  for i = 1, #scored, 2 do seeds[#seeds + 1] = scored[i] end
+end
+if #seeds > 0 then
+  redis.call('ZADD', KEYS[3], now + call.lease, id)
+  if not packed then redis.call('HSET', KEYS[2], id, cmsgpack.pack(seeds)) end
+end
+return cmsgpack.pack({claim = id, seeds = seeds, kind = kind})

@@ -1,0 +1,28 @@
+"""Loads the Lua scripts, from a folder or from a zipped egg."""
+
+import hashlib
+import re
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+
+class Script(NamedTuple):
+    source: str
+    sha: str
+
+
+def _read(path: str) -> str:
+    return files("crawler.frontier").joinpath(f"lua/{path}.lua").read_text(encoding="utf-8")
+
+
+@cache
+def load(name: str) -> Script:
+    """A line ``--@include a b`` stands for the files ``parts/a.lua`` and ``parts/b.lua``."""
+    source = re.sub(
+        r"^--@include (.+)$",
+        lambda match: "\n".join(_read(f"parts/{part}") for part in match[1].split()),
+        _read(name),
+        flags=re.MULTILINE,
+    )
+    return Script(source, hashlib.sha1(source.encode()).hexdigest())

@@ -1,0 +1,21 @@
+"""Turns away jobs that must not be fetched any more, in a way that still calls their errback."""
+
+from scrapy import Request
+
+from crawler.middlewares._base import FleetMiddleware
+from crawler.outcomes import JobFailed
+from crawler.scheduling.completion import deadline_of
+
+
+class Admission(FleetMiddleware):
+    def process_request(self, request: Request) -> None:
+        job = self.worker.hand.active.get(request)
+        if job is None:
+            return
+        if job.lease.permit is None:
+            give_up = self.worker.config.terms.politeness.give_up_after
+            raise JobFailed(
+                "host_down", f"{job.lease.job.host} failed every probe for {give_up:g} s"
+            )
+        if "deadline_at" in request.meta and deadline_of(request) <= self.worker.link.now():
+            raise JobFailed("deadline", "its deadline passed while it was queued")

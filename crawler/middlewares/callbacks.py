@@ -1,0 +1,51 @@
+"""The spider middleware nearest the spider."""
+
+import logging
+from collections.abc import AsyncIterator
+from typing import Any
+
+from scrapy import Request
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Response
+from scrapy.spidermiddlewares.httperror import HttpError
+
+from crawler.outcomes import JobFailed, Skip
+from crawler.scheduling.job import Job, current_source
+from crawler.scheduling.output import note_exception
+
+logger = logging.getLogger(__name__)
+
+
+class Callbacks:
+    def process_spider_input(self, response: Response) -> None:
+        """Reached only if no other middleware turned the response away."""
+        if isinstance(job := current_source.get(), Job):
+            job.reached_callback = True
+
+    async def process_spider_output(
+        self, response: Response, result: AsyncIterator[Any]
+    ) -> AsyncIterator[Any]:
+        """Drops known links before the other middlewares spend time on them."""
+        source = current_source.get()
+        outbox = source.outbox if source and source.outbox.drops_early else None
+        async for one in result:
+            if (
+                outbox
+                and isinstance(one, Request)
+                and not one.dont_filter
+                and outbox.dupefilter.knows_plain(one)
+            ):
+                outbox.known_links += 1
+            else:
+                yield one
+
+    def process_spider_exception(self, response: Response, exception: Exception) -> Any:
+        """A callback that says how its job ended is not in error."""
+        if not isinstance(exception, IgnoreRequest) or isinstance(exception, HttpError):
+            return None
+        if not isinstance(exception, Skip | JobFailed):
+            exception = Skip("ignored", str(exception)[:500])
+        logger.debug("%s: %s", response, exception)
+        if source := current_source.get():
+            note_exception(source, exception, "callback_error")
+        return ()

@@ -1,0 +1,127 @@
+"""A crawl's state as plain data: what ``--json`` prints."""
+
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import urlsplit
+
+from w3lib.url import safe_url_string
+
+from crawler.frontier.crawl import Crawl
+from crawler.frontier.inspector import Inspector, Sighting
+from crawler.frontier.jobs import Attempt, Ending, Field, StoredJob
+from crawler.frontier.keys import ALL_HOSTS
+from crawler.scheduling.dupefilter import url_id
+
+HOSTS_SHOWN = 10
+_SECRET_HEADERS = {b"authorization", b"cookie", b"proxy-authorization"}
+
+
+def iso(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(_plain(name)): _plain(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_plain(part) for part in value]
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    # Reading it would need the spider's classes.
+    return "(a Python value)" if isinstance(value, tuple) else value
+
+
+def job_view(job: StoredJob) -> dict[str, Any]:
+    fields = job.fields()
+    history = [Attempt(*row[: len(Attempt._fields)]) for row in fields.get(Field.HISTORY, ())]
+    view: dict[str, Any] = {
+        "id": job.id.hex(),
+        "url": fields.get(Field.ORIGIN) or fields.get(Field.URL, ""),
+        "host": job.host,
+        "attempts": fields.get(Field.ATTEMPTS, 0) + job.expiries,
+        "lease_expirations": job.expiries,
+        "history": [attempt._asdict() | {"at": iso(attempt.at)} for attempt in history],
+    }
+    return view | ({"redirected_to": fields[Field.URL]} if Field.ORIGIN in fields else {})
+
+
+def letter_view(letter: Ending, whole: bool = False) -> dict[str, Any]:
+    view: dict[str, Any] = job_view(letter.job) | {"failure": letter.label, "at": iso(letter.at)}
+    last = view["history"][-1] if view["history"] and not letter.job.expiries else {}
+    view |= {"status": last.get("status"), "detail": last.get("detail", "")}
+    if letter.label == "lease_expired":
+        view["detail"] = "its worker died or hung each time it had the job"
+    if whole:
+        fields = letter.job.fields()
+        headers = fields.get(Field.HEADERS, {})
+        fields[Field.HEADERS] = {
+            name: ["(hidden)"] if name.lower() in _SECRET_HEADERS else values
+            for name, values in headers.items()
+        }
+        fields[Field.COOKIES] = "(hidden)" if Field.COOKIES in fields else None
+        if "@" in str((meta := fields.get(Field.META, {})).get("proxy")):
+            meta["proxy"] = "(hidden)@" + meta["proxy"].rpartition("@")[2]
+        shown = (Field.URL, Field.METHOD, Field.HEADERS, Field.BODY, Field.COOKIES, Field.META)
+        view["request"] = {
+            field.name.lower(): _plain(fields[field])
+            for field in (*shown, Field.CALLBACK, Field.ERRBACK, Field.CB_KWARGS)
+            if fields.get(field)
+        } | {"priority": letter.job.priority, "pool": letter.job.pool}
+    return view
+
+
+async def status_view(crawl: Crawl) -> dict[str, Any]:
+    inspector = Inspector(crawl)
+    figures, run = await crawl.figures(), await inspector.run()
+    hosts, workers = await inspector.hosts(), await inspector.workers()
+    paused = await inspector.paused()
+    ages = [host.oldest for host in hosts] + [await inspector.oldest_delayed()]
+    oldest = min(filter(None, ages), default=None)
+    prefix = "queued:"
+    pools = {n.removeprefix(prefix): q for n, q in figures.level.items() if n.startswith(prefix)}
+    takers = [worker["pools"] for worker in workers if worker.get("role") != "plan"]
+    held = sorted((host for host in hosts if host.reason), key=lambda h: -h.due_in * h.queued)
+    return {
+        "crawl": crawl.name,
+        "run": run.state or "none",
+        "arguments": run.resolved or {},
+        "paused": ALL_HOSTS in paused,
+        **{name: figures.level[name] for name in ("queued", "delayed", "leased", "dead")},
+        **{name: figures.tally[name] for name in ("done", "skipped")},
+        "seeds": (await crawl.count_seeds())[0],
+        "oldest_job_seconds": oldest and round(max(crawl.link.now() - oldest, 0), 1),
+        "lease_expirations": figures.tally["expired"],
+        "retries": figures.tallied("retried"),
+        "skips": figures.tallied("skipped"),
+        "workers": workers,
+        "pools": {
+            pool: {"queued": queued, "workers": sum(not own or pool in own for own in takers)}
+            for pool, queued in pools.items()
+        },
+        "paused_hosts": {host: why for host, why in paused.items() if host != ALL_HOSTS},
+        "held_hosts": [
+            {"host": h.host, "queued": h.queued, "reason": h.reason, "due_in": round(h.due_in, 1)}
+            for h in held[:HOSTS_SHOWN]
+        ],
+        "redis_cli": crawl.link.address.cli(crawl.link.is_cluster),
+        "seed_key": crawl.seed_key,
+    }
+
+
+def _sighting_view(sighting: Sighting) -> dict[str, Any]:
+    view = {"state": sighting.state} | job_view(sighting.job)
+    label = {"dead": "failure", "skipped": "reason", "leased": "worker"}.get(sighting.state)
+    if label:
+        view[label] = sighting.label
+    if sighting.at:
+        view["due_at" if sighting.state == "delayed" else "at"] = iso(sighting.at)
+    return view
+
+
+async def why_view(crawl: Crawl, url: str) -> dict[str, Any]:
+    """The state is that of the URL's first job. ``others`` has any further ones."""
+    url, inspector = safe_url_string(url), Inspector(crawl)
+    if sightings := await inspector.find(url, urlsplit(url).hostname or ""):
+        first, *others = map(_sighting_view, sightings)
+        return first | {"url": url} | ({"others": others} if others else {})
+    return {"url": url, "state": "done" if await inspector.was_seen(url_id(url)) else "unknown"}

@@ -1,0 +1,112 @@
+"""A Scrapy request as a job's payload, and back."""
+
+from os.path import commonprefix
+from typing import Any
+
+from scrapy import Request, Spider
+
+from crawler.frontier.jobs import Field
+from crawler.scheduling.values import Values, class_name, loaded_class
+
+Payload = dict[int, Any]
+
+# Plain integers, since msgpack would hand each member of the enum to the slow path.
+_URL, _CALLBACK, _ERRBACK = int(Field.URL), int(Field.CALLBACK), int(Field.ERRBACK)
+_HEADERS, _META, _DEPTH = int(Field.HEADERS), int(Field.META), int(Field.DEPTH)
+_REFERER, _CLASS, _EXTRA = int(Field.REFERER), int(Field.CLASS), int(Field.EXTRA)
+_DEFAULTS: tuple[tuple[int, str, Any], ...] = (
+    (int(Field.METHOD), "method", "GET"),
+    (int(Field.BODY), "body", b""),
+    (int(Field.COOKIES), "cookies", {}),
+    (int(Field.CB_KWARGS), "cb_kwargs", {}),
+    (int(Field.ENCODING), "encoding", "utf-8"),
+    (int(Field.FLAGS), "flags", []),
+    (int(Field.DONT_FILTER), "dont_filter", False),
+)
+
+
+class CodecError(Exception):
+    """A request cannot be written as a job, or a job cannot be read as a request."""
+
+
+class Codec:
+    def __init__(self, spider: Spider) -> None:
+        self._values = Values(spider)
+
+    def encode(self, request: Request, carried: Payload | None = None) -> bytes:
+        """``carried`` adds the fields that belong to the job rather than to its request."""
+        try:
+            payload = self._describe(request)
+            if carried:
+                payload |= {int(field): value for field, value in carried.items()}
+            return self._values.pack(payload)
+        except TypeError as error:
+            raise CodecError(
+                f"The request for {request.url} cannot be queued: {self._culprit(request)} holds "
+                f"{error}. Use plain data, items and methods of the spider."
+            ) from None
+
+    def _describe(self, request: Request) -> Payload:
+        payload: Payload = {_URL: request.url}
+        if request.callback:
+            payload[_CALLBACK] = self._values.method_name(request.callback)
+        if request.errback:
+            payload[_ERRBACK] = self._values.method_name(request.errback)
+        for field, name, default in _DEFAULTS:
+            if (value := getattr(request, name)) != default:
+                payload[field] = value
+        headers = dict(dict.items(request.headers))
+        if len(headers.get(b"Referer", ())) == 1:
+            referer = headers.pop(b"Referer")[0]
+            shared = len(commonprefix((referer, request.url.encode())))  # noqa: RUF071
+            payload[_REFERER] = [shared, referer[shared:]]
+        if headers:
+            payload[_HEADERS] = headers
+        meta = dict(request.meta)
+        if "depth" in meta:
+            payload[_DEPTH] = meta.pop("depth")
+        if meta:
+            payload[_META] = meta
+        if type(request) is not Request:
+            payload[_CLASS] = class_name(type(request))
+            own = (name for name in request.attributes if name not in Request.attributes)
+            payload[_EXTRA] = {name: getattr(request, name) for name in own}
+        return payload
+
+    def _culprit(self, request: Request) -> str:
+        for name in request.attributes:
+            value = getattr(request, name)
+            is_map = isinstance(value, dict)
+            for key, part in value.items() if is_map else [(None, value)]:
+                try:
+                    self._values.pack([key, part])
+                except TypeError:
+                    return f"{name}[{key!r}]" if is_map else name
+        return "its class"
+
+    def decode(self, packed: bytes, priority: int = 0) -> tuple[Request, Payload]:
+        try:
+            payload: Payload = self._values.unpack(packed)
+            return self._build(payload, priority), payload
+        except Exception as error:
+            raise CodecError(f"The job cannot be read: {error}.") from None
+
+    def _build(self, payload: Payload, priority: int) -> Request:
+        url = payload[_URL]
+        options = {name: payload[field] for field, name, _ in _DEFAULTS if field in payload}
+        if _CALLBACK in payload:
+            options["callback"] = self._values.method(payload[_CALLBACK])
+        if _ERRBACK in payload:
+            options["errback"] = self._values.method(payload[_ERRBACK])
+        headers, meta = payload.get(_HEADERS, {}), payload.get(_META, {})
+        if _REFERER in payload:
+            shared, rest = payload[_REFERER]
+            headers[b"Referer"] = url.encode()[:shared] + rest
+        if _DEPTH in payload:
+            meta["depth"] = payload[_DEPTH]
+        kind = Request
+        if _CLASS in payload:
+            kind = loaded_class(payload[_CLASS], Request)
+            # A subclass may default to another method.
+            options = {"method": "GET"} | options | payload[_EXTRA]
+        return kind(url=url, headers=headers, meta=meta, priority=priority, **options)

@@ -1,0 +1,85 @@
+"""Which requests are the same, and which links this worker already knows to be queued."""
+
+import hashlib
+import json
+import re
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.dupefilters import BaseDupeFilter
+from scrapy.utils.request import RequestFingerprinter
+from w3lib.url import canonicalize_url
+
+from crawler.frontier.jobs import derive_id
+
+#: Each of the two generations of known links holds this many.
+KNOWN_LINKS = 50_000
+_CANONICAL = re.compile(
+    r"https?://[a-z0-9-]+(\.[a-z0-9-]+)*(:[1-9]\d{3,4})?(/[\w~-][\w.~-]*)*/?", re.A
+)
+
+
+def url_id(url: str, method: str = "GET", body: bytes = b"", verbatim: bool = False) -> bytes:
+    """The start of scrapy-redis's fingerprint, so that its seen set can be carried over.
+
+    It hashes what Scrapy's fingerprint hashes, so both call the same requests duplicates.
+    """
+    is_canonical = verbatim or (url.count("/") > 2 and _CANONICAL.fullmatch(url))
+    quoted = json.dumps(url if is_canonical else canonicalize_url(url))
+    text = f'{{"body": "{body.hex()}", "method": {json.dumps(method)}, "url": {quoted}}}'
+    return hashlib.sha1(text.encode()).digest()[:8]
+
+
+class DupeFilter(BaseDupeFilter):
+    """A bounded memory of what is queued. The seen set in Redis has the last word."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        fingerprinter = crawler.request_fingerprinter
+        self._custom = None if type(fingerprinter) is RequestFingerprinter else fingerprinter
+        self._recent: set[str | bytes] = set()
+        self._older: set[str | bytes] = set()
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> "DupeFilter":
+        return cls(crawler)
+
+    def request_id(self, request: Request) -> bytes:
+        if self._custom:
+            return derive_id(self._custom.fingerprint(request))
+        verbatim = bool(request.meta.get("verbatim_url"))
+        return url_id(request.url, request.method, request.body, verbatim)
+
+    def _is_plain(self, request: Request) -> bool:
+        """Whether its URL alone decides its id."""
+        if self._custom or request.method != "GET" or request.body:
+            return False
+        return "verbatim_url" not in request.meta
+
+    def knows(self, key: str | bytes) -> bool:
+        """``key`` is the URL of a plain GET request, or else a request's id."""
+        if key in self._recent:
+            return True
+        if key in self._older:
+            self._remember(key)
+            return True
+        return False
+
+    def knows_plain(self, request: Request) -> bool:
+        return self.knows(request.url) and self._is_plain(request)
+
+    def _key(self, request: Request) -> str | bytes:
+        return request.url if self._is_plain(request) else self.request_id(request)
+
+    def request_seen(self, request: Request) -> bool:
+        return self.knows(self._key(request))
+
+    def remember(self, request: Request) -> None:
+        self._remember(self._key(request))
+
+    def _remember(self, key: str | bytes) -> None:
+        if len(self._recent) >= KNOWN_LINKS:
+            self._older, self._recent = self._recent, set()
+        self._recent.add(key)
+
+    def forget(self) -> None:
+        self._older, self._recent = set(), set()

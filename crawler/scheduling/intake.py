@@ -1,0 +1,126 @@
+"""Turns pushed seeds into jobs."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from scrapy import Request, Spider
+from scrapy_redis.spiders import RedisMixin
+
+from crawler.frontier import seeds
+from crawler.frontier.jobs import Field, NewJob, derive_id
+from crawler.frontier.session import Session
+from crawler.policy.seeds import BadSeed, check_url, parse_seed
+from crawler.scheduling.classify import describe
+from crawler.scheduling.job import Source
+from crawler.scheduling.outbox import Outbox
+
+logger = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.2
+
+
+class Intake:
+    def __init__(
+        self,
+        spider: Spider,
+        session: Session,
+        outbox: Outbox,
+        ensure_run: Callable[[], Awaitable[None]],
+    ) -> None:
+        #: Whether it has seeds that are neither in the list nor jobs yet.
+        self.is_busy = False
+        self._session = session
+        self._outbox = outbox
+        self._ensure_run = ensure_run
+        self._encoding = getattr(spider, "redis_encoding", None) or "utf-8"
+        own: Any = getattr(spider, "make_request_from_data", None)
+        is_stock = getattr(own, "__func__", None) is RedisMixin.make_request_from_data
+        self._make_requests = None if is_stock else own
+
+    async def read_list(self, lease_seconds: float, stop: Callable[[], bool]) -> None:
+        crawl = self._session.crawl
+        while not stop():
+            claim = await seeds.claim(crawl, lease_seconds)
+            if not claim.seeds:
+                await asyncio.sleep(POLL_SECONDS)
+                continue
+            named = [(b"%s:%d" % (claim.id, n), raw) for n, raw in enumerate(claim.seeds)]
+            while True:
+                owner = await self.admit(named)
+                await seeds.acknowledge(crawl, claim)
+                # A failover just now may have kept the acknowledgement and lost the jobs.
+                if await self._session.flush() and owner == self._session.owner:
+                    break
+
+    async def admit(self, named: list[tuple[bytes, bytes]]) -> str:
+        """Return once Redis has a job or dead letter for each (name, seed), with the owner.
+
+        A seed that comes again under the same name, in the same run, is queued once.
+        """
+        self.is_busy = True
+        try:
+            while True:
+                await self._ensure_run()
+                owner = self._session.owner
+                for name, raw in named:
+                    self._queue(name, raw)
+                if await self._session.flush() and owner == self._session.owner:
+                    return owner
+        finally:
+            self.is_busy = False
+
+    def _queue(self, name: bytes, raw: bytes) -> None:
+        try:
+            jobs = self.jobs_for(name, raw)
+        except BadSeed as error:
+            shown = raw[:500].decode(errors="replace")
+            logger.warning("Dead letter (bad_seed): %r: %s.", shown, error)
+            payload = {Field.URL: shown, Field.RAW_SEED: raw}
+            self._outbox.bury(derive_id(name), payload, "bad_seed", str(error))
+        else:
+            for job in jobs:
+                self._session.enqueue(job)
+
+    def jobs_for(self, name: bytes, raw: bytes) -> list[NewJob]:
+        source = Source(id=name, outbox=self._outbox)
+        try:
+            return [self._job(request, source) for request in self._requests(raw)]
+        except BadSeed:
+            raise
+        except Exception as error:
+            raise BadSeed(describe(error)) from error
+
+    def _requests(self, raw: bytes) -> list[Request]:
+        if self._make_requests:
+            made = self._make_requests(raw)
+            requests = list(made) if isinstance(made, Iterable) else [made] if made else []
+            if not requests:
+                raise BadSeed("make_request_from_data made no request of it")
+            return requests
+        seed = parse_seed(raw, self._encoding)
+        meta = seed.meta | ({"retry_times": seed.attempts} if seed.attempts else {})
+        request = Request(
+            seed.url,
+            method=seed.method,
+            headers=seed.headers,
+            cookies=seed.cookies,
+            body=seed.body,
+            meta=meta,
+            priority=seed.priority,
+            dont_filter=True,
+        )
+        return [request]
+
+    def _job(self, request: Request, source: Source) -> NewJob:
+        check_url(request.url)
+        meta = request.meta
+        meta["fleet_seed"] = True
+        carried = {Field.ATTEMPTS: int(meta["retry_times"])} if "retry_times" in meta else {}
+        job = self._outbox.job_for(request, source, not request.dont_filter, dict(carried))  # type: ignore[arg-type]
+        if "job_id" in meta and not self._make_requests:
+            job.extras = (job.extras or {}) | {
+                "job_id": derive_id(str(meta["job_id"]).encode()).hex()
+            }
+        return job

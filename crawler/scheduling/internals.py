@@ -1,0 +1,113 @@
+"""Every use of the inside of Scrapy's engine. ``tests/test_internals.py`` pins each one.
+
+Scrapy has no hook for "this request is finished", nor for "this came from that request".
+"""
+
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.utils.defer import deferred_from_coro
+from twisted.python.failure import Failure
+
+Downloaded = Response | Request | Failure
+
+
+def spider_arguments(crawler: Crawler) -> dict[str, Any]:
+    """The arguments that the spider was made with, read from the call that is starting it."""
+    frame = sys._getframe()
+    while frame.f_back is not None:
+        frame = frame.f_back
+        if (
+            frame.f_code.co_name in {"crawl", "crawl_async"}
+            and frame.f_locals.get("self") is crawler
+        ):
+            return dict(frame.f_locals["kwargs"])
+    return {}
+
+
+class Engine:
+    """The running engine, as far as a worker needs it."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._engine: Any = crawler.engine
+        self._slot: Any = self._engine._slot
+        self._scraper: Any = self._engine.scraper
+        self._downloader: Any = self._engine.downloader
+
+    def take_over(
+        self,
+        on_downloaded: Callable[[Request, Downloaded], Coroutine[Any, Any, None] | None],
+        on_output: Callable[[Any, Request, Response | Failure], Coroutine[Any, Any, None]],
+    ) -> None:
+        """The request stays in progress until ``on_downloaded``'s coroutine, if any, returns."""
+
+        def handle(result: Downloaded, request: Request) -> Any:
+            completion = on_downloaded(request, result)
+            return completion and deferred_from_coro(completion)
+
+        self._engine._handle_downloader_output = handle
+        self._scraper.handle_spider_output_async = on_output
+        # One worker of the run executes start(), and only under a lease.
+        self._engine._start = None
+        # Permits pace the requests, so Scrapy's per-worker slots must not pace them again.
+        self._downloader._delay = 0
+        self._downloader.per_slot_settings = {}
+        self._downloader.domain_concurrency = sys.maxsize
+        self._downloader.ip_concurrency = 0
+
+    def wake(self) -> None:
+        """Left alone, the engine looks at an empty scheduler only every five seconds."""
+        self._slot.nextcall.schedule()
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self._engine.running)
+
+    @property
+    def is_closing(self) -> bool:
+        return self._slot.closing is not None
+
+    @property
+    def downloads(self) -> int:
+        return len(self._downloader.active)
+
+    @property
+    def takes_work(self) -> bool:
+        if not self.is_running or self.is_closing or self._engine.paused:
+            return False
+        return not self._scraper.slot.needs_backout()
+
+    @property
+    def spider_middlewares(self) -> tuple[Any, ...]:
+        return tuple(self._scraper.spidermw.middlewares)
+
+    async def start(self) -> AsyncIterator[Any]:
+        """A new pass of the spider's ``start()``, through the spider middlewares."""
+        output: AsyncIterator[Any] = await self._scraper.spidermw.process_start()
+        return output
+
+    async def scrape(self, result: Response | Failure, request: Request) -> None:
+        """Run the callback or errback. Returns when all its output has been dealt with."""
+        slot = self._scraper.slot
+        slot.add_response_request(result, request)
+        slot.next_response_request_deferred()
+        try:
+            await self._scraper._scrape(result, request)
+        finally:
+            slot.finish_response(result, request)
+
+    async def process_item(self, item: Any, source: Response | Failure | None) -> None:
+        try:
+            await self._scraper.start_itemproc_async(item, response=source)
+        finally:
+            # An item of start() belongs to no request, so a closing scraper may be waiting for it.
+            if (closing := self._scraper.slot.closing) and not closing.called:
+                self._scraper._check_if_closing()
+
+    def report_spider_error(self, request: Request, source: Response | Failure) -> None:
+        """Log and signal the exception that is being handled, as Scrapy does."""
+        self._scraper.handle_spider_error(Failure(), request, source)

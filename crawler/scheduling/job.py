@@ -1,0 +1,61 @@
+"""A job while a worker has it."""
+
+import asyncio
+from collections import Counter
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from scrapy import Request
+from scrapy.exceptions import IgnoreRequest
+
+from crawler.frontier.leases import Lease, Permit
+from crawler.outcomes import Skip
+from crawler.policy.failures import Failure
+from crawler.scheduling.codec import Payload
+
+if TYPE_CHECKING:
+    from crawler.scheduling.outbox import Outbox
+
+
+class HandBack(IgnoreRequest):
+    """Raised in a downloader middleware: the job waits in Redis again, with nothing spent."""
+
+    def __init__(self, wait: float = 0) -> None:
+        super().__init__("handed back to the frontier")
+        self.wait = wait
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class Source:
+    """Something that yields requests and items, and how that went: a job, or ``start()``."""
+
+    id: bytes
+    outbox: "Outbox"
+    #: How often it has yielded each unfiltered request, which tells a twin from a repeat.
+    yielded: Counter[bytes] | None = None
+    problem: Failure | None = None
+    skip: Skip | None = None
+    items: int = 0
+    dropped: int = 0
+    #: Why an item was quarantined, if one was.
+    invalid: str | None = None
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class Job(Source):
+    lease: Lease
+    request: Request
+    payload: Payload
+    #: Until a download uses it.
+    permit: Permit | None
+    #: When it was leased, on the monotonic clock.
+    since: float
+    reached_callback: bool = False
+    #: Its lease is over, so nothing that it still does counts.
+    settled: bool = False
+    task: "asyncio.Task[None] | None" = field(default=None, repr=False)
+
+
+#: Whose callback or items the current task is running.
+current_source: ContextVar[Source | None] = ContextVar("current_source", default=None)

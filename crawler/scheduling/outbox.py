@@ -1,0 +1,130 @@
+"""Turns the requests that a spider yields into new jobs."""
+
+import logging
+import os
+from collections import Counter
+from typing import Any
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.utils.httpobj import urlparse_cached
+
+from crawler.config import POOL_NAME
+from crawler.frontier.jobs import (
+    DEFAULT_POOL,
+    Attempt,
+    Field,
+    NewJob,
+    derive_id,
+    member,
+    pack_payload,
+)
+from crawler.frontier.session import Session
+from crawler.policy.failures import Failure
+from crawler.scheduling.codec import Codec, CodecError, Payload
+from crawler.scheduling.dupefilter import DupeFilter
+from crawler.scheduling.job import Source
+
+logger = logging.getLogger(__name__)
+
+START = b"start"
+#: Bounds the memory of a huge ``start()``. Identical requests this far apart count as one.
+TWINS_WITHIN = 200_000
+
+
+def host_of(request: Request) -> str:
+    slot = request.meta.get("download_slot")
+    return (urlparse_cached(request).hostname or "") if slot is None else str(slot)
+
+
+def pool_of(request: Request) -> str:
+    pool = request.meta.get("fleet_pool")
+    if pool is None:
+        return DEFAULT_POOL
+    if not isinstance(pool, str) or not POOL_NAME.fullmatch(pool):
+        raise CodecError(
+            f"meta['fleet_pool'] is {pool!r}. A pool's name is letters, digits and _.-"
+        )
+    return pool
+
+
+class Outbox:
+    def __init__(self, crawler: Crawler, session: Session, worker: str) -> None:
+        assert crawler.spider is not None
+        self.codec = Codec(crawler.spider)
+        self.dupefilter = DupeFilter(crawler)
+        #: Whether a known link may be dropped before the spider middlewares see it.
+        self.drops_early = False
+        #: Links dropped as known, not yet added to the stats.
+        self.known_links = 0
+        self._filters = not str(crawler.settings["DUPEFILTER_CLASS"]).count("BaseDupeFilter")
+        self._engine = crawler.engine
+        self._stats = crawler.stats
+        self._session = session
+        self._worker = worker
+        self._source: Source | None = None
+
+    def schedule(self, request: Request, source: Source) -> None:
+        """Send a request through the engine, whose signals may veto it, to ``add``."""
+        self._source = source
+        try:
+            self._engine.crawl(request)
+        finally:
+            self._source = None
+
+    def add(self, request: Request) -> bool:
+        """False if the request is known to be a duplicate, or cannot be a job."""
+        source = self._source
+        filtered = self._filters and not request.dont_filter
+        if filtered and self.dupefilter.request_seen(request):
+            self.known_links += 1
+            return False
+        from_start = source is not None and source.id == START
+        try:
+            job = self.job_for(
+                request, source, filtered, {Field.FROM_START: 1} if from_start else {}
+            )
+        except CodecError as error:
+            logger.error("%s", error)
+            if source is None or from_start:
+                # A callback that no spider has keeps a replay from running half a request.
+                payload = {Field.URL: request.url, Field.CALLBACK: "(not stored)"}
+                self.bury(derive_id(request.url.encode()), payload, "bad_request", str(error))
+            else:
+                source.problem = Failure("bad_request", str(error))
+            return False
+        if from_start:
+            job.extras = (job.extras or {}) | {"tally": "starts"}
+        if filtered:
+            self.dupefilter.remember(request)
+        self._session.enqueue(job)
+        self._stats.inc_value("scheduler/enqueued")
+        return True
+
+    def job_for(
+        self, request: Request, source: Source | None, filtered: bool, carried: Payload
+    ) -> NewJob:
+        payload = self.codec.encode(request, carried)
+        request_id = self.dupefilter.request_id(request)
+        job = NewJob(request_id, host_of(request), payload, pool_of(request), request.priority)
+        if not (filtered and self._filters):
+            job.id, job.filtered = _unfiltered_id(source, payload), False
+            job.extras = {"mark": member(request_id)}
+        return job
+
+    def bury(self, job_id: bytes, payload: dict[Any, Any], failure: str, detail: str) -> None:
+        """Make a dead letter of something that never became a job."""
+        attempt = Attempt(self._session.crawl.link.now(), self._worker, failure, None, detail)
+        packed = pack_payload(payload | {Field.HISTORY: [attempt]})
+        self._session.enqueue(NewJob(job_id, "", packed, filtered=False, extras={"dead": failure}))
+
+
+def _unfiltered_id(source: Source | None, payload: bytes) -> bytes:
+    """The same each time its source runs, so that a repeated source queues nothing twice."""
+    if source is None:
+        return os.urandom(8)
+    if source.yielded is None or len(source.yielded) > TWINS_WITHIN:
+        source.yielded = Counter()
+    digest = derive_id(source.id, payload)
+    source.yielded[digest] += 1
+    return derive_id(digest, b"%d" % source.yielded[digest])

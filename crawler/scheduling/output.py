@@ -1,0 +1,94 @@
+"""Passes what a spider yields to the outbox and the pipelines, and notes how that went."""
+
+import asyncio
+from asyncio import FIRST_COMPLETED
+from collections.abc import AsyncIterator
+from typing import Any
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.utils.asyncgen import as_async_generator
+from twisted.python.failure import Failure as Raised
+
+from crawler.errors import StoreUnavailable
+from crawler.outcomes import DuplicateItem, InvalidItem, JobFailed, Skip
+from crawler.policy.failures import Failure
+from crawler.scheduling.classify import describe
+from crawler.scheduling.internals import Engine
+from crawler.scheduling.job import Source, current_source
+from crawler.scheduling.origin import item_response
+
+
+def note_exception(source: Source, error: BaseException, otherwise: str) -> None:
+    """Record what a callback or pipeline raised. ``otherwise`` is the class of a plain error."""
+    if isinstance(error, Skip):
+        source.skip = error
+    elif isinstance(error, StoreUnavailable):
+        source.problem = Failure("store_down", str(error))
+    elif isinstance(error, JobFailed):
+        source.problem = source.problem or Failure(error.failure, error.detail)
+    else:
+        source.problem = source.problem or Failure(otherwise, describe(error))
+
+
+class Output:
+    def __init__(self, crawler: Crawler, engine: Engine) -> None:
+        self._engine = engine
+        self._most_items = max(crawler.settings.getint("CONCURRENT_ITEMS"), 1)
+        crawler.signals.connect(self._spider_error, signals.spider_error)
+        crawler.signals.connect(self._item_error, signals.item_error)
+        crawler.signals.connect(self._item_dropped, signals.item_dropped)
+
+    async def of_callback(self, output: Any, request: Request, result: Response | Raised) -> None:
+        """Stands in for Scrapy's own, which starts ``CONCURRENT_ITEMS`` tasks for each response."""
+        source = current_source.get()
+        assert source is not None
+        try:
+            await self.consume(output, source, result)
+        except Exception:
+            self._engine.report_spider_error(request, result)
+
+    async def consume(self, output: Any, source: Source, result: Response | Raised | None) -> None:
+        """Returns, or raises what ``output`` raised, once every item has left the pipelines."""
+        item_response.set(result if isinstance(result, Response) else None)
+        running: set[asyncio.Task[None]] = set()
+        try:
+            async for one in (
+                output if isinstance(output, AsyncIterator) else as_async_generator(output)
+            ):
+                if isinstance(one, Request):
+                    source.outbox.schedule(one, source)
+                elif one is not None:
+                    if len(running) >= self._most_items:
+                        done, running = await asyncio.wait(running, return_when=FIRST_COMPLETED)
+                        await self._finish(done, source)
+                    source.items += 1
+                    running.add(asyncio.create_task(self._engine.process_item(one, result)))
+        except asyncio.CancelledError:
+            for task in running:
+                task.cancel()
+            raise
+        finally:
+            await self._finish(running, source)
+
+    @staticmethod
+    async def _finish(running: set["asyncio.Task[None]"], source: Source) -> None:
+        for outcome in await asyncio.gather(*running, return_exceptions=True) if running else ():
+            if isinstance(outcome, BaseException):
+                note_exception(source, outcome, "pipeline_error")
+
+    def _spider_error(self, failure: Raised) -> None:
+        if source := current_source.get():
+            note_exception(source, failure.value or Exception(), "callback_error")
+
+    def _item_error(self, failure: Raised) -> None:
+        if source := current_source.get():
+            note_exception(source, failure.value or Exception(), "pipeline_error")
+
+    def _item_dropped(self, exception: Exception) -> None:
+        if source := current_source.get():
+            if isinstance(exception, InvalidItem):
+                source.invalid = str(exception)[:500]
+            elif not isinstance(exception, DuplicateItem):
+                source.dropped += 1

@@ -1,0 +1,64 @@
+"""Scrapy's scheduler. Its methods are synchronous, so they are served from memory."""
+
+from scrapy import Request, Spider, signals
+from scrapy.core.scheduler import BaseScheduler
+from scrapy.crawler import Crawler
+from scrapy.utils.defer import deferred_from_coro
+from twisted.internet.defer import Deferred
+
+from crawler.errors import FleetError
+from crawler.exits import fail
+from crawler.scheduling.worker import Worker
+
+
+class Scheduler(BaseScheduler):
+    worker: Worker
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+        self._error: FleetError | None = None
+        crawler.signals.connect(self._report_error, signals.spider_opened)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> "Scheduler":
+        return cls(crawler)
+
+    def open(self, spider: Spider) -> Deferred[None]:
+        self.worker = Worker(self._crawler)
+        return deferred_from_coro(self._open())
+
+    async def _open(self) -> None:
+        try:
+            await self.worker.open()
+        except FleetError as error:
+            self._error = error
+
+    def _report_error(self) -> None:
+        # Any earlier, and Scrapy would add a traceback of its own while closing.
+        if self._error:
+            raise fail(self._crawler, self._error)
+
+    def close(self, reason: str) -> Deferred[None]:
+        return deferred_from_coro(self.worker.close())
+
+    def has_pending_requests(self) -> bool:
+        """False only once the whole fleet is out of work. Then ``spider_idle`` is sent."""
+        return not (self.worker.is_quiet and self.worker.is_idle())
+
+    def enqueue_request(self, request: Request) -> bool:
+        self.worker.is_quiet = False
+        return self.worker.is_open and self.worker.hand.outbox.add(request)
+
+    def next_request(self) -> Request | None:
+        request = self.worker.hand.next_request()
+        if request is not None:
+            self.worker.is_quiet = False
+            self._crawler.stats.inc_value("scheduler/dequeued")
+        return request
+
+
+def worker_of(crawler: Crawler) -> Worker:
+    """The crawler's worker, from the time its spider is open."""
+    scheduler = crawler.engine.scheduler
+    assert isinstance(scheduler, Scheduler)
+    return scheduler.worker

@@ -1,0 +1,59 @@
+"""Executes the spider's ``start()``, on the one worker that holds the lease for it."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from typing import Any
+
+from scrapy import signals
+from scrapy.crawler import Crawler
+from scrapy.exceptions import CloseSpider
+from twisted.python.failure import Failure as Raised
+
+from crawler.errors import FleetError
+from crawler.frontier.session import Session
+from crawler.scheduling.classify import describe
+from crawler.scheduling.internals import Engine
+from crawler.scheduling.job import Source, current_source
+from crawler.scheduling.outbox import START, Outbox
+from crawler.scheduling.output import Output
+
+logger = logging.getLogger(__name__)
+
+LARGEST_BACKLOG = 5000
+
+
+async def _paced(output: AsyncIterator[Any], session: Session) -> AsyncIterator[Any]:
+    """A ``start()`` that never awaits would starve the heartbeat and fill the memory."""
+    count = 0
+    async for one in output:
+        yield one
+        count += 1
+        if count % 100 == 0:
+            await (session.flush() if session.backlog > LARGEST_BACKLOG else asyncio.sleep(0))
+
+
+async def execute_start(
+    crawler: Crawler, engine: Engine, output: Output, outbox: Outbox, session: Session
+) -> str | None:
+    """Returns once all that it yielded is in Redis or stored, with what went wrong, if anything.
+
+    Raises FleetError or CloseSpider if the worker must stop and leave ``start()`` undone.
+    """
+    while True:
+        owner, source = session.owner, Source(id=START, outbox=outbox)
+        current_source.set(source)
+        try:
+            await output.consume(_paced(await engine.start(), session), source, None)
+        except (FleetError, CloseSpider):
+            raise
+        except Exception as error:
+            # As in Scrapy, what it yielded until then is still crawled.
+            logger.exception("Error while reading start items and requests: %s", describe(error))
+            crawler.signals.send_catch_log(
+                signals.spider_error, failure=Raised(), response=None, spider=crawler.spider
+            )
+        if source.problem and source.problem.name == "store_down":
+            raise FleetError(source.problem.detail)
+        if await session.flush() and owner == session.owner:
+            return source.problem.detail if source.problem else None
