@@ -3,16 +3,20 @@
 import logging
 import sys
 from importlib.util import find_spec
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings, Settings
 
 from crawler import options
+from crawler.brokers.wiring import wire_brokers
 from crawler.config import Config, class_path, queue_class_name
 from crawler.errors import ConfigError
 from crawler.exits import running_command
+from crawler.fetching.wiring import wire_fetching
+from crawler.observe.wiring import wire_observation
 from crawler.scheduling.internals import spider_arguments
+from crawler.wiring import add, force, replace
 
 logger = logging.getLogger(__name__)
 
@@ -66,18 +70,20 @@ class Fleet:
 
     def update_settings(self, settings: Settings) -> None:
         options.apply_environment(settings)
-        _add(settings, "SPIDER_MIDDLEWARES", "crawler.middlewares.callbacks.Callbacks", 100_000)
+        add(settings, "SPIDER_MIDDLEWARES", "crawler.middlewares.callbacks.Callbacks", 100_000)
         if any(kind.__module__ in _OFFLINE_COMMANDS for kind in type(running_command()).__mro__):
             return
         try:
             self._read_config(settings)
+            _warn_of_unused(settings)
+            self._wire_scheduling(settings)
+            self._wire_downloads(settings)
+            if settings.get("FLEET_STORE"):
+                _wire_stores(settings)
+            for wire in (wire_fetching, wire_brokers, wire_observation):
+                wire(settings)
         except ConfigError as error:
             _refuse(error)
-        _warn_of_unused(settings)
-        self._wire_scheduling(settings)
-        self._wire_downloads(settings)
-        if settings.get("FLEET_STORE"):
-            _wire_stores(settings)
 
     def _read_config(self, settings: Settings) -> None:
         has_reactor = settings.getbool("TWISTED_REACTOR_ENABLED")
@@ -94,22 +100,22 @@ class Fleet:
         if self.config.address.directory:
             # For scrapy-redis's pipeline and stats collector.
             socket = self.config.address.params["unix_socket_path"]
-            _force(settings, "REDIS_URL", f"unix://{socket}")
+            force(settings, "REDIS_URL", f"unix://{socket}")
 
     def _wire_scheduling(self, settings: Settings) -> None:
-        _force(settings, "SCHEDULER", "crawler.scheduling.scheduler.Scheduler")
+        force(settings, "SCHEDULER", "crawler.scheduling.scheduler.Scheduler")
         if class_path(settings["DUPEFILTER_CLASS"]) != _NO_DUPEFILTER:
-            _force(settings, "DUPEFILTER_CLASS", "crawler.scheduling.dupefilter.DupeFilter")
-        _add(settings, "EXTENSIONS", "crawler.observe.report.Report", 0)
+            force(settings, "DUPEFILTER_CLASS", "crawler.scheduling.dupefilter.DupeFilter")
+        add(settings, "EXTENSIONS", "crawler.observe.report.Report", 0)
         # The frontier steers the shared delay instead.
-        _replace(settings, "EXTENSIONS", "scrapy.extensions.throttle.AutoThrottle", None)
+        replace(settings, "EXTENSIONS", "scrapy.extensions.throttle.AutoThrottle", None)
 
     def _wire_downloads(self, settings: Settings) -> None:
         name = "DOWNLOADER_MIDDLEWARES"
-        _add(settings, name, "crawler.middlewares.admission.Admission", -100_000)
-        _add(settings, name, "crawler.middlewares.permits.PermitGate", 100_000)
-        _replace(settings, name, _STOCK_ROBOTS, "crawler.middlewares.robots.Robots")
-        self.retries_downloads = _replace(
+        add(settings, name, "crawler.middlewares.admission.Admission", -100_000)
+        add(settings, name, "crawler.middlewares.permits.PermitGate", 100_000)
+        replace(settings, name, _STOCK_ROBOTS, "crawler.middlewares.robots.Robots")
+        self.retries_downloads = replace(
             settings, name, _STOCK_RETRY, "crawler.middlewares.retry.InlineRetry"
         )
 
@@ -122,11 +128,12 @@ def fleet_of(crawler: Crawler) -> Fleet:
 
 
 def _wire_stores(settings: Settings) -> None:
+    add(settings, "EXTENSIONS", "crawler.evidence.keeper.EvidenceKeeper", 0)
     for order, name in ((970, "Validate"), (980, "Dedupe"), (990, "Persist")):
         listed = {class_path(path) for path in settings.getdict("ITEM_PIPELINES")}
         if f"pipelines.{name.lower()}.{name}" not in listed:
             path = f"crawler.stores.pipelines.{name.lower()}.{name}"
-            _add(settings, "ITEM_PIPELINES", path, order)
+            add(settings, "ITEM_PIPELINES", path, order)
 
 
 def _refuse(error: ConfigError) -> NoReturn:
@@ -134,28 +141,6 @@ def _refuse(error: ConfigError) -> NoReturn:
         raise error
     print(error, file=sys.stderr)
     raise SystemExit(error.exit_code)
-
-
-def _force(settings: Settings, name: str, value: Any) -> None:
-    settings.set(name, value, settings.getpriority(name) or 0)
-
-
-def _add(settings: Settings, name: str, component: str, order: int) -> None:
-    """Add to the base list, so that the project's own list can still move or remove it."""
-    _force(settings, f"{name}_BASE", settings.getdict(f"{name}_BASE") | {component: order})
-
-
-def _replace(settings: Settings, name: str, stock: str, ours: str | None) -> bool:
-    """Put ``ours`` where Scrapy's component is. False if the project has taken that out."""
-    own = settings.getdict(name)
-    listed = {key: order for key, order in own.items() if class_path(key) == stock}
-    order = next(iter(listed.values())) if listed else settings.getdict(f"{name}_BASE").get(stock)
-    if order is None:
-        return False
-    _force(settings, name, own | dict.fromkeys(listed or [stock]))
-    if ours:
-        _add(settings, name, ours, order)
-    return True
 
 
 def _warn_of_unused(settings: Settings) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,6 +42,8 @@ class Crawl:
         self.shards = [Keys.of(name, index, link.shards) for index in range(link.shards)]
         #: The shard that also keeps the run.
         self.home = self.shards[0]
+        #: Each says whether the crawl has work outside Redis, such as on a broker.
+        self.elsewhere: list[Callable[[], Awaitable[bool]]] = []
 
     def shard_of(self, host: str) -> Keys:
         return self.shards[shard_index(host, len(self.shards))]
@@ -62,12 +65,15 @@ class Crawl:
 
     async def is_drained(self) -> bool:
         """Whether there was an instant with no seed and no open job."""
-        # Work only moves from seeds to shards and between shards, so read in that order. Two equal
-        # readings show that nothing moved to a shard that had already been read.
+        # Seeds only move to the shards, so they are read first. Two equal readings of the shards
+        # then show that nothing moved to a place that had already been read.
         if any(await self.count_seeds()):
             return False
         first = await self.figures()
-        if first.open or len(self.shards) == 1:
+        if first.open or (len(self.shards) == 1 and not self.elsewhere):
             return not first.open
+        for has_work in self.elsewhere:
+            if await has_work():
+                return False
         second = await self.figures()
         return not second.open and second.level["added"] == first.level["added"]

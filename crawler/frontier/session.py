@@ -9,7 +9,7 @@ import logging
 import math
 import random
 import uuid
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, Protocol
@@ -78,6 +78,9 @@ class Session:
         self.run: Run | None = None
         self.round_trip = math.inf
         self.is_full = False
+        #: Given new jobs on their way to Redis, makes some durable elsewhere and returns the rest.
+        #: Heartbeats wait for it, so it must be quick.
+        self.divert: Callable[[list[NewJob]], Awaitable[list[NewJob]]] | None = None
         self._terms = terms
         self._wire = terms.wire(len(crawl.shards))
         self._holder = holder
@@ -207,6 +210,10 @@ class Session:
         # Counted at one instant: these answers wait for exactly these jobs.
         owed = {shard: len(shard.jobs) for shard in self._shards}
         answerable = {shard: len(shard.answers) for shard in self._shards}
+        for shard, count in owed.items() if self.divert else ():
+            if count and self.divert:
+                shard.jobs[:count] = kept = await self.divert(shard.jobs[:count])
+                owed[shard] = len(kept)
         # With one shard, the last jobs can share an atomic call with the answers.
         along = JOBS_A_CALL if len(self._shards) == 1 and not self.is_full else 0
         statuses: set[bytes] = set()

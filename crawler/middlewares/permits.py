@@ -21,6 +21,8 @@ from crawler.scheduling.outbox import host_of
 
 #: Marks the request for a robots.txt, whose failure holds the host at once.
 ROBOTS_FETCH = "_fleet_robots"
+#: Set by a middleware nearer the wire when an outcome is not the host's doing, as with a proxy.
+NOT_THE_HOST = "_fleet_not_the_host"
 #: On a loop that is always late, a request goes out after this many new starts.
 MOST_RENEWALS = 3
 
@@ -111,8 +113,16 @@ class PermitGate(FleetMiddleware):
         if isinstance(permit := future.result(), Permit) and not permit.is_renewal:
             self.worker.hand.session.release(permit, unused=True)
 
+    def _end_use(self, request: Request) -> tuple[Permit, Job | None] | None:
+        """The request's permit and job, if its outcome is to be reported."""
+        used = self._in_use.pop(request, None)
+        if request.meta.pop(NOT_THE_HOST, False) and used:
+            self.worker.hand.session.release(used[0])
+            return None
+        return used
+
     def process_response(self, request: Request, response: Response) -> Response:
-        if used := self._in_use.pop(request, None):
+        if used := self._end_use(request):
             self._answered(request, response, *used)
         return response
 
@@ -136,7 +146,7 @@ class PermitGate(FleetMiddleware):
         worker.hand.session.release(permit, answered=True, **report)
 
     def process_exception(self, request: Request, exception: Exception) -> None:
-        if used := self._in_use.pop(request, None):
+        if used := self._end_use(request):
             permit, job = used
             failure = classify_exception(exception)
             strike = failures.strike(failure.name, None) if failure else None

@@ -30,6 +30,11 @@ OUTCOMES = {
     "not_found": Outcome.SKIP,
     "forbidden": Outcome.DEAD,
     "proxy_auth": Outcome.DEAD,
+    "proxy_error": Outcome.RETRY,
+    "no_route": Outcome.DEAD,
+    "session_lost": Outcome.DEAD,
+    "browser_error": Outcome.RETRY,
+    "no_browser": Outcome.DEAD,
     "http_error": Outcome.DEAD,
     "redirect_loop": Outcome.DEAD,
     "too_large": Outcome.DEAD,
@@ -49,6 +54,7 @@ FIXED_OUTCOMES = {
     "host_down": Outcome.DEAD,
     "bad_seed": Outcome.DEAD,
     "bad_request": Outcome.DEAD,
+    "unsafe_target": Outcome.DEAD,
 }
 NO_ANSWER = frozenset({"dns", "connect", "tls", "timeout", "download_error"})
 

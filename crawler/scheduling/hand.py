@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter, deque
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from time import monotonic
 from typing import Any
@@ -42,6 +42,8 @@ class Hand:
         self.stops: set[str] = set()
         #: Set when the last job is settled.
         self.emptied = asyncio.Event()
+        #: Each is told of a job whose lease has ended: the outcome, "lost" included, and its label.
+        self.observers: list[Callable[[Job, str, str], None]] = []
         self._engine = engine
         self._stats = crawler.stats
         self._worker = worker
@@ -132,6 +134,8 @@ class Hand:
     def on_lost(self) -> None:
         for job in self._open:
             job.settled, job.permit = True, None
+            for observe in self.observers:
+                observe(job, "lost", "")
         self._open.clear()
         self._unused.clear()
         self._waiting.clear()
@@ -175,6 +179,8 @@ class Hand:
         if job is self._solo:
             self._solo = None
         self._end_lease(job.lease, self.take_permit(job), outcome, **details)
+        for observe in self.observers:
+            observe(job, outcome, details.get("label", ""))
         if not self._open:
             self.emptied.set()
 

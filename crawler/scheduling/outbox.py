@@ -3,6 +3,7 @@
 import logging
 import os
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from scrapy import Request
@@ -57,6 +58,8 @@ class Outbox:
         self.drops_early = False
         #: Links dropped as known, not yet added to the stats.
         self.known_links = 0
+        #: Each may change a request just before it becomes a job, or raise ``CodecError``.
+        self.preparers: list[Callable[[Request], None]] = []
         self._filters = not str(crawler.settings["DUPEFILTER_CLASS"]).count("BaseDupeFilter")
         self._engine = crawler.engine
         self._stats = crawler.stats
@@ -104,6 +107,8 @@ class Outbox:
     def job_for(
         self, request: Request, source: Source | None, filtered: bool, carried: Payload
     ) -> NewJob:
+        for prepare in self.preparers:
+            prepare(request)
         payload = self.codec.encode(request, carried)
         request_id = self.dupefilter.request_id(request)
         job = NewJob(request_id, host_of(request), payload, pool_of(request), request.priority)

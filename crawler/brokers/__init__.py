@@ -1,0 +1,1 @@
+"""RabbitMQ and Kafka: jobs in, records out."""

@@ -1,0 +1,1 @@
+"""How a job is fetched: its route, its session, and by HTTP or a browser."""
