@@ -1,0 +1,119 @@
+"""``fleet crawl``: Scrapy's own, or with ``--workers`` a supervisor of several."""
+
+import argparse
+import asyncio
+import os
+import sys
+from functools import partial
+
+from scrapy.commands import crawl
+from scrapy.crawler import Crawler
+from scrapy.exceptions import UsageError
+from scrapy.settings import Settings
+from scrapy.utils.conf import build_component_list
+from scrapy.utils.misc import load_object
+
+from crawler.addon import Fleet
+from crawler.config import crawl_name, redis_address
+from crawler.errors import ConfigError, FleetError
+from crawler.options import apply_environment
+from crawler.supervised import LEAVING, Supervised
+from crawler.supervisor import Supervisor
+
+
+class Command(crawl.Command):
+    _supervised: Supervised | None = None
+
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
+        parser.add_argument(
+            "--workers", metavar="N", type=int, help="run N workers, and restart any that dies"
+        )
+        # From a supervisor to its workers.
+        parser.add_argument("--supervisor-socket", type=int, help=argparse.SUPPRESS)
+        parser.add_argument("--follow-run", action="store_true", help=argparse.SUPPRESS)
+
+    def run(self, args: list[str], opts: argparse.Namespace) -> None:
+        self._opts = opts
+        if unknown := [arg for arg in args if arg.startswith("-")]:
+            raise UsageError(f"Unknown option {unknown[0]}.", print_help=False)
+        try:
+            if len(args) == 1:
+                self._check_spider(args[0])
+            if opts.workers is None or len(args) != 1:
+                super().run(args, opts)
+            else:
+                self.exitcode = self._supervise(args[0], opts)
+        except FleetError as error:
+            print(error, file=sys.stderr)
+            self.exitcode = error.exit_code
+        if self._supervised:
+            self._supervised.tell(LEAVING)
+
+    def _check_spider(self, name: str) -> None:
+        assert self.crawler_process is not None
+        loader = self.crawler_process.spider_loader
+        try:
+            loader.load(name)
+        except KeyError:
+            known = ", ".join(sorted(loader.list())) or "none"
+            raise ConfigError(f"Spider not found: {name}. This project has: {known}.") from None
+
+    def _create_crawler(self, spidercls: type | str) -> Crawler:
+        crawler = super()._create_crawler(spidercls)
+        if (descriptor := self._opts.supervisor_socket) is not None:
+            self._supervised = Supervised(crawler, descriptor, self._opts.follow_run)
+        return crawler
+
+    def _supervise(self, spider: str, opts: argparse.Namespace) -> int:
+        # Never started: it is made for its settings, which include the spider's own.
+        settings = self._create_crawler(spider).settings
+        apply_environment(settings)
+        _check_supervisable(settings, opts)
+        supervisor = Supervisor(
+            partial(_worker_command, spider, opts, settings),
+            opts.workers,
+            redis_address(settings),
+            crawl_name(settings, spider),
+        )
+        return asyncio.run(supervisor.run(progress=settings.getbool("LOG_ENABLED")))
+
+
+def _check_supervisable(settings: Settings, opts: argparse.Namespace) -> None:
+    if opts.workers < 1:
+        raise ConfigError(f"--workers is {opts.workers}. Give at least 1, such as one a core.")
+    if sys.platform == "win32":
+        raise ConfigError("--workers needs Linux or macOS. Start the command several times.")
+    if opts.pdb or opts.profile:
+        raise ConfigError("--pdb and --profile act on one process. Leave out --workers.")
+    if settings.getdict("FEEDS"):
+        raise ConfigError(
+            "Workers cannot share a feed's file. Leave out -o and -O, or add -s FEEDS={} if the "
+            "project sets FEEDS. Then set FLEET_STORE and read the records with `fleet export`."
+        )
+    addons = map(load_object, build_component_list(settings["ADDONS"]))
+    if not any(isinstance(addon, type) and issubclass(addon, Fleet) for addon in addons):
+        raise ConfigError(
+            '--workers needs ADDONS = {"crawler.Fleet": 0} in the settings. '
+            "Without it each worker would crawl everything."
+        )
+
+
+def _worker_command(
+    spider: str,
+    opts: argparse.Namespace,
+    settings: Settings,
+    index: int,
+    descriptor: int,
+    follows: bool,
+) -> list[str]:
+    # The current folder is importable in a worker only if it is here.
+    python = [sys.executable] if sys.path[0] == os.getcwd() else [sys.executable, "-P"]
+    command = [*python, "-m", "crawler.cli", "crawl", spider, f"--supervisor-socket={descriptor}"]
+    command += [f"-a{name}={value}" for name, value in opts.spargs.items()]
+    command += [f"--set={setting}" for setting in (*opts.set, "LOG_FILE_APPEND=1")]
+    if (port := str(settings.get("FLEET_METRICS_PORT"))).isdecimal() and int(port):
+        command.append(f"--set=FLEET_METRICS_PORT={int(port) + index}")
+    command += [f"--{n}={getattr(opts, n)}" for n in ("logfile", "loglevel") if getattr(opts, n)]
+    command += [flag for flag, on in (("--nolog", opts.nolog), ("--follow-run", follows)) if on]
+    return command

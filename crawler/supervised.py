@@ -1,0 +1,69 @@
+"""A worker's side of ``fleet crawl --workers``. It shares one socket with its supervisor."""
+
+import asyncio
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from scrapy import signals
+from scrapy.crawler import Crawler
+
+from crawler.scheduling.membership import Membership
+
+#: From the worker: it is in the run; it is about to exit of its own accord.
+JOINED, LEAVING = b"j", b"l"
+#: From the supervisor: finish what is in flight and exit.
+STOP = b"s"
+#: How long a worker whose supervisor was killed may take to stop.
+_ORPHAN_SECONDS = 10
+
+
+class Supervised:
+    """Reports to the supervisor, and stops the worker when that says so or is gone."""
+
+    def __init__(self, crawler: Crawler, descriptor: int, follows: bool) -> None:
+        self._crawler = crawler
+        self._line = socket.socket(fileno=descriptor)
+        self._line.set_inheritable(False)
+        self._stop: Callable[[], object] = partial(os.kill, os.getpid(), signal.SIGTERM)
+        if follows:
+            _only_follow()
+        crawler.signals.connect(self._started, signals.engine_started)
+        # A thread, because a callback may be blocking the event loop.
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def tell(self, news: bytes) -> None:
+        with suppress(OSError):
+            self._line.sendall(news)
+
+    def _started(self) -> None:
+        loop = asyncio.get_running_loop()
+        # Not a signal: if systemd sends one too, Scrapy takes the second as an order to abort.
+        self._stop = lambda: asyncio.run_coroutine_threadsafe(self._crawler.stop_async(), loop)
+        if not self._crawler.stats.get_value("fleet/error"):
+            self.tell(JOINED)
+
+    def _listen(self) -> None:
+        with suppress(OSError):
+            self._line.recv(1)
+        # The loop is closed if the worker was ending anyway.
+        with suppress(RuntimeError):
+            self._stop()
+        with suppress(OSError):
+            self._line.recv(1)
+        time.sleep(_ORPHAN_SECONDS)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _only_follow() -> None:
+    """Make this process join the run as it finds it: a finished one stays finished."""
+
+    async def join(self: Membership) -> None:
+        self._enter(await self._join(passive=True))
+
+    Membership.join = join  # type: ignore[method-assign]
