@@ -5,10 +5,9 @@ import contextlib
 import pytest
 
 from tests.support.fleet import Fleet
-from tests.support.servers import RedisCluster, RedisSentinel, RedisServer
+from tests.support.servers import TOPOLOGIES, RedisServer
 from tests.support.site import Site
 
-TOPOLOGIES = {"single": RedisServer, "cluster": RedisCluster, "sentinel": RedisSentinel}
 # Killing a process loses no write that reached the kernel, so the tests need no fsync.
 DURABLE = {"appendonly": True, "appendfsync": "no"}
 SECURED = {"password": "p@ss/w:rd", "tls": True}

@@ -375,3 +375,6 @@ class RedisSentinel(_Group):
     def client(self, **options) -> redis.Redis:
         """A client of the primary of the moment."""
         return self.primary.client(**options)
+
+
+TOPOLOGIES = {"single": RedisServer, "cluster": RedisCluster, "sentinel": RedisSentinel}

@@ -222,7 +222,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response_only(answer.status)
         defaults = {"Content-Type": "text/html; charset=utf-8", "Content-Length": len(content)}
         for name, value in (defaults | answer.headers).items():
-            self.send_header(name, value)
+            self.send_header(name, str(value))
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(content)
