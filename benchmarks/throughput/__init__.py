@@ -1,0 +1,1 @@
+"""Pages a second of one worker, against scrapy-redis, plain Scrapy and a bare loop."""

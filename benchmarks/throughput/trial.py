@@ -1,0 +1,99 @@
+"""One contender on one workload, with a site and a Redis of its own."""
+
+import json
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.throughput import meter
+from benchmarks.throughput.site import Site
+from tests.support.fleet import Fleet
+from tests.support.relay import Relay
+from tests.support.servers import RedisServer
+
+CONCURRENCY = 64
+BASELINE = "scrapy-redis"
+
+
+@dataclass(frozen=True)
+class Workload:
+    pages: int
+    links: int = 0
+    helper: bool = False
+    redis_round_trip: float = 0
+
+
+WORKLOADS = {
+    "links": Workload(2000, links=40),
+    "links-helper": Workload(2000, links=40, helper=True),
+    "tree": Workload(3000),
+    # Fewer pages, because scrapy-redis pays the round trip for every link.
+    "links-far": Workload(200, links=40, redis_round_trip=0.003),
+}
+_COMMON = {
+    "ADDONS": {},
+    "SPIDER_MODULES": ["benchmarks.throughput.spiders"],
+    "ITEM_PIPELINES": {"benchmarks.throughput.meter.Meter": 500},
+    "CONCURRENT_REQUESTS": CONCURRENCY,
+    "CONCURRENT_REQUESTS_PER_DOMAIN": 8,
+    "DOWNLOAD_DELAY": 0,
+}
+_SCRAPY_REDIS = {
+    "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
+    "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
+}
+CONTENDERS = {
+    "fleet": {"ADDONS": {"crawler.Fleet": 0}},
+    BASELINE: _SCRAPY_REDIS,
+    "scrapy-redis-tuned": _SCRAPY_REDIS | {"ADDONS": {"benchmarks.throughput.tuned.Tuned": 0}},
+    "scrapy": {},
+    "bare": {},
+}
+
+
+class TrialFailed(Exception):
+    """A contender crashed or missed pages, so it has no rate."""
+
+
+def _cpu_seconds(server: RedisServer) -> float:
+    info = server.ask("INFO", "cpu")
+    return info["used_cpu_sys"] + info["used_cpu_user"]
+
+
+def run_trial(contender: str, workload: Workload) -> dict[str, float]:
+    with ExitStack() as stack:
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        site = stack.enter_context(Site(workload.pages, workload.links))
+        server = stack.enter_context(RedisServer(directory / "redis"))
+        url = server.url
+        if workload.redis_round_trip:
+            url = stack.enter_context(Relay(server.port, workload.redis_round_trip)).through(url)
+        settings = _COMMON | CONTENDERS[contender] | {"REDIS_URL": url, "START_URL": site.url(0)}
+        project = stack.enter_context(Fleet(directory, **settings))
+
+        redis_cpu = -_cpu_seconds(server)
+        if contender == "bare":
+            worker = project.start(site.url(0), CONCURRENCY, module="benchmarks.throughput.bare")
+        else:
+            worker = project.start(
+                "crawl", "helper" if workload.helper else "plain", module="scrapy"
+            )
+        code = worker.wait(timeout=120 + workload.pages)
+        redis_cpu += _cpu_seconds(server)
+
+        report_file = directory / meter.REPORT
+        report = json.loads(report_file.read_text()) if report_file.exists() else {"items": 0}
+        fetched = len(site.answers.keys() & site.requests)
+        if code or not fetched == report["items"] == workload.pages:
+            raise TrialFailed(
+                f"{worker.log[-4000:]}\n{contender} exited with {code} after fetching {fetched} "
+                f"and yielding {report['items']} of {workload.pages} pages."
+            )
+    return {
+        "pages_per_second": workload.pages / (report["last_item_at"] - site.first_request_at),
+        "worker_cpu_ms_per_page": 1000 * report["cpu_seconds"] / workload.pages,
+        "redis_cpu_ms_per_page": 1000 * redis_cpu / workload.pages,
+        "peak_mb": report["peak_bytes"] / 1e6,
+        "requests": len(site.requests),
+    }
