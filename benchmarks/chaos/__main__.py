@@ -1,0 +1,62 @@
+"""Crawl a loopback site into MongoDB under faults, then compare the store with the site.
+
+Workers are killed, and frozen past their lease. Redis is killed and restarted, or fails over to an
+asynchronous replica. MongoDB is killed and restarted. Connections are cut and replies dropped. The
+site answers with errors, slowly, by halves or not at all. Faults are spread evenly over the pages.
+
+The seed fixes the faults and their order; the processes' timing still differs between runs. Prints
+one JSON object, and exits with 1 unless every page is stored exactly once and accounted for.
+"""
+
+import argparse
+import json
+import shutil
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from benchmarks.arguments import parser_for, positive
+from benchmarks.chaos.run import run
+from tests.support.servers import TOPOLOGIES
+
+
+def setting(text: str) -> list[str]:
+    if "=" not in text:
+        raise argparse.ArgumentTypeError("write it as NAME=VALUE")
+    return text.split("=", 1)
+
+
+def main() -> None:
+    parser = parser_for(__package__, __doc__)
+    add = parser.add_argument
+    add("--seed", type=int, default=1, help="default: 1")
+    add("--pages", type=positive, default=50_000, help="default: 50000")
+    add("--faults", type=positive, default=100, help="default: 100")
+    add("--workers", type=positive, default=3, help="default: 3")
+    add("--redis", choices=list(TOPOLOGIES), default="sentinel", help="default: sentinel")
+    add("-s", type=setting, action="append", default=[], metavar="NAME=VALUE", help="for workers")
+    options = parser.parse_args()
+    if options.pages < 10 * (options.faults + 2):
+        parser.error(f"{options.faults} faults need at least {10 * (options.faults + 2)} pages")
+    directory = Path(tempfile.mkdtemp(prefix="fleet-chaos-"))
+    say = partial(print, file=sys.stderr)
+    say(f"Logs and data are in {directory}, which is kept if the run fails.")
+    result = run(
+        directory,
+        seed=options.seed,
+        pages=options.pages,
+        faults=options.faults,
+        workers=options.workers,
+        topology=options.redis,
+        settings=dict(options.s),
+        say=say,
+    )
+    print(json.dumps(result, indent=2))
+    if result["problems"]:
+        sys.exit(1)
+    shutil.rmtree(directory)
+
+
+if __name__ == "__main__":
+    main()
