@@ -41,6 +41,13 @@ _NOT_HONOURED = {
     "SCHEDULER_PRIORITY_QUEUE": "every host has its own queue",
     "SCHEDULER_MEMORY_QUEUE": "order is first in, first out; see SCHEDULER_QUEUE_CLASS",
 }
+# A project that sets one of these keeps Scrapy's default download handler, which alone obeys it.
+_TWISTED_ONLY = (
+    "DNS_RESOLVER",
+    "DOWNLOADER_CLIENTCONTEXTFACTORY",
+    "DOWNLOADER_CLIENT_TLS_METHOD",
+    "TWISTED_DNS_RESOLVER",
+)
 # These try a spider out on one page, and must never touch a running crawl.
 _OFFLINE_COMMANDS = {f"scrapy.commands.{name}" for name in ("check", "fetch", "parse", "shell")}
 
@@ -111,6 +118,9 @@ class Fleet:
         replace(settings, "EXTENSIONS", "scrapy.extensions.throttle.AutoThrottle", None)
 
     def _wire_downloads(self, settings: Settings) -> None:
+        if all(options.is_default(settings, name) for name in _TWISTED_ONLY):
+            handlers = dict.fromkeys(("http", "https"), "crawler.download.http.HttpHandler")
+            force(settings, "DOWNLOAD_HANDLERS", handlers | settings.getdict("DOWNLOAD_HANDLERS"))
         name = "DOWNLOADER_MIDDLEWARES"
         add(settings, name, "crawler.middlewares.admission.Admission", -100_000)
         add(settings, name, "crawler.middlewares.permits.PermitGate", 100_000)

@@ -1,0 +1,104 @@
+"""HTTP through aiohttp, which costs half of Twisted's CPU, kept close to Scrapy's default."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import aiohttp
+from scrapy import Request, exceptions
+from scrapy.core.downloader.handlers._aiohttp import AiohttpDownloadHandler, _ClientResponse
+from scrapy.core.downloader.handlers._base_streaming import BaseStreamingDownloadHandler
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.utils.httpobj import urlparse_cached
+from scrapy.utils.misc import build_from_crawler, load_object
+from scrapy.utils.ssl import _make_ssl_context
+from yarl import URL
+
+STOCK_HANDLER = "scrapy.core.downloader.handlers.http11.HTTP11DownloadHandler"
+_LONGEST_HEADER = 65536
+_ERRORS: tuple[tuple[Any, type[Exception]], ...] = (
+    (aiohttp.InvalidUrlClientError, exceptions.UnsupportedURLSchemeError),
+    (aiohttp.NonHttpUrlClientError, exceptions.UnsupportedURLSchemeError),
+    (aiohttp.ClientConnectorDNSError, exceptions.CannotResolveHostError),
+    (aiohttp.ClientConnectorError, exceptions.DownloadConnectionRefusedError),
+    (aiohttp.ClientError, exceptions.DownloadFailedError),
+)
+
+
+class HttpHandler(AiohttpDownloadHandler):
+    """Leaves to Scrapy's default handler what only that can do."""
+
+    experimental = False
+
+    def __init__(self, crawler: Crawler) -> None:
+        BaseStreamingDownloadHandler.__init__(self, crawler)
+        self._ssl_context = _make_ssl_context(crawler.settings)
+        self._session = aiohttp.ClientSession(
+            # Permits and CONCURRENT_REQUESTS are the limits.
+            connector=aiohttp.TCPConnector(local_addr=self._bind_address, limit=0, ttl_dns_cache=300),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            response_class=_ClientResponse,
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            max_line_size=_LONGEST_HEADER,
+            max_field_size=_LONGEST_HEADER,
+        )
+        # A request that aiohttp repeats by itself would have no permit.
+        self._session._retry_connection = False
+        self._has_reactor = crawler.settings.getbool("TWISTED_REACTOR_ENABLED")
+        self._stock: Any = None
+        #: Hosts whose answers aiohttp's strict parser refused.
+        self._sloppy: set[str] = set()
+
+    async def download_request(self, request: Request) -> Response:
+        needs_stock = "bindaddress" in request.meta or urlparse_cached(request).netloc in self._sloppy
+        if not (needs_stock and self._has_reactor):
+            return await super().download_request(request)
+        self._stock = self._stock or build_from_crawler(load_object(STOCK_HANDLER), self.crawler)
+        response: Response = await self._stock.download_request(request)
+        return response
+
+    @asynccontextmanager
+    async def _make_request(self, request: Request, timeout: float) -> AsyncIterator[Any]:
+        headers = [
+            (name.decode("latin-1"), value.decode(errors="replace"))
+            for name, values in dict.items(request.headers)
+            if name != b"Proxy-Authorization"
+            for value in values
+        ]
+        parts = urlparse_cached(request)
+        url = request.url.partition("#")[0]
+        if "@" in parts.netloc:
+            # Scrapy sends no credentials that it finds in a URL.
+            url = url.replace(parts.netloc, parts.netloc.rpartition("@")[2], 1)
+        try:
+            async with await self._session.request(
+                request.method,
+                # Scrapy has quoted it, and yarl would quote it another way.
+                URL(url, encoded=True),
+                data=request.body or None,
+                headers=headers,
+                timeout=aiohttp.ClientTimeout(total=timeout),
+                ssl=self._ssl_context,
+                allow_redirects=False,
+                proxy=self._extract_proxy_url_with_creds(request),
+            ) as response:
+                yield response
+        except TimeoutError as error:
+            message = f"Getting {request.url} took longer than {timeout} seconds."
+            raise exceptions.DownloadTimeoutError(message) from error
+        except aiohttp.ClientHttpProxyError as error:
+            # aiohttp's own text has the proxy's URL, password and all.
+            message = f"The proxy refused the tunnel: {{'status': {error.status}}}"
+            raise exceptions.DownloadFailedError(message) from None
+        except aiohttp.ClientError as error:
+            if isinstance(error, aiohttp.ClientResponseError) and len(self._sloppy) < 10_000:
+                self._sloppy.add(parts.netloc)
+            kind = next(ours for theirs, ours in _ERRORS if isinstance(error, theirs))
+            raise kind(str(error)) from error
+
+    async def close(self) -> None:
+        await super().close()
+        if self._stock:
+            await self._stock.close()
