@@ -14,7 +14,7 @@ from crawler.config import Config, class_path, queue_class_name
 from crawler.errors import ConfigError
 from crawler.exits import running_command
 from crawler.fetching.wiring import wire_fetching
-from crawler.observe.wiring import wire_observation
+from crawler.observe.wiring import wire_logs, wire_observation
 from crawler.scheduling.internals import spider_arguments
 from crawler.wiring import add, force, replace
 
@@ -56,6 +56,8 @@ class Fleet:
     """``ADDONS = {"crawler.Fleet": 0}`` makes a project's spiders run as a fleet."""
 
     config: Config
+    #: Set in a worker that a supervisor started after the first: it never opens or flushes a run.
+    follows = False
 
     def __init__(self, crawler: Crawler) -> None:
         self.crawler = crawler
@@ -70,6 +72,7 @@ class Fleet:
     @classmethod
     def update_pre_crawler_settings(cls, settings: BaseSettings) -> None:
         options.apply_environment(settings)
+        wire_logs(settings)
         # Only a command is sure to make its event loop after this.
         has_choice = running_command() and "twisted.internet.reactor" not in sys.modules
         if has_choice and find_spec("uvloop"):

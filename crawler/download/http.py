@@ -26,6 +26,22 @@ _ERRORS: tuple[tuple[Any, type[Exception]], ...] = (
 )
 
 
+class _WentStale(aiohttp.ClientError):
+    """The server closed an idle connection just as it was used again."""
+
+
+class _Response(_ClientResponse):
+    async def start(self, connection: Any) -> Any:
+        protocol = connection.protocol
+        was_used, protocol.fleet_used = hasattr(protocol, "fleet_used"), True
+        try:
+            return await super().start(connection)
+        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError) as error:
+            if was_used and self.method in {"GET", "HEAD"}:
+                raise _WentStale(str(error)) from error
+            raise
+
+
 class HttpHandler(AiohttpDownloadHandler):
     """Leaves to Scrapy's default handler what only that can do."""
 
@@ -36,15 +52,17 @@ class HttpHandler(AiohttpDownloadHandler):
         self._ssl_context = _make_ssl_context(crawler.settings)
         self._session = aiohttp.ClientSession(
             # Permits and CONCURRENT_REQUESTS are the limits.
-            connector=aiohttp.TCPConnector(local_addr=self._bind_address, limit=0, ttl_dns_cache=300),
+            connector=aiohttp.TCPConnector(
+                local_addr=self._bind_address, limit=0, ttl_dns_cache=300
+            ),
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
-            response_class=_ClientResponse,
+            response_class=_Response,
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
             max_line_size=_LONGEST_HEADER,
             max_field_size=_LONGEST_HEADER,
         )
-        # A request that aiohttp repeats by itself would have no permit.
+        # It would send a request twice on any hang-up, where Scrapy does so only on a stale one.
         self._session._retry_connection = False
         self._has_reactor = crawler.settings.getbool("TWISTED_REACTOR_ENABLED")
         self._stock: Any = None
@@ -52,8 +70,15 @@ class HttpHandler(AiohttpDownloadHandler):
         self._sloppy: set[str] = set()
 
     async def download_request(self, request: Request) -> Response:
-        needs_stock = "bindaddress" in request.meta or urlparse_cached(request).netloc in self._sloppy
+        needs_stock = (
+            "bindaddress" in request.meta or urlparse_cached(request).netloc in self._sloppy
+        )
         if not (needs_stock and self._has_reactor):
+            try:
+                return await super().download_request(request)
+            except exceptions.DownloadFailedError as error:
+                if not isinstance(error.__cause__, _WentStale):
+                    raise
             return await super().download_request(request)
         self._stock = self._stock or build_from_crawler(load_object(STOCK_HANDLER), self.crawler)
         response: Response = await self._stock.download_request(request)

@@ -25,7 +25,7 @@ from crawler.scheduling.classify import classify, describe
 from crawler.scheduling.codec import CodecError, Payload
 from crawler.scheduling.hand import Hand
 from crawler.scheduling.internals import Downloaded, Engine
-from crawler.scheduling.job import HandBack, Job, current_source
+from crawler.scheduling.job import HandBack, Job, current_source, dead_letter
 
 logger = logging.getLogger(__name__)
 
@@ -180,7 +180,11 @@ class Completion:
             self._hand.settle(job, "retry", wait=int(step.wait * 1000), **details)
         else:
             logger.warning(
-                "Dead letter (%s): %s: %s", failure.name, job.request.url, failure.detail
+                "Dead letter (%s): %s: %s",
+                failure.name,
+                job.request.url,
+                failure.detail,
+                extra=dead_letter(failure.name),
             )
             self._hand.settle(job, "dead", **details)
 

@@ -17,7 +17,7 @@ from crawler.frontier.leases import Lease, Permit, Terms
 from crawler.frontier.session import Session
 from crawler.scheduling.codec import CodecError
 from crawler.scheduling.internals import Engine
-from crawler.scheduling.job import Job
+from crawler.scheduling.job import Job, dead_letter
 from crawler.scheduling.outbox import Outbox
 
 logger = logging.getLogger(__name__)
@@ -112,7 +112,7 @@ class Hand:
         self._engine.wake()
 
     def _bury_unreadable(self, lease: Lease, detail: str) -> None:
-        logger.error("%s It is now a dead letter.", detail)
+        logger.error("%s It is now a dead letter.", detail, extra=dead_letter("bad_request"))
         details: dict[str, Any] = {"label": "bad_request"}
         try:
             payload = unpack_payload(lease.job.payload)
@@ -178,6 +178,8 @@ class Hand:
         self._open.discard(job)
         if job is self._solo:
             self._solo = None
+        if outcome in {"done", "skip"} and job.items > job.dropped:
+            details["records"] = job.items - job.dropped
         self._end_lease(job.lease, self.take_permit(job), outcome, **details)
         for observe in self.observers:
             observe(job, outcome, details.get("label", ""))

@@ -13,7 +13,7 @@ from crawler.frontier.jobs import Field, NewJob, derive_id
 from crawler.frontier.session import Session
 from crawler.policy.seeds import BadSeed, check_url, parse_seed
 from crawler.scheduling.classify import describe
-from crawler.scheduling.job import Source
+from crawler.scheduling.job import Source, dead_letter
 from crawler.scheduling.outbox import Outbox
 
 logger = logging.getLogger(__name__)
@@ -76,7 +76,9 @@ class Intake:
             jobs = self.jobs_for(name, raw)
         except BadSeed as error:
             shown = raw[:500].decode(errors="replace")
-            logger.warning("Dead letter (bad_seed): %r: %s.", shown, error)
+            logger.warning(
+                "Dead letter (bad_seed): %r: %s.", shown, error, extra=dead_letter("bad_seed")
+            )
             payload = {Field.URL: shown, Field.RAW_SEED: raw}
             self._outbox.bury(derive_id(name), payload, "bad_seed", str(error))
         else:

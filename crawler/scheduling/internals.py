@@ -9,7 +9,7 @@ from typing import Any
 
 from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.http import Response
+from scrapy.http import Response, TextResponse
 from scrapy.utils.defer import deferred_from_coro
 from twisted.python.failure import Failure
 
@@ -99,6 +99,9 @@ class Engine:
             await self._scraper._scrape(result, request)
         finally:
             slot.finish_response(result, request)
+            if isinstance(result, TextResponse):
+                # It refers back to the response, and only the collector would free its large tree.
+                result._cached_selector = None
 
     async def process_item(self, item: Any, source: Response | Failure | None) -> None:
         try:

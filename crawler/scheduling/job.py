@@ -57,5 +57,10 @@ class Job(Source):
     task: "asyncio.Task[None] | None" = field(default=None, repr=False)
 
 
+def dead_letter(failure: str) -> dict[str, str]:
+    """The ``extra`` of a log line about a dead letter."""
+    return {"outcome": "dead", "failure": failure}
+
+
 #: Whose callback or items the current task is running.
 current_source: ContextVar[Source | None] = ContextVar("current_source", default=None)

@@ -8,6 +8,7 @@ from typing import Any
 from scrapy.crawler import Crawler
 
 from crawler import signals
+from crawler.addon import fleet_of
 from crawler.config import Config
 from crawler.errors import FleetError
 from crawler.frontier.runs import Run, Runs
@@ -52,6 +53,8 @@ class Membership:
         return self._start is not None
 
     async def join(self) -> None:
+        if fleet_of(self._crawler).follows:
+            return self._enter(await self._join(passive=True))
         if self._config.flush_on_start and not await self._runs.reset():
             logger.info("SCHEDULER_FLUSH_ON_START flushes nothing: the run has live workers.")
         run = await self._join(passive=not self._plans)

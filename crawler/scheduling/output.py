@@ -90,5 +90,4 @@ class Output:
         if source := current_source.get():
             if isinstance(exception, InvalidItem):
                 source.invalid = str(exception)[:500]
-            elif not isinstance(exception, DuplicateItem):
-                source.dropped += 1
+            source.dropped += not isinstance(exception, DuplicateItem)

@@ -27,4 +27,4 @@ def settle_garbage_collector() -> None:
     """Stop it from walking Scrapy's modules again and again. A host program's is left alone."""
     if running_command() and gc.get_threshold()[0] <= 2000:
         gc.freeze()
-        gc.set_threshold(10_000, 5, 10)
+        gc.set_threshold(5000, 5, 10)

@@ -80,7 +80,9 @@ class Worker:
         self.engine.take_over(completion.on_downloaded, output.of_callback)
         hand.outbox.drops_early = tuning.may_drop_links_early(crawler, self.engine)
         self._runs = Runs(self.crawl, self.name, config.terms.lease_seconds)
-        self._runs.info = {"role": config.role, "pools": config.terms.pools}
+        #: What ``status`` and ``serve`` show of this worker.
+        self.info = self._runs.info
+        self.info.update(role=config.role, pools=config.terms.pools, spider=spider.name)
         start = partial(execute_start, crawler, self.engine, output, hand.outbox, hand.session)
         waits = config.role == "work" or (config.role == "all" and isinstance(spider, RedisMixin))
         self.membership = Membership(crawler, config, self._runs, hand, arguments, waits, start)
@@ -180,7 +182,7 @@ class Worker:
             if monotonic() >= beat_at or membership.start_is_over() or self.is_idle():
                 await membership.beat(may_start=not self.engine.is_closing)
                 beat_at = monotonic() + min(self.config.terms.lease_seconds / 4, 1)
-                self._runs.info["jobs"] = len(self.hand.active)
+                self.info["jobs"] = len(self.hand.active)
             await self._consider_the_end()
             has_waited_long = self.is_idle() and monotonic() - self._idle_since > 3
             with suppress(TimeoutError):

@@ -13,6 +13,6 @@ end
 if call.plans and run.start == 'unplanned' then
   set_run({start = 'pending', given = call.given, resolved = call.resolved})
 end
-set_run({seed_key = call.seed_key})
+set_run({seed_key = call.seed_key, spider = cjson.decode(call.info).spider})
 check_in()
 return answer(true)

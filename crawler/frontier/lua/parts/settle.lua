@@ -11,7 +11,7 @@ local function expire(job)
   delay(job, 1 + math.min(call.lease / 4, 1000) * 2 ^ (expiries - 1) * math.random())
 end
 
--- Each answer is {token, outcome, details}; details may hold label, payload, wait and tally.
+-- Each answer is {token, outcome, details}; details may hold label, payload, wait, tally, records.
 local function settle(answers)
   local leases = key.leases(call.owner)
   local any_dead = #answers > 0 and redis.call('EXISTS', key.dead) == 1
@@ -24,6 +24,7 @@ local function settle(answers)
       local id = id_of(job[ENTRY])
       if details.payload then job[ENTRY] = make_entry(id, born_of(job[ENTRY]), 0, details.payload) end
       if details.tally then count('tally', details.tally, 1) end
+      if details.records then count('tally', 'records', details.records) end
       if outcome == 'done' then
         count('tally', 'done', 1)
         -- A letter from an earlier run is answered by this success.
