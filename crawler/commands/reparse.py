@@ -18,16 +18,25 @@ from scrapy.utils.spider import iter_spider_classes
 
 from crawler.errors import ConfigError, FleetError
 from crawler.options import apply_environment
+from crawler.stores import describe_stores
 
 if TYPE_CHECKING:
     from crawler.evidence.reparse import Reparse
 
 _LAST = 10**6
+_SUMMARY = (
+    "Reparsed {responses:,} responses: {failed:,} failed and {empty:,} gave no record. "
+    "{damaged:,} files could not be read.\n"
+    "Records: {new:,} new, {changed:,} changed, {unchanged:,} unchanged, {outdated:,} outdated, "
+    "{invalid:,} invalid.\n"
+    "Quarantine: {recovered:,} recovered, {quarantined:,} left."
+)
+_DRY_SUMMARY = f"{_SUMMARY}\nThis was a dry run: nothing was written."
 
 
 class Command(ScrapyCommand):
-    default_settings = {"LOG_LEVEL": "WARNING"}
     settings: Settings
+    _reparse: "Reparse"
 
     def syntax(self) -> str:
         return "SPIDER [options]"
@@ -52,23 +61,27 @@ class Command(ScrapyCommand):
             self.settings.set("LOG_LEVEL", "WARNING", 35)
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
+        # Scrapy imports every command at each start, so the rest is loaded only here.
+        from crawler.evidence.offline import Offline, OfflineAndDry
+        from crawler.evidence.shelf import shelf_of
+
         assert self.crawler_process is not None
         self._opts, self._arguments = opts, arglist_to_dict(opts.a)
         self.exitcode = 1
         try:
-            crawler = self.crawler_process.create_crawler(self._spider_class(args[0]))
+            spider_class = self._reparsing(self._spider_class(args[0]))
+            crawler = self.crawler_process.create_crawler(spider_class)
+            # Found here, a bad setting is a message rather than a traceback from inside Scrapy.
+            describe_stores(crawler.settings)
+            shelf_of(crawler.settings, args[0])
         except FleetError as error:
-            return self._fail(error)
-        offline = f"crawler.evidence.offline.{'OfflineAndDry' if opts.dry_run else 'Offline'}"
-        crawler.settings.set("ADDONS", crawler.settings.getdict("ADDONS") | {offline: _LAST}, 100)
-        crawler.settings.set(
-            "SPIDER_MIDDLEWARES_BASE",
-            crawler.settings.getdict("SPIDER_MIDDLEWARES_BASE") | {self._driver(): -_LAST},
-            100,
-        )
+            self._fail(error)
+            return
+        offline = OfflineAndDry if opts.dry_run else Offline
+        addons = crawler.settings.getdict("ADDONS") | {offline: _LAST}
+        crawler.settings.set("ADDONS", addons, "cmdline")
         self.crawler_process.crawl(crawler, **self._arguments)
         self.crawler_process.start()
-        return None
 
     def _spider_class(self, name: str) -> type[Spider]:
         assert self.crawler_process is not None
@@ -83,22 +96,47 @@ class Command(ScrapyCommand):
                 f"There is no spider {name!r}. Give a name from `fleet list`, or a spider's file."
             ) from None
 
-    def _driver(self) -> type:
-        """A spider middleware that reparses in the place of the spider's ``start()``."""
+    def _reparsing(self, spider_class: Any) -> type[Spider]:
+        """The same spider, except that it reparses where it would start."""
         from crawler.evidence.reparse import Reparse
 
         command = self
 
-        class Driver:
-            def __init__(self, crawler: Crawler) -> None:
-                self.crawler = crawler
-
+        class Reparsing(spider_class):
             @classmethod
-            def from_crawler(cls, crawler: Crawler) -> "Driver":
-                return cls(crawler)
+            def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> Any:
+                crawler.spider = spider = super().from_crawler(crawler, *args, **kwargs)
+                # Before the pipelines open, so that they write through it.
+                dry_run = command._opts.dry_run
+                command._reparse = Reparse(spider, command._arguments, dry_run, command._print)
+                return spider
 
-            async def process_start(self, start: Any) -> AsyncIterator[Any]:
+            async def start(self) -> AsyncIterator[Any]:
+                await command._execute()
+                # Never idle: a spider may answer that by taking seeds.
                 raise CloseSpider("finished")
                 yield
 
-        return Driver
+        return Reparsing
+
+    async def _execute(self) -> None:
+        try:
+            totals = await self._reparse.run()
+        except FleetError as error:
+            self._fail(error)
+            return
+        self.exitcode = 0
+        if self._opts.json:
+            print(json.dumps({"dry_run": self._opts.dry_run, **totals}))
+        elif not totals["responses"] + totals["damaged"]:
+            print(f"There is no evidence to reparse in {self._reparse.shelf.location}.")
+        else:
+            print((_DRY_SUMMARY if self._opts.dry_run else _SUMMARY).format_map(totals))
+
+    def _print(self, event: dict[str, Any]) -> None:
+        line = f"{event['outcome']:8} {event['url']}  {event['detail']}".rstrip()
+        print(json.dumps(event) if self._opts.json else line)
+
+    def _fail(self, error: FleetError) -> None:
+        print(error, file=sys.stderr)
+        self.exitcode = error.exit_code

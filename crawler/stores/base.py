@@ -41,8 +41,11 @@ class Patience:
         """Return to try again, or raise."""
         raise error
 
-    def succeeded(self) -> None:
-        """An operation that had to wait has got through."""
+    def join(self) -> None:
+        """An operation begins to wait."""
+
+    def leave(self, succeeded: bool) -> None:
+        """It waits no longer: it got through, failed or was cancelled."""
 
 
 def guarded(
@@ -52,17 +55,23 @@ def guarded(
 
     @functools.wraps(method)
     async def call(self: _S, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
-        waited = False
-        while True:
-            try:
-                result = await method(self, *args, **kwargs)
-            except self.driver_errors as error:
-                await self.patience.wait(self.unavailable(error))
-                waited = True
-            else:
-                if waited:
-                    self.patience.succeeded()
-                return result
+        waited = succeeded = False
+        try:
+            while True:
+                try:
+                    result = await method(self, *args, **kwargs)
+                except self.driver_errors as error:
+                    unavailable = self.unavailable(error)
+                else:
+                    succeeded = True
+                    return result
+                if not waited:
+                    waited = True
+                    self.patience.join()
+                await self.patience.wait(unavailable)
+        finally:
+            if waited:
+                self.patience.leave(succeeded)
 
     return call
 

@@ -8,6 +8,7 @@ import time
 from scrapy.crawler import Crawler
 
 from crawler.errors import StoreUnavailable
+from crawler.scheduling.internals import Engine
 from crawler.signals import outage_began, outage_ended
 from crawler.stores.base import Patience
 
@@ -22,6 +23,10 @@ class Outage(Patience):
         self._crawler = crawler
         self._name = f"store {description}"
         self._since: float | None = None
+        self._waiting = 0
+
+    def join(self) -> None:
+        self._waiting += 1
 
     async def wait(self, error: StoreUnavailable) -> None:
         if self._since is None:
@@ -29,13 +34,20 @@ class Outage(Patience):
             logger.warning("%s Keeping its items and taking no more jobs until it is back.", error)
             self._crawler.stats.inc_value("fleet/store_outages")
             self._crawler.signals.send_catch_log(outage_began, name=self._name)
-        if not self._crawler.crawling:
+        if self._is_stopping():
             raise error
         pause = min(_LONGEST_PAUSE, 0.05 + time.monotonic() - self._since)
         await asyncio.sleep(pause * random.uniform(0.5, 1))
 
-    def succeeded(self) -> None:
-        if self._since is not None:
+    def leave(self, succeeded: bool) -> None:
+        self._waiting -= 1
+        if self._waiting or self._since is None or (not succeeded and self._is_stopping()):
+            return
+        if succeeded:
             logger.info("The %s is back after %.0f s.", self._name, time.monotonic() - self._since)
-            self._since = None
-            self._crawler.signals.send_catch_log(outage_ended, name=self._name)
+        # Even if the last one was cancelled: with nobody retrying, the worker would never go on.
+        self._since = None
+        self._crawler.signals.send_catch_log(outage_ended, name=self._name)
+
+    def _is_stopping(self) -> bool:
+        return not self._crawler.crawling or Engine(self._crawler).is_closing

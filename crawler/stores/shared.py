@@ -1,18 +1,21 @@
 """The stores of one crawler, opened once and shared by its spider and its pipelines."""
 
 import asyncio
+import logging
 from collections.abc import Sequence
 
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from crawler.stores.base import Sink, Store
+from crawler.options import duration
+from crawler.stores.base import Patience, Sink, Store
 from crawler.stores.batching import GroupCommit
 from crawler.stores.merge import MergeRule
 from crawler.stores.outage import Outage
 from crawler.stores.record import Outcome, Quarantined, Record, Rejected
 from crawler.stores.urls import build_stores, readable
 
+logger = logging.getLogger(__name__)
 _ATTRIBUTE = "_fleet_stores"
 
 
@@ -28,8 +31,6 @@ class CrawlerStores:
         self._rule = rule
         self._spider = crawler.spider.name if crawler.spider else crawler.spidercls.name
         self._opening: asyncio.Task[None] | None = None
-        self._engine_ran = crawler.crawling and crawler.engine.running
-        crawler.signals.connect(self._engine_started, signals.engine_started)
         crawler.signals.connect(self._spider_closed, signals.spider_closed)
         crawler.signals.connect(self.close, signals.engine_stopped)
         setattr(crawler, _ATTRIBUTE, self)
@@ -37,7 +38,13 @@ class CrawlerStores:
     @classmethod
     def of(cls, crawler: Crawler) -> "CrawlerStores":
         existing: CrawlerStores | None = getattr(crawler, _ATTRIBUTE, None)
-        return existing or cls(crawler, build_stores(crawler.settings), MergeRule())
+        if existing:
+            return existing
+        rule = MergeRule(duration(crawler.settings, "FLEET_JOB_ID_TTL", MergeRule().job_id_seconds))
+        return cls(crawler, build_stores(crawler.settings), rule)
+
+    def reader(self) -> Store:
+        return readable(self.stores)
 
     async def open(self) -> None:
         """Raises ``FleetError`` for a store that is unusable now. Later outages are waited out."""
@@ -49,18 +56,18 @@ class CrawlerStores:
         self._crawler.stats.set_value("fleet/store", self.description)
         for store in self.stores:
             await store.open()
-            store.patience = Outage(self._crawler, store.description)
+            store.patience = self._patience_with(store)
+
+    def _patience_with(self, store: Sink) -> Patience:
+        return Outage(self._crawler, store.description)
 
     async def close(self) -> None:
         for store in self.stores:
             await store.close()
 
-    def _engine_started(self) -> None:
-        self._engine_ran = True
-
     async def _spider_closed(self) -> None:
         # Normally the stores outlast this signal, whose other receivers may still use them.
-        if not self._engine_ran:
+        if self._crawler.engine.start_time is None:
             await self.close()
 
     async def _write(self, records: list[Record]) -> Sequence[Outcome | Rejected]:
@@ -82,6 +89,8 @@ class CrawlerStores:
 
     async def _quarantine(self, entries: list[Quarantined]) -> Sequence[None]:
         await self.stores[0].quarantine(self._spider, list({e.id: e for e in entries}.values()))
+        for entry in entries:
+            logger.warning("Quarantined an item from %s: %s", entry.source_url, entry.reason)
         return [None] * len(entries)
 
 
@@ -92,4 +101,4 @@ async def store_of(crawler: Crawler) -> Store:
     """
     stores = CrawlerStores.of(crawler)
     await stores.open()
-    return readable(stores.stores)
+    return stores.reader()

@@ -1,5 +1,6 @@
 """Real MongoDB and PostgreSQL servers, and records to put in them."""
 
+import asyncio
 import contextlib
 import itertools
 import os
@@ -15,7 +16,7 @@ import pymongo
 from scrapy.settings import Settings
 
 from crawler.stores.items import Capture, to_record
-from crawler.stores.record import timestamp
+from crawler.stores.record import Selection, timestamp
 from crawler.stores.schema import load_schemas
 from crawler.stores.urls import build_stores
 from tests.support.servers import Server, program
@@ -129,3 +130,24 @@ def loose(item, at=0, source_url="https://shop.test/"):
 
 async def everything(stream) -> list:
     return [each async for page in stream for each in page]
+
+
+def stored(url: str, spider: str) -> list[dict]:
+    """A spider's records as ``export`` gives them, without the cost of another process."""
+    return _read(url, lambda store: store.records(spider, Selection()))
+
+
+def refused(url: str, spider: str) -> list[dict]:
+    return _read(url, lambda store: store.quarantined(spider))
+
+
+def _read(url: str, stream) -> list[dict]:
+    async def read():
+        async with opened(url) as store:
+            return [each.as_dict() for each in await everything(stream(store))]
+
+    return asyncio.run(read())
+
+
+def default_store(fleet) -> str:
+    return f"sqlite:///{fleet.directory}/data/records.db"

@@ -14,8 +14,10 @@ from crawler.errors import ConfigError, FleetError
 from crawler.exits import fail
 from crawler.outcomes import InvalidItem
 from crawler.scheduling.origin import item_response
+from crawler.stores.base import Store
 from crawler.stores.capture import capture_of, captured_at
 from crawler.stores.items import Capture, refuse, to_record
+from crawler.stores.machines import warn_if_split
 from crawler.stores.record import Outcome, Quarantined, Record, Rejected
 from crawler.stores.schema import Schema, load_schemas
 from crawler.stores.shared import CrawlerStores
@@ -35,6 +37,7 @@ class Recorder:
         self._crawler = crawler
         self._stats = crawler.stats
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
+        crawler.signals.connect(self._engine_started, signals.engine_started)
         crawler.signals.connect(self._response_received, signals.response_received)
         setattr(crawler, _ATTRIBUTE, self)
 
@@ -57,6 +60,12 @@ class Recorder:
             await self.open()
         except FleetError as error:
             raise fail(self._crawler, error) from None
+
+    def _engine_started(self) -> None:
+        worker = getattr(self._crawler.engine.scheduler, "worker", None)
+        for store in self.stores.stores:
+            if worker and store.local and isinstance(store, Store):
+                worker.spawn(f"machines of {store.description}", warn_if_split(worker.crawl, store))
 
     def _response_received(self, response: Response) -> None:
         captured_at(response)
@@ -88,7 +97,8 @@ class Recorder:
     async def _quarantine(self, entry: Quarantined) -> NoReturn:
         await self.stores.quarantine.add(entry)
         self._stats.inc_value("fleet/quarantined")
-        raise InvalidItem(entry.reason)
+        # Scrapy would log the whole item, which the quarantine has.
+        raise InvalidItem(entry.reason, log_level="DEBUG")
 
 
 class Stage:

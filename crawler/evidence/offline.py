@@ -1,0 +1,56 @@
+"""The add-on that turns a crawler into one that can only parse."""
+
+import logging
+from typing import NoReturn
+
+from scrapy import Request
+from scrapy.exceptions import IgnoreRequest
+from scrapy.settings import Settings
+from scrapy.utils.conf import build_component_list
+from scrapy.utils.misc import load_object
+
+from crawler.config import class_path
+from crawler.stores.pipelines.stage import Stage
+
+logger = logging.getLogger(__name__)
+_ABOVE_ALL = 100
+
+
+class NoDownloads:
+    def process_request(self, request: Request) -> NoReturn:
+        raise IgnoreRequest(f"reparse downloads nothing, and so not {request.url}")
+
+
+class Offline:
+    """Runs after every other add-on. Leaves no Redis, no downloads, no feeds and no extensions."""
+
+    def update_settings(self, settings: Settings) -> None:
+        for name, value in {
+            "SCHEDULER": "scrapy.core.scheduler.Scheduler",
+            "DUPEFILTER_CLASS": "scrapy.dupefilters.BaseDupeFilter",
+            "STATS_CLASS": "scrapy.statscollectors.MemoryStatsCollector",
+            "JOBDIR": None,
+        }.items():
+            settings.set(name, value, _ABOVE_ALL)
+        _only(settings, "EXTENSIONS", {})
+        _only(settings, "DOWNLOAD_HANDLERS", {})
+        _only(settings, "DOWNLOADER_MIDDLEWARES", {NoDownloads: 0})
+
+
+class OfflineAndDry(Offline):
+    """Also leaves out the project's own pipelines, any of which may write somewhere."""
+
+    def update_settings(self, settings: Settings) -> None:
+        super().update_settings(settings)
+        listed = build_component_list(
+            settings.get_component_priority_dict_with_base("ITEM_PIPELINES")
+        )
+        ours = [path for path in listed if Stage in getattr(load_object(path), "__mro__", ())]
+        if others := [class_path(path) for path in listed if path not in ours]:
+            logger.warning("A dry run leaves out pipelines that might write: %s", ", ".join(others))
+        _only(settings, "ITEM_PIPELINES", {path: order for order, path in enumerate(ours)})
+
+
+def _only(settings: Settings, name: str, components: dict[object, int]) -> None:
+    settings.set(name, components, _ABOVE_ALL)
+    settings.set(f"{name}_BASE", {}, _ABOVE_ALL)

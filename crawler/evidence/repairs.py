@@ -1,0 +1,106 @@
+"""The stores as ``reparse`` uses them: it says what each write changes, and may write nothing."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+from scrapy.crawler import Crawler
+
+from crawler.evidence.redact import MARK
+from crawler.stores.base import Patience, Sink, Store, pages, refuse_size
+from crawler.stores.merge import MergeRule, merge
+from crawler.stores.record import Identity, Outcome, Quarantined, Record, Rejected
+from crawler.stores.shared import CrawlerStores
+from crawler.stores.sqlite import SQLiteStore
+from crawler.stores.urls import build_stores
+
+Event = dict[str, Any]
+
+
+class _Reading:
+    """A store whose notes stay as they are: a callback must not mark work as planned or done."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def __getattr__(self, name: str) -> Any:
+        return self._ignore if name in {"put_notes", "delete_notes"} else getattr(self._store, name)
+
+    async def _ignore(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+
+class Repairs(CrawlerStores):
+    def __init__(self, crawler: Crawler, dry_run: bool, report: Callable[[Event], None]) -> None:
+        super().__init__(crawler, build_stores(crawler.settings), MergeRule(reparsing=True))
+        self.counts: Counter[str] = Counter()
+        self._dry_run = dry_run
+        self._report = report
+        # What a dry run would have written so far, without the data.
+        self._pretended: dict[Identity, Record] = {}
+        if dry_run:
+            self.stores = [store := super().reader()]
+            if isinstance(store, SQLiteStore):
+                store.create = False
+
+    def reader(self) -> Store:
+        return cast(Store, _Reading(super().reader()))
+
+    def _patience_with(self, store: Sink) -> Patience:
+        return Patience()
+
+    async def _quarantine(self, entries: list[Quarantined]) -> Sequence[None]:
+        """What is still invalid is reported. Its first entry stays in the quarantine."""
+        return [None] * len(entries)
+
+    async def _write(self, records: list[Record]) -> Sequence[Outcome | Rejected]:
+        held: dict[Identity, Record] = {}
+        for page in pages([record.key for record in records]):
+            held |= {old.identity: old for old in await self.reader().get(self._spider, page)}
+        # Of two items with one key on one page, the first would make a revision at every reparse.
+        last = {(record.identity, record.captured_at): record for record in records}
+        results: list[Outcome | Rejected] = []
+        before: dict[int, Record | None] = {}
+        for index, record in enumerate(records):
+            old = self._pretended.get(record.identity) or held.get(record.identity)
+            if old and MARK in (record.source_url or ""):
+                record.source_url = old.source_url
+            outcome, merged = merge(old, record, self._rule)
+            if last[record.identity, record.captured_at] is not record:
+                results.append(Outcome.OUTDATED)
+            elif refusal := refuse_size(record) or _refuse_redacted(record, outcome):
+                results.append(refusal)
+            else:
+                results.append(outcome)
+                before[index], held[record.identity] = old, merged
+                if self._dry_run and merged is not old:
+                    self._pretended[record.identity] = replace(merged, data="")
+        if before and not self._dry_run:
+            written = await super()._write([records[index] for index in before])
+            for index, result in zip(before, written, strict=True):
+                results[index] = result
+        for index, old in before.items():
+            if isinstance(result := results[index], Outcome):
+                self._count(result, old, records[index])
+        return results
+
+    def _count(self, outcome: Outcome, old: Record | None, record: Record) -> None:
+        self.counts[outcome] += 1
+        if outcome in {Outcome.NEW, Outcome.CHANGED}:
+            detail = _changed_fields(old, record) if old and old.data else ""
+            if MARK in record.data:
+                detail = "has redacted values"
+            self._report({"outcome": outcome, "url": record.source_url, "detail": detail})
+
+
+def _refuse_redacted(record: Record, outcome: Outcome) -> Rejected | None:
+    if MARK in record.key or (outcome is Outcome.CHANGED and MARK in record.data):
+        return Rejected("it would put redacted values in place of real ones; crawl the page again")
+    return None
+
+
+def _changed_fields(old: Record, new: Record) -> str:
+    was, now = json.loads(old.data), json.loads(new.data)
+    return ", ".join(name for name in sorted(was | now) if was.get(name, ...) != now.get(name, ...))

@@ -1,0 +1,157 @@
+"""Runs a spider's callbacks and the pipelines over its evidence, oldest first."""
+
+import asyncio
+import logging
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from scrapy import Request, Spider
+from scrapy.exceptions import DropItem, IgnoreRequest
+from scrapy.http import Response
+
+from crawler.errors import ConfigError, FleetError
+from crawler.evidence.exchange import to_response
+from crawler.evidence.redact import MARK
+from crawler.evidence.repairs import Event, Repairs
+from crawler.evidence.shelf import shelf_of
+from crawler.evidence.warc import Damaged, Exchange, read_warc
+from crawler.outcomes import DuplicateItem, InvalidItem
+from crawler.scheduling.origin import item_response
+from crawler.stores.pipelines.persist import Persist
+
+logger = logging.getLogger(__name__)
+_AT_ONCE = 32
+COUNTS = (
+    *("responses", "new", "changed", "unchanged", "outdated", "invalid", "empty", "failed"),
+    *("damaged", "recovered", "quarantined"),
+)
+
+
+class Reparse:
+    """``arguments`` are the operator's, which win over those that the evidence recorded."""
+
+    def __init__(
+        self,
+        spider: Spider,
+        arguments: dict[str, str],
+        dry_run: bool,
+        report: Callable[[Event], None],
+    ) -> None:
+        self._crawler = crawler = spider.crawler
+        self._spider = spider
+        self._arguments = self._applied = arguments
+        self._dry_run = dry_run
+        self._report = report
+        self._repairs = Repairs(crawler, dry_run, report)
+        self._counts = self._repairs.counts
+        self.shelf = shelf_of(crawler.settings, self._spider.name)
+        # The quarantine's URLs and ids, by the time of the response that each came from.
+        self._quarantine: dict[str, list[tuple[str | None, str]]] = defaultdict(list)
+        self._recovered: list[str] = []
+
+    async def run(self) -> dict[str, int]:
+        pipelines = self._crawler.engine.scraper.itemproc.middlewares
+        if not any(isinstance(pipeline, Persist) for pipeline in pipelines):
+            raise ConfigError(
+                'reparse writes through the fleet\'s pipelines. Set ADDONS = {"crawler.Fleet": 0} '
+                "and FLEET_STORE, as for the crawl."
+            )
+        async for entries in self._repairs.reader().quarantined(self._spider.name):
+            self._counts["quarantined"] += len(entries)
+            for entry in entries:
+                self._quarantine[entry.captured_at].append((entry.source_url, entry.id))
+        batch: list[Exchange] = []
+        async for exchange in self._exchanges():
+            if len(batch) == _AT_ONCE or (batch and _arguments(batch[0]) != _arguments(exchange)):
+                await self._parse_all(batch)
+                batch = []
+            batch.append(exchange)
+        if batch:
+            await self._parse_all(batch)
+        counts = self._counts - Counter(quarantined=self._counts["recovered"])
+        return {name: counts[name] for name in COUNTS}
+
+    async def _exchanges(self) -> AsyncIterator[Exchange]:
+        try:
+            for name in await asyncio.to_thread(self.shelf.names):
+                file = f"{self.shelf.location}/{name}"
+                try:
+                    for exchange in read_warc(await asyncio.to_thread(self.shelf.read, name), file):
+                        # An error or a challenge was kept from the callback then, and is now.
+                        if exchange.context["reached_callback"]:
+                            yield exchange
+                except (Damaged, FileNotFoundError) as error:
+                    self._note("damaged", file, str(error))
+        except OSError as error:
+            raise FleetError(
+                f"Cannot read the evidence in {self.shelf.location} ({error}). "
+                "Check FLEET_EVIDENCE_STORE."
+            ) from None
+
+    async def _parse_all(self, batch: list[Exchange]) -> None:
+        if (wanted := _arguments(batch[0]) | self._arguments) != self._applied:
+            try:
+                type(self._spider).__init__(self._spider, **wanted)
+            except TypeError as error:
+                raise ConfigError(f"The spider refuses its run's arguments: {error}.") from None
+            self._applied = wanted
+        await asyncio.gather(*map(self._parse, batch))
+        if self._recovered and not self._dry_run:
+            await self._repairs.reader().release(self._spider.name, self._recovered)
+        self._counts["recovered"] += len(self._recovered)
+        self._recovered = []
+
+    async def _parse(self, exchange: Exchange) -> None:
+        self._counts["responses"] += 1
+        entries = [
+            (url, id_)
+            for url, id_ in self._quarantine.get(exchange.captured_at, ())
+            if url == exchange.url or MARK in exchange.url
+        ]
+        # The quarantine has the URL with its secrets, as the record should.
+        url = (entries and entries[0][0]) or exchange.url
+        try:
+            response = to_response(exchange, self._spider, url)
+            item_response.set(response)
+            ends = await asyncio.gather(*map(self._store, await self._items(response)))
+        except FleetError:
+            raise
+        except Exception as error:
+            logger.debug("Cannot reparse %s", exchange.url, exc_info=True)
+            self._note("failed", exchange.url, f"{type(error).__name__}: {error}")
+            return
+        refusals = [end for end in ends if isinstance(end, InvalidItem)]
+        for refusal in refusals:
+            self._note("invalid", exchange.url, str(refusal))
+        if not refusals and None in ends:
+            self._recovered += [id_ for _, id_ in entries]
+        elif not refusals:
+            self._counts["empty"] += 1
+
+    async def _items(self, response: Response) -> list[Any]:
+        scraper = self._crawler.engine.scraper
+        assert response.request is not None
+        try:
+            output = await scraper.spidermw.scrape_response_async(
+                scraper.call_spider_async, response, response.request
+            )
+            return [one async for one in output if one is not None and not isinstance(one, Request)]
+        except IgnoreRequest:
+            return []
+
+    async def _store(self, item: Any) -> DropItem | None:
+        """None once the store has the item."""
+        try:
+            await self._crawler.engine.scraper.itemproc.process_item_async(item)
+        except DropItem as drop:
+            return None if isinstance(drop, DuplicateItem) else drop
+        return None
+
+    def _note(self, outcome: str, url: str, detail: str) -> None:
+        self._counts[outcome] += 1
+        self._report({"outcome": outcome, "url": url, "detail": detail})
+
+
+def _arguments(exchange: Exchange) -> dict[str, Any]:
+    return dict(exchange.context["arguments"])

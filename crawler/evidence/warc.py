@@ -1,0 +1,122 @@
+"""An exchange as WARC records: the response, the request, our context and any screenshot."""
+
+import json
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from http.client import responses
+from io import BytesIO
+from typing import Any
+from urllib.parse import urlsplit
+from uuid import uuid4
+
+from warcio.archiveiterator import ArchiveIterator
+from warcio.exceptions import ArchiveLoadFailed
+from warcio.statusandheaders import StatusAndHeaders, StatusAndHeadersParserException
+from warcio.warcwriter import WARCWriter
+
+from crawler.errors import FleetError
+
+FORMAT = 1
+HeaderList = list[tuple[str, str]]
+
+
+@dataclass(slots=True)
+class Exchange:
+    """One request and its response, already redacted."""
+
+    url: str
+    captured_at: str
+    status: int
+    headers: HeaderList
+    body: bytes
+    method: str = "GET"
+    request_headers: HeaderList = field(default_factory=list)
+    request_body: bytes = b""
+    #: What ``reparse`` needs besides: see ``crawler.evidence.exchange``.
+    context: dict[str, Any] = field(default_factory=dict)
+    screenshot: bytes | None = None
+
+
+class Damaged(Exception):
+    """The file is not what was written."""
+
+
+def write_warc(exchanges: Sequence[Exchange]) -> tuple[bytes, list[int]]:
+    """A gzipped WARC file, and the offset in it of each exchange's response."""
+    output = BytesIO()
+    writer = WARCWriter(output, gzip=True, warc_version="1.1")
+    info = {"software": "scrapy-fleet", "format": "WARC File Format 1.1"}
+    writer.write_record(writer.create_warcinfo_record(None, info))
+    offsets = []
+    for exchange in exchanges:
+        offsets.append(output.tell())
+        _write_exchange(writer, exchange)
+    return output.getvalue(), offsets
+
+
+def _write_exchange(writer: WARCWriter, exchange: Exchange) -> None:
+    response_id = f"<urn:uuid:{uuid4()}>"
+
+    def write(kind: str, body: bytes, http: Any = None, content_type: str = "") -> None:
+        link = "WARC-Record-ID" if kind == "response" else "WARC-Concurrent-To"
+        record = writer.create_warc_record(
+            exchange.url,
+            kind,
+            BytesIO(body),
+            len(body),
+            content_type,
+            {"WARC-Date": exchange.captured_at, link: response_id},
+            http_headers=http,
+        )
+        writer.write_record(record)
+
+    status = f"{exchange.status} {responses.get(exchange.status, 'Unknown')}"
+    write("response", exchange.body, StatusAndHeaders(status, exchange.headers, "HTTP/1.1"))
+    parts = urlsplit(exchange.url)
+    line = f"{exchange.method} {parts.path or '/'}{parts.query and '?'}{parts.query} HTTP/1.1"
+    headers = StatusAndHeaders(line, exchange.request_headers, is_http_request=True)
+    write("request", exchange.request_body, headers)
+    if exchange.screenshot:
+        write("resource", exchange.screenshot, content_type="image/png")
+    # Last, so that an exchange that has it is whole.
+    context = json.dumps({"fleet_format": FORMAT, **exchange.context}, default=str)
+    write("metadata", context.encode(), content_type="application/json")
+
+
+def read_warc(content: bytes, name: str) -> Iterator[Exchange]:
+    """The exchanges of a file that ``write_warc`` made. Raises ``Damaged``."""
+    exchange = None
+    found = 0
+    try:
+        for record in ArchiveIterator(BytesIO(content), check_digests="raise"):
+            payload, http = record.raw_stream.read(), record.http_headers
+            if record.rec_type == "response":
+                url, at = record.rec_headers["WARC-Target-URI"], record.rec_headers["WARC-Date"]
+                exchange = Exchange(url, at, int(http.get_statuscode()), http.headers, payload)
+            elif exchange and record.rec_type == "request":
+                exchange.method, exchange.request_headers = http.protocol, http.headers
+                exchange.request_body = payload
+            elif exchange and record.rec_type == "resource":
+                exchange.screenshot = payload
+            elif exchange and record.rec_type == "metadata":
+                exchange.context = json.loads(payload)
+                if (version := exchange.context.pop("fleet_format")) > FORMAT:
+                    raise FleetError(
+                        f"The evidence {name} has format {version}, and this release knows "
+                        f"formats up to {FORMAT}. Upgrade scrapy-fleet."
+                    )
+                yield exchange
+                exchange, found = None, found + 1
+    except (
+        ArchiveLoadFailed,
+        StatusAndHeadersParserException,
+        zlib.error,
+        AttributeError,
+        EOFError,
+        KeyError,
+        ValueError,
+    ) as error:
+        raise Damaged(" ".join(str(error).split())[:100]) from None
+    if exchange or not found:
+        raise Damaged("it ends too soon")

@@ -1,0 +1,48 @@
+"""A real S3 server."""
+
+import contextlib
+import http.client
+import signal
+
+import boto3
+
+from tests.support.servers import Server, free_port, program
+
+
+class MinioServer(Server):
+    stop_signal = signal.SIGKILL
+    environment = {
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+        "MINIO_ROOT_USER": "fleet-tests",
+        "MINIO_ROOT_PASSWORD": "s3cret-word",
+    }
+
+    def command(self) -> list:
+        return [
+            *(program("minio"), "server", "--certs-dir", self.directory / "certificates"),
+            *("--address", f"{self.host}:{self.port}"),
+            *("--console-address", f"{self.host}:{free_port()}", self.directory / "data"),
+        ]
+
+    def ready(self) -> bool:
+        connection = http.client.HTTPConnection(self.host, self.port, timeout=5)
+        with contextlib.suppress(OSError), contextlib.closing(connection):
+            connection.request("GET", "/minio/health/cluster")
+            return connection.getresponse().status == 200
+        return False
+
+    @property
+    def settings(self) -> dict:
+        """Scrapy's settings for it. With these, boto3 looks nowhere else for a login."""
+        return {
+            "AWS_ENDPOINT_URL": f"http://{self.host}:{self.port}",
+            "AWS_ACCESS_KEY_ID": self.environment["MINIO_ROOT_USER"],
+            "AWS_SECRET_ACCESS_KEY": self.environment["MINIO_ROOT_PASSWORD"],
+            "AWS_REGION_NAME": "us-east-1",
+        }
+
+    def client(self):
+        endpoint, key, secret, region = self.settings.values()
+        session = boto3.session.Session(key, secret, region_name=region)
+        return session.client("s3", endpoint_url=endpoint)
