@@ -1,0 +1,163 @@
+"""A real session, stepped one exchange at a time, against a Redis that misbehaves."""
+
+import asyncio
+
+import pytest
+
+from crawler.frontier.runs import Run
+from crawler.frontier.session import JOBS_A_CALL, Session
+from tests.frontier.helpers import HOST, Owner, crawl_on, job, jobs, names, terms
+from tests.support.relay import Relay
+from tests.support.servers import RedisServer
+
+
+class Holder:
+    def __init__(self):
+        self.wanted, self.leases, self.losses = 0, [], 0
+
+    def want(self):
+        return self.wanted
+
+    def is_empty_handed(self):
+        return not self.leases
+
+    def is_well_stocked(self):
+        return False
+
+    def waiting_hosts(self):
+        return ()
+
+    def on_leased(self, leases):
+        self.leases += leases
+
+    def on_lost(self):
+        self.leases, self.losses = [], self.losses + 1
+
+
+async def send(session):
+    """One exchange with every shard. False if the session was lost."""
+    flushed = session.flush()
+    await session.exchange()
+    return flushed.result()
+
+
+async def holding(crawl, *new):
+    """A session that has leased ``new``, and wants no more."""
+    crawl.link.patient = True
+    holder = Holder()
+    session = Session(crawl, terms(), holder, "worker")
+    session.enter(Run(id=1, generation=1))
+    for one in new:
+        session.enqueue(one)
+    holder.wanted = 1000
+    assert await send(session)
+    holder.wanted = 0
+    assert len(holder.leases) == len(new)
+    return session, holder
+
+
+@pytest.fixture
+def server(tmp_path):
+    """Keeps only what ``SAVE`` wrote."""
+    with RedisServer(tmp_path / "redis") as server:
+        yield server
+
+
+async def test_a_rewound_redis_voids_the_session_and_the_parent_runs_again(server):
+    async with crawl_on(server.url) as crawl:
+        session, holder = await holding(crawl, job("parent"))
+        (parent,), first_owner = holder.leases, session.owner
+        server.ask("SAVE")
+        session.enqueue(job("child"))
+        assert await send(session)
+        server.restart()
+
+        session.settle(parent, "done")
+        assert not await send(session)
+        assert holder.losses == 1
+        assert session.owner != first_owner
+        session.settle(parent, "done")
+        holder.wanted = 10
+        assert await send(session)
+        assert names(holder.leases) == ["parent"]
+        assert (await crawl.figures()).tally["done"] == 0
+
+
+async def test_a_lost_reply_loses_no_lease_and_counts_nothing_twice(server):
+    with Relay(server.port) as relay:
+        async with crawl_on(relay.through(server.url)) as crawl:
+            session, holder = await holding(crawl, job("parent"))
+            session.enqueue(child := job("child"))
+            session.settle(holder.leases.pop(), "done")
+            holder.wanted = 10
+            relay.drop_next_reply(b"EVALSHA")
+            assert await send(session)
+            figures = await crawl.figures()
+    assert relay.dropped_replies == 1
+    assert names(holder.leases) == ["child"]
+    assert not child.was_known
+    assert (figures.tally["done"], figures.open) == (1, 1)
+
+
+async def test_a_full_redis_acknowledges_no_parent_before_its_children(server):
+    async with crawl_on(server.url) as crawl:
+        session, holder = await holding(crawl, job("parent"))
+        server.ask("CONFIG SET", "maxmemory", 1)
+        session.enqueue(job("child"))
+        session.settle(holder.leases.pop(), "done")
+        flushed = session.flush()
+        for _ in range(3):
+            await session.exchange()
+        assert session.is_full
+        assert not flushed.done()
+        assert (await crawl.figures()).tally["done"] == 0
+        server.ask("CONFIG SET", "maxmemory", 0)
+        await session.exchange()
+        assert flushed.result()
+        figures = await crawl.figures()
+        assert (figures.tally["done"], figures.level["queued"]) == (1, 1)
+
+
+async def test_children_on_any_shard_are_queued_before_their_parent_is_done(crawl, monkeypatch):
+    session, holder = await holding(crawl, job("parent"))
+    children = jobs(2 * JOBS_A_CALL + 1) + [job(n, f"host-{n}.test") for n in range(20)]
+    for child in children:
+        session.enqueue(child)
+    session.settle(holder.leases.pop(), "done")
+    readings, call, lock = [], crawl.link.call, asyncio.Lock()
+
+    async def call_and_look(name, *arguments):
+        if name != "exchange":
+            return await call(name, *arguments)
+        async with lock:
+            reply = await call(name, *arguments)
+            figures = await crawl.figures()
+        readings.append((figures.tally["done"], figures.level["queued"]))
+        return reply
+
+    monkeypatch.setattr(crawl.link, "call", call_and_look)
+    assert await send(session)
+    assert len(readings) >= 3
+    assert {queued for done, queued in readings if done} == {len(children)}
+
+
+async def test_a_reaped_session_keeps_its_new_jobs_but_not_its_answers(crawl, owner):
+    session, holder = await holding(crawl, job("parent"))
+    await crawl.link.redis.zadd(crawl.shard_of(HOST)["owners"], {session.owner: 0})
+    await owner.on(HOST)
+    session.enqueue(job("child"))
+    session.settle(holder.leases.pop(), "done")
+    assert not await send(session)
+    assert await send(session)
+    figures = await crawl.figures()
+    assert (figures.tally["done"], figures.tally["expired"], figures.open) == (0, 1, 2)
+
+
+async def test_leaving_sends_the_last_answers_and_hands_the_rest_back_unspent(crawl):
+    session, holder = await holding(crawl, job("finished"), job("untouched"))
+    session.settle(holder.leases[0], "done")
+    session.leave()
+    await session.work()
+    (lease,) = await Owner(crawl, terms(concurrency=1)).lease()
+    assert (lease.job.payload, lease.job.expiries) == (b"untouched", 0)
+    assert (await crawl.figures()).tally["done"] == 1
