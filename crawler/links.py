@@ -8,6 +8,7 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.link import Link
 
+from crawler.scheduling.dupefilter import NOT_PLAIN
 from crawler.scheduling.job import current_source
 
 
@@ -22,7 +23,7 @@ def follow_new(
     changes_identity = any(options.get(name) for name in ("dont_filter", "body"))
     if changes_identity or options.get("method", "GET") != "GET":
         source = None
-    if "verbatim_url" in (options.get("meta") or ()):
+    if not NOT_PLAIN.isdisjoint(options.get("meta") or ()) or (source and source.inherited):
         source = None
     origin = response.urljoin("/")[:-1]
     for link in urls:

@@ -52,8 +52,8 @@ class Holder(Protocol):
 @dataclass(slots=True)
 class Refusal:
     retry_in: float
-    #: The host is paused or its breaker is open, as opposed to busy.
-    held: bool
+    #: "breaker", "pause", or nothing for a host that is only busy.
+    hold: str = ""
 
 
 @dataclass(eq=False)
@@ -66,6 +66,8 @@ class _Shard:
     answers: list[list[Any]] = field(default_factory=list)
     asks: list[tuple[str, bool, "asyncio.Future[Permit | Refusal]"]] = field(default_factory=list)
     synced_at: float = -math.inf
+    #: When the call was sent that last brought news of its hosts' holds.
+    news_at: float = -math.inf
     poll_at: float = 0
     poll_pause: float = FASTEST_POLL
 
@@ -78,6 +80,10 @@ class Session:
         self.run: Run | None = None
         self.round_trip = math.inf
         self.is_full = False
+        #: Pools that it takes nothing from for now.
+        self.full_pools: set[str] = set()
+        #: How many of the jobs that it sent Redis already had.
+        self.known_jobs = 0
         #: Given new jobs on their way to Redis, makes some durable elsewhere and returns the rest.
         #: Heartbeats wait for it, so it must be quick.
         self.divert: Callable[[list[NewJob]], Awaitable[list[NewJob]]] | None = None
@@ -96,7 +102,8 @@ class Session:
     def _begin(self) -> None:
         self.owner = f"{self._worker}/{uuid.uuid4().hex[:6]}"
         for shard in self._shards:
-            shard.seq, shard.confirmed, shard.synced_at = 0, 0, -math.inf
+            shard.seq, shard.confirmed = 0, 0
+            shard.synced_at = shard.news_at = -math.inf
 
     def _shard(self, host: str) -> _Shard:
         shards = self._shards
@@ -154,7 +161,7 @@ class Session:
         return future
 
     def is_fresh(self, host: str) -> bool:
-        return monotonic() - self._shard(host).synced_at < FRESH_FOR + self.round_trip
+        return monotonic() - self._shard(host).news_at < FRESH_FOR + self.round_trip
 
     def leave(self) -> None:
         """Make ``work`` send what is left, hand back every lease, and return."""
@@ -179,11 +186,11 @@ class Session:
 
     async def exchange(self) -> float:
         """One round with Redis. Returns the time until the next is due."""
-        flushes, self._flushes = self._flushes, []
+        flushes, self._flushes, run = self._flushes, [], self.run
         statuses = await self._send_all(everywhere=bool(flushes))
         lost = bool(statuses & {b"lost", b"stale"})
         if lost:
-            await self._restart(stale=b"stale" in statuses)
+            await self._restart(stale=b"stale" in statuses, run=run)
         self._note_fullness(b"full" in statuses)
         if self.is_full and not lost:
             self._flushes += flushes
@@ -230,7 +237,7 @@ class Session:
         waiting, now = self._waiting(), monotonic()
         due = [s for s in self._shards if everywhere or self._due(s, want > 0, waiting) <= now]
         share = min(math.ceil(want / max(len(due), 1)), LEASES_A_CALL)
-        calls = [self._send(s, owed[s], answerable[s], share, waiting.get(s, ())) for s in due]
+        calls = [self._send(s, owed[s], answerable[s], share) for s in due]
         if len(calls) == 1:
             return statuses | {await calls[0]}
         return statuses | set(await asyncio.gather(*calls))
@@ -241,7 +248,6 @@ class Session:
         job_count: int = 0,
         answer_count: int = 0,
         want: int = 0,
-        waiting: Collection[str] = (),
     ) -> bytes:
         jobs, asks, releases = shard.jobs[:job_count], shard.asks[:], shard.releases[:]
         sent_at = monotonic()
@@ -252,7 +258,8 @@ class Session:
             releases=releases,
             asks=[ask[:2] for ask in asks],
             want=want,
-            waiting=list(waiting)[:5000],
+            waiting=self._waiting().get(shard, [])[:5000],
+            full_pools=list(self.full_pools),
             empty_handed=self._holder.is_empty_handed(),
             draining=sent_at < self._draining_until,
             # After an outage every worker looks dead, until it has had time to come back.
@@ -262,11 +269,13 @@ class Session:
         if status != b"ok":
             return status
         now = shard.synced_at = monotonic()
-        shard.confirmed = shard.seq
-        self.round_trip = min(self.round_trip, now - sent_at)
+        shard.confirmed, shard.news_at = shard.seq, sent_at
+        # The least of late, so that it follows a failover to a more distant server.
+        self.round_trip = min(self.round_trip * 1.05 + 0.0001, now - sent_at)
         doubt = now - sent_at - self.round_trip
         del shard.jobs[:job_count], shard.answers[:answer_count]
         del shard.releases[: len(releases)], shard.asks[: len(asks)]
+        self.known_jobs += len(reply[b"known"])
         for position in reply[b"known"]:
             jobs[position].was_known = True
         for (host, renew, future), row in zip(asks, reply[b"asked"], strict=True):
@@ -275,7 +284,7 @@ class Session:
                 permit.is_renewal = renew
                 future.set_result(permit)
             else:
-                future.set_result(Refusal(row[1] / 1000, bool(row[2])))
+                future.set_result(Refusal(row[1] / 1000, row[2].decode()))
         for host, wait in reply[b"holds"]:
             self._holder.on_hold(host.decode(), wait / 1000)
         if want:
@@ -334,11 +343,11 @@ class Session:
         )
         await asyncio.gather(*calls)
 
-    async def _restart(self, stale: bool) -> None:
+    async def _restart(self, stale: bool, run: Run | None) -> None:
         """Go on under a new owner. Unsent new jobs are kept: queueing them twice is harmless."""
-        if stale:
+        if stale and self.run is run:
             self.run = None
-        else:
+        elif not stale:
             logger.warning(
                 "This worker's leases are void: it was silent for too long, or Redis lost writes. "
                 "Its jobs will be done again."
@@ -347,6 +356,6 @@ class Session:
         await self._end()
         for shard in self._shards:
             for _, _, future in shard.asks:
-                future.set_result(Refusal(0, False))
+                future.set_result(Refusal(0))
             shard.answers, shard.releases, shard.asks = [], [], []
         self._begin()

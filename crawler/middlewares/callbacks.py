@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from scrapy import Request
-from scrapy.exceptions import IgnoreRequest
+from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.http import Response
 from scrapy.spidermiddlewares.httperror import HttpError
 
@@ -27,7 +27,9 @@ class Callbacks:
     ) -> AsyncIterator[Any]:
         """Drops known links before the other middlewares spend time on them."""
         source = current_source.get()
-        outbox = source.outbox if source and source.outbox.drops_early else None
+        outbox = (
+            source.outbox if source and source.outbox.drops_early and not source.inherited else None
+        )
         async for one in result:
             if (
                 outbox
@@ -41,11 +43,15 @@ class Callbacks:
 
     def process_spider_exception(self, response: Response, exception: Exception) -> Any:
         """A callback that says how its job ended is not in error."""
+        source = current_source.get()
+        if source and isinstance(exception, CloseSpider):
+            # Not done, as its output was cut short. Queued again, it would stop every resume.
+            source.skip = Skip("close_spider", str(exception.reason))
         if not isinstance(exception, IgnoreRequest) or isinstance(exception, HttpError):
             return None
         if not isinstance(exception, Skip | JobFailed):
             exception = Skip("ignored", str(exception)[:500])
         logger.debug("%s: %s", response, exception)
-        if source := current_source.get():
+        if source:
             note_exception(source, exception, "callback_error")
         return ()

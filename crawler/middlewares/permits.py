@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.exceptions import DownloadTimeoutError
+from scrapy.exceptions import DownloadConnectionRefusedError, DownloadTimeoutError
 from scrapy.http import Response
 
 from crawler.frontier.jobs import Field
@@ -16,6 +16,7 @@ from crawler.frontier.session import Refusal
 from crawler.middlewares._base import FleetMiddleware
 from crawler.policy import failures
 from crawler.scheduling.classify import classify_exception, retry_after
+from crawler.scheduling.codec import DefaultSlot
 from crawler.scheduling.job import HandBack, Job
 from crawler.scheduling.outbox import host_of
 
@@ -30,7 +31,6 @@ MOST_RENEWALS = 3
 class PermitGate(FleetMiddleware):
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
-        self._in_use: dict[Request, tuple[Permit, Job | None]] = {}
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def process_request(self, request: Request) -> None:
@@ -44,7 +44,9 @@ class PermitGate(FleetMiddleware):
             or not hand.session.is_fresh(permit.host)
         ):
             permit = await self._await_start(request, job, permit)
-        self._in_use[request] = (permit, job)
+        hand.end_download(request)  # In case the same object is being downloaded twice.
+        hand.in_use[request] = (permit, job)
+        request.meta.setdefault("download_slot", DefaultSlot(permit.host))
 
     async def _await_start(
         self, request: Request, job: Job | None, permit: Permit | None
@@ -52,11 +54,10 @@ class PermitGate(FleetMiddleware):
         """The slow way: for a permit that is early, late or missing, or after a silence."""
         hand, session = self.worker.hand, self.worker.hand.session
         host = job.lease.job.host if job else host_of(request)
-        patience = request.meta.get("download_timeout", 180)
         renewals = 0
         try:
             while True:
-                permit = permit or await self._acquire(host, job, patience)
+                permit = permit or await self._acquire(request, host, job)
                 with hand.watching(host):
                     await self._wait(asyncio.sleep(max(permit.due - monotonic(), 0)), job)
                     if not session.is_fresh(host):
@@ -81,8 +82,9 @@ class PermitGate(FleetMiddleware):
                 session.release(permit, unused=True)
             raise
 
-    async def _acquire(self, host: str, job: Job | None, patience: float) -> Permit:
-        hand, held_for = self.worker.hand, 0.0
+    async def _acquire(self, request: Request, host: str, job: Job | None) -> Permit:
+        hand = self.worker.hand
+        give_up_at = monotonic() + request.meta.get("download_timeout", 180)
         # One at a time, or a page's hundred images would all poll Redis.
         async with self._queues.setdefault(host, asyncio.Lock()):
             while True:
@@ -92,21 +94,28 @@ class PermitGate(FleetMiddleware):
                 answer = await self._wait(hand.session.ask(host), job)
                 if isinstance(answer, Permit):
                     return answer
-                if answer.held and job:
+                if answer.hold and (job or ROBOTS_FETCH in request.meta):
                     raise HandBack
-                if answer.held and held_for + answer.retry_in > patience:
-                    raise DownloadTimeoutError(f"{host} is paused for longer than {patience:g} s.")
-                held_for += answer.retry_in if answer.held else 0
-                await asyncio.sleep(answer.retry_in if answer.held else min(answer.retry_in, 0.05))
+                if answer.hold == "breaker":
+                    raise DownloadConnectionRefusedError(f"The breaker of {host} is open.")
+                if answer.hold and monotonic() + answer.retry_in > give_up_at:
+                    raise DownloadTimeoutError(f"{host} is paused for {answer.retry_in:.0f} s.")
+                await asyncio.sleep(min(answer.retry_in, 1 if answer.hold else 0.05))
 
     async def _wait(self, awaitable: Any, job: Job | None) -> Any:
         """A job gives up if its lease ends, or if the worker is asked to stop meanwhile."""
         future = asyncio.ensure_future(awaitable)
-        while not (await asyncio.wait([future], timeout=0.2))[0]:
-            if job and (job.settled or self.worker.engine.is_closing):
-                if not isinstance(future, asyncio.Task):
-                    future.add_done_callback(self._return_late_permit)
-                raise HandBack
+        worker = self.worker
+        try:
+            while not (await asyncio.wait([future], timeout=0.2))[0]:
+                if worker.has_given_up or (job and (job.settled or worker.engine.is_closing)):
+                    raise HandBack
+        except BaseException:
+            if isinstance(future, asyncio.Task):
+                future.cancel()
+            else:
+                future.add_done_callback(self._return_late_permit)
+            raise
         return future.result()
 
     def _return_late_permit(self, future: "asyncio.Future[Any]") -> None:
@@ -115,7 +124,7 @@ class PermitGate(FleetMiddleware):
 
     def _end_use(self, request: Request) -> tuple[Permit, Job | None] | None:
         """The request's permit and job, if its outcome is to be reported."""
-        used = self._in_use.pop(request, None)
+        used = self.worker.hand.in_use.pop(request, None)
         if request.meta.pop(NOT_THE_HOST, False) and used:
             self.worker.hand.session.release(used[0])
             return None
@@ -143,7 +152,9 @@ class PermitGate(FleetMiddleware):
             latency = request.meta.get("download_latency")
             if latency is not None and not request.meta.get("autothrottle_dont_adjust_delay"):
                 report["latency"] = latency * 1000
-        worker.hand.session.release(permit, answered=True, **report)
+        # Where robots.txt redirects to decides whether the host is up.
+        is_verdict = not (300 <= status < 400 and ROBOTS_FETCH in request.meta)
+        worker.hand.session.release(permit, answered=is_verdict, **report)
 
     def process_exception(self, request: Request, exception: Exception) -> None:
         if used := self._end_use(request):

@@ -40,10 +40,6 @@ class _Rules:
     delays: dict[str, float]
 
 
-class _Unavailable(IgnoreRequest):
-    """The server failed to give its rules, so nothing may be fetched from it for now."""
-
-
 class Robots(FleetMiddleware):
     def __init__(self, crawler: Crawler) -> None:
         if not crawler.settings.getbool("ROBOTSTXT_OBEY"):
@@ -103,8 +99,10 @@ class Robots(FleetMiddleware):
             self._loading[origin] = loading = asyncio.Event()
             try:
                 is_elsewhere = not await self._read_or_fetch(origin, request, job)
-            except _Unavailable as error:
-                raise (HandBack() if job else error) from None
+            except HandBack:
+                if job:
+                    raise
+                raise JobFailed("server_error", f"{origin}/robots.txt is unavailable") from None
             finally:
                 del self._loading[origin]
                 loading.set()
@@ -139,8 +137,8 @@ class Robots(FleetMiddleware):
         """The rules, which are empty if the site has none. Raises if it does not say."""
         meta: dict[str, object] = {n: cause.meta[n] for n in ("proxy", "market") if n in cause.meta}
         meta |= {"dont_obey_robotstxt": True, "allow_offsite": True, ROBOTS_FETCH: True}
-        if "download_slot" in cause.meta:
-            meta["download_slot"] = host
+        # Through every redirect, so that a failure at its end holds this host.
+        meta["download_slot"] = host
         stats = self.crawler.stats
         stats.inc_value("robotstxt/request_count")
         try:
@@ -159,7 +157,7 @@ class Robots(FleetMiddleware):
             logger.warning(
                 "%s/robots.txt answers %d, so its host is held.", origin, response.status
             )
-            raise _Unavailable(f"{origin}/robots.txt answers {response.status}")
+            raise HandBack
         return response.body[:LARGEST_FILE] if response.status < 300 else b""
 
     async def _keep(self, origin: str, request: Request, packed: bytes, ttl: float) -> None:

@@ -59,7 +59,9 @@ def letter_view(letter: Ending, whole: bool = False) -> dict[str, Any]:
             for name, values in headers.items()
         }
         fields[Field.COOKIES] = "(hidden)" if Field.COOKIES in fields else None
-        if "@" in str((meta := fields.get(Field.META, {})).get("proxy")):
+        meta = fields.get(Field.META, {})
+        meta.pop("_fleet", None)
+        if "@" in str(meta.get("proxy")):
             meta["proxy"] = "(hidden)@" + meta["proxy"].rpartition("@")[2]
         shown = (Field.URL, Field.METHOD, Field.HEADERS, Field.BODY, Field.COOKIES, Field.META)
         view["request"] = {

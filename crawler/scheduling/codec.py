@@ -29,6 +29,12 @@ class CodecError(Exception):
     """A request cannot be written as a job, or a job cannot be read as a request."""
 
 
+class DefaultSlot(str):
+    """A ``download_slot`` that nobody chose. A request that copies it is not bound by it."""
+
+    __slots__ = ()
+
+
 class Codec:
     def __init__(self, spider: Spider) -> None:
         self._values = Values(spider)
@@ -63,6 +69,10 @@ class Codec:
         if headers:
             payload[_HEADERS] = headers
         meta = dict(request.meta)
+        # Left by the download of the request that this one was copied from.
+        meta.pop("download_latency", None)
+        if isinstance(meta.get("download_slot"), DefaultSlot):
+            del meta["download_slot"]
         if "depth" in meta:
             payload[_DEPTH] = meta.pop("depth")
         if meta:

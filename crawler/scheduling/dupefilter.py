@@ -14,6 +14,9 @@ from crawler.frontier.jobs import derive_id
 
 #: Each of the two generations of known links holds this many.
 KNOWN_LINKS = 50_000
+#: Requests that differ in one of these meta keys are not duplicates.
+SCOPES = ("market", "session_key", "_fleet_restart")
+NOT_PLAIN = frozenset({*SCOPES, "verbatim_url"})
 _CANONICAL = re.compile(
     r"https?://[a-z0-9-]+(\.[a-z0-9-]+)*(:[1-9]\d{3,4})?(/[\w~-][\w.~-]*)*/?", re.A
 )
@@ -44,6 +47,11 @@ class DupeFilter(BaseDupeFilter):
         return cls(crawler)
 
     def request_id(self, request: Request) -> bytes:
+        own = self._unscoped_id(request)
+        scope = [request.meta.get(name) for name in SCOPES]
+        return derive_id(own, json.dumps(scope, default=str).encode()) if any(scope) else own
+
+    def _unscoped_id(self, request: Request) -> bytes:
         if self._custom:
             return derive_id(self._custom.fingerprint(request))
         verbatim = bool(request.meta.get("verbatim_url"))
@@ -53,7 +61,7 @@ class DupeFilter(BaseDupeFilter):
         """Whether its URL alone decides its id."""
         if self._custom or request.method != "GET" or request.body:
             return False
-        return "verbatim_url" not in request.meta
+        return NOT_PLAIN.isdisjoint(request.meta)
 
     def knows(self, key: str | bytes) -> bool:
         """``key`` is the URL of a plain GET request, or else a request's id."""

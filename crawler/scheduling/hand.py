@@ -38,6 +38,8 @@ class Hand:
         self.outbox = Outbox(crawler, self.session, worker)
         #: Every job that the engine has, settled or not.
         self.active: dict[Request, Job] = {}
+        #: The permits of the downloads that are under way, with their jobs if they have one.
+        self.in_use: dict[Request, tuple[Permit, Job | None]] = {}
         #: Why it takes no work now, if anything.
         self.stops: set[str] = set()
         #: Set when the last job is settled.
@@ -54,6 +56,7 @@ class Hand:
         self._watched: Counter[str] = Counter()
         self._holds: dict[str, float] = {}
         self._solo: Job | None = None
+        self._known_jobs = 0
         self._taken, self._counted_at, self._ahead = 0, monotonic(), 0
 
     def want(self) -> int:
@@ -171,6 +174,11 @@ class Hand:
         jobs = self._unused.get(host)
         return self.take_permit(next(iter(jobs))) if jobs else None
 
+    def end_download(self, request: Request) -> None:
+        """Give back a permit whose download ended with nothing to report."""
+        if used := self.in_use.pop(request, None):
+            self.session.release(used[0])
+
     def settle(self, job: Job, outcome: str, **details: Any) -> None:
         if job.settled:
             return
@@ -213,6 +221,8 @@ class Hand:
             self.settle(job, "expire")
             if job.task:
                 job.task.cancel()
+        self.outbox.known_links += self.session.known_jobs - self._known_jobs
+        self._known_jobs = self.session.known_jobs
         if self.outbox.known_links:
             self._stats.inc_value("dupefilter/filtered", self.outbox.known_links)
             self.outbox.known_links = 0

@@ -10,7 +10,7 @@ from typing import Any
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response, TextResponse
-from scrapy.utils.defer import deferred_from_coro
+from scrapy.utils.defer import deferred_from_coro, ensure_awaitable
 from twisted.python.failure import Failure
 
 Downloaded = Response | Request | Failure
@@ -58,6 +58,32 @@ class Engine:
         self._downloader.per_slot_settings = {}
         self._downloader.domain_concurrency = sys.maxsize
         self._downloader.ip_concurrency = 0
+
+    def guard_downloads(
+        self, own: tuple[type[Exception], ...], on_ended: Callable[[Request], None]
+    ) -> None:
+        """Keep ``own`` exceptions from the project's middlewares, which might swallow them, and
+        call ``on_ended`` however a request leaves the middlewares, even by being cancelled."""
+        manager = self._downloader.middleware
+        download, process_exception = manager.download_async, manager._process_exception
+        methods = manager.methods["process_exception"]
+        ours = [method for method in methods if method.__module__.startswith("crawler.")]
+
+        async def guarded_download(download_func: Any, request: Request) -> Any:
+            try:
+                return await download(download_func, request)
+            finally:
+                on_ended(request)
+
+        async def guarded_exception(exception: Exception, request: Request) -> Any:
+            if not isinstance(exception, own):
+                return await process_exception(exception, request)
+            for method in ours:
+                if result := await ensure_awaitable(method(request=request, exception=exception)):
+                    return result
+            raise exception
+
+        manager.download_async, manager._process_exception = guarded_download, guarded_exception
 
     def wake(self) -> None:
         """Left alone, the engine looks at an empty scheduler only every five seconds."""

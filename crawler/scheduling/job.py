@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
@@ -34,6 +34,8 @@ class Source:
     outbox: "Outbox"
     #: How often it has yielded each unfiltered request, which tells a twin from a repeat.
     yielded: Counter[bytes] | None = None
+    #: Meta that its requests get, unless they set their own.
+    inherited: dict[str, Any] | None = None
     problem: Failure | None = None
     skip: Skip | None = None
     items: int = 0

@@ -22,7 +22,7 @@ from crawler.frontier.jobs import (
 )
 from crawler.frontier.session import Session
 from crawler.policy.failures import Failure
-from crawler.scheduling.codec import Codec, CodecError, Payload
+from crawler.scheduling.codec import Codec, CodecError, DefaultSlot, Payload
 from crawler.scheduling.dupefilter import DupeFilter
 from crawler.scheduling.job import Source
 
@@ -35,7 +35,9 @@ TWINS_WITHIN = 200_000
 
 def host_of(request: Request) -> str:
     slot = request.meta.get("download_slot")
-    return (urlparse_cached(request).hostname or "") if slot is None else str(slot)
+    if slot is None or isinstance(slot, DefaultSlot):
+        return urlparse_cached(request).hostname or ""
+    return str(slot)
 
 
 def pool_of(request: Request) -> str:
@@ -78,6 +80,8 @@ class Outbox:
     def add(self, request: Request) -> bool:
         """False if the request is known to be a duplicate, or cannot be a job."""
         source = self._source
+        if source is not None and source.inherited:
+            request.meta.update(source.inherited | request.meta)
         filtered = self._filters and not request.dont_filter
         if filtered and self.dupefilter.request_seen(request):
             self.known_links += 1
@@ -113,6 +117,10 @@ class Outbox:
         request_id = self.dupefilter.request_id(request)
         job = NewJob(request_id, host_of(request), payload, pool_of(request), request.priority)
         if not (filtered and self._filters):
+            # What crawler.fetching notes may differ when the source runs again.
+            if notes := request.meta.pop("_fleet", None):
+                payload = self.codec.encode(request, carried)
+                request.meta["_fleet"] = notes
             job.id, job.filtered = _unfiltered_id(source, payload), False
             job.extras = {"mark": member(request_id)}
         return job

@@ -46,8 +46,10 @@ class Scheduler(BaseScheduler):
         return not (self.worker.is_quiet and self.worker.is_idle())
 
     def enqueue_request(self, request: Request) -> bool:
-        self.worker.is_quiet = False
-        return self.worker.is_open and self.worker.hand.outbox.add(request)
+        added = self.worker.is_open and self.worker.hand.outbox.add(request)
+        if added:
+            self.worker.is_quiet = False
+        return added
 
     def next_request(self) -> Request | None:
         request = self.worker.hand.next_request()

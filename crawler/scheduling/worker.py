@@ -25,9 +25,11 @@ from crawler.exits import fail
 from crawler.frontier.crawl import Crawl, Figures
 from crawler.frontier.link import Link
 from crawler.frontier.runs import Runs
+from crawler.outcomes import JobFailed
 from crawler.scheduling import tuning
 from crawler.scheduling.arguments import SpiderArguments
 from crawler.scheduling.completion import Completion
+from crawler.scheduling.endings import Endings
 from crawler.scheduling.hand import Hand
 from crawler.scheduling.intake import Intake
 from crawler.scheduling.internals import Engine
@@ -58,6 +60,8 @@ class Worker:
         self.is_quiet = False
         #: Why robots.txt refused a request of ``start()``, if it did.
         self.refusal = ""
+        #: It is stopping, Redis is of no help, and its jobs are left for their leases to expire.
+        self.has_given_up = False
         #: The crawl's figures when this worker left it.
         self.last_figures: Figures | None = None
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -76,7 +80,10 @@ class Worker:
         self.crawl = Crawl(self.link, name, key)
         self.hand = hand = Hand(crawler, self.engine, self.crawl, config.terms, self.name)
         output = Output(crawler, self.engine)
-        completion = Completion(crawler, self.engine, hand, self.name, self.stop)
+        completion = Completion(
+            crawler, self.engine, hand, Endings(crawler, hand, self.name, self.stop)
+        )
+        self.engine.guard_downloads((HandBack, JobFailed), hand.end_download)
         self.engine.take_over(completion.on_downloaded, output.of_callback)
         hand.outbox.drops_early = tuning.may_drop_links_early(crawler, self.engine)
         self._runs = Runs(self.crawl, self.name, config.terms.lease_seconds)
@@ -152,7 +159,7 @@ class Worker:
         """Wait for Redis in a middleware, but never keep a worker from stopping."""
         task = asyncio.create_task(call)
         while not (await asyncio.wait([task], timeout=TICK))[0]:
-            if self.engine.is_closing and self.link.away_since:
+            if self.has_given_up:
                 task.cancel()
                 raise HandBack
         return task.result()
@@ -192,11 +199,17 @@ class Worker:
                 await asyncio.sleep(TICK / 5)
 
     async def _tend(self) -> None:
+        session, stuck_for = self.hand.session, 0.0
         while True:
             if self.engine.is_closing:
                 self.membership.cancel_start()
+                is_stuck = self.link.away_since or session.is_full or session.run is None
+                stuck_for = stuck_for + TICK if is_stuck else 0
+                if stuck_for > PATIENCE_AT_EXIT and not self.has_given_up:
+                    self.has_given_up = True
+                    self.hand.on_lost()
             self.hand.tend(self.config.longest_lease)
-            self.hand.session.wake()
+            session.wake()
             await asyncio.sleep(TICK)
 
     async def _consider_the_end(self) -> None:
@@ -247,7 +260,7 @@ class Worker:
         task, stuck_for = asyncio.create_task(work), 0.0
         while not (await asyncio.wait([task], timeout=TICK))[0]:
             stuck_for = stuck_for + TICK if self.link.away_since else 0
-            if stuck_for > PATIENCE_AT_EXIT:
+            if stuck_for > (0 if self.has_given_up else PATIENCE_AT_EXIT):
                 task.cancel()
                 logger.warning(
                     "Leaving without Redis. This worker's jobs return when their leases end."

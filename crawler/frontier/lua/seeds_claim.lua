@@ -19,6 +19,7 @@ elseif kind == 'zset' then
   for i = 1, #scored, 2 do seeds[#seeds + 1] = scored[i] end
 end
 if #seeds > 0 then
+  redis.call('ZREM', KEYS[3], id)  -- A first write that passes on a full Redis.
   redis.call('ZADD', KEYS[3], now + call.lease, id)
   if not packed then redis.call('HSET', KEYS[2], id, cmsgpack.pack(seeds)) end
 end

@@ -76,7 +76,11 @@ end
 local function lease(reply, all_pools)
   reply.leased = leased
   if redis.call('HEXISTS', key.paused, '*') == 1 then return end
-  local pools = call.pools or all_pools
+  local pools, is_full = {}, {}
+  for _, pool in ipairs(call.full_pools or {}) do is_full[pool] = true end
+  for _, pool in ipairs(call.pools or all_pools) do
+    if not is_full[pool] then pools[#pools + 1] = pool end
+  end
   for _, pool in ipairs(pools) do
     reply.drain = lease_suspect(pool)
     if reply.drain or #leased > 0 then return end
@@ -102,11 +106,13 @@ local function wake(name, all_pools)
 end
 
 -- A permit without a job, or a new start for a permit that is already held.
--- Answers {permit} or {false, time until the host may be asked again, whether it is held}.
+-- Answers {permit} or {false, time until the host may be asked again, what holds it}.
 local function ask(name, has_permit)
   local host = load_host(name)
-  if held_until(host) > now then return {false, held_until(host) - now, true} end
+  if held_until(host) > now then
+    return {false, held_until(host) - now, (host.state.open_until or 0) > now and 'breaker' or 'pause'}
+  end
   if has_permit then return {take_start(host)} end
   local permit, again = take_permit(host, 'inline', 1)
-  return permit and {permit} or {false, again - now, false}
+  return permit and {permit} or {false, again - now, ''}
 end
