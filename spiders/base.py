@@ -15,6 +15,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
 from crawler import Skip
+from crawler.scheduling.scheduler import Scheduler, worker_of
 from spiders.extract.charset import decode
 from spiders.extract.listing import Listing, UnreadableListing, read_listing
 
@@ -36,6 +37,12 @@ def decoded(response: Response) -> str:
     return decode(response.body, content_type(response))
 
 
+def add_middleware(settings: BaseSettings, path: str, order: int) -> None:
+    """Unlike ``custom_settings``, this keeps the project's own downloader middlewares."""
+    name = "DOWNLOADER_MIDDLEWARES_BASE"
+    settings.set(name, settings.getdict(name) | {path: order}, "spider")
+
+
 class BundledSpider(Spider):
     #: Its ``-a`` names. They are kept apart from its attributes, since one of them is ``start``.
     argument_names: tuple[str, ...] = ()
@@ -51,11 +58,18 @@ class BundledSpider(Spider):
     def update_settings(cls, settings: BaseSettings) -> None:
         super().update_settings(settings)
         if os.environ.get("SCRAPY_CHECK"):
-            settings["DOWNLOADER_MIDDLEWARES"]["crawler.demo.contracts.DemoPages"] = 0
+            add_middleware(settings, "crawler.demo.contracts.DemoPages", 0)
             # Contracts must not depend on the operator's records, or add to them.
             folder = tempfile.mkdtemp(prefix="fleet-check-")
             atexit.register(shutil.rmtree, folder, ignore_errors=True)
             settings.set("FLEET_STORE", f"sqlite:///{quote(folder)}/records.db", "cmdline")
+
+    @property
+    def run_id(self) -> int:
+        """Rises from run to run. It is 0 under a command such as ``parse``, which has no run."""
+        scheduler = self.crawler.engine.scheduler if self.crawler.crawling else None
+        # Not isinstance, which is true of any object with a scheduler's methods.
+        return worker_of(self.crawler).membership.run.id if type(scheduler) is Scheduler else 0
 
     async def listing_in(self, response: Response, quiet: bool = False) -> Listing:
         """Raises ``Skip`` when the response is not a listing."""

@@ -61,7 +61,7 @@ class BbcNews(BundledSpider):
 
     async def coverage(self, store: Store) -> list[Coverage]:
         """What the store has for each day and section, and whether a run would crawl it."""
-        return await Ledger(store, self.name, self._crawl).coverage(self.scope, today())
+        return await Ledger(store, self.name).coverage(self.scope, today())
 
     async def start(self) -> AsyncIterator[Request]:
         planned_on = today()
@@ -171,9 +171,12 @@ class BbcNews(BundledSpider):
         yield await self._item(await self._story(response))
 
     async def parse_candidate(
-        self, response: Response, key: str, span: Span
+        self, response: Response, key: str, span: Span, window: Span, sections: tuple[str, ...]
     ) -> AsyncIterator[dict[str, Any]]:
-        """Store a listed article if it is in scope. Otherwise remember why it was not."""
+        """Store a listed article if it is in scope. Otherwise remember why it was not.
+
+        The job brings its own scope, since ``fleet reparse`` calls this outside any run.
+        """
         ledger = await self._ledger()
         try:
             story = await self._story(response)
@@ -186,7 +189,7 @@ class BbcNews(BundledSpider):
             raise
         published_at, section = story.article.published_at, story.article.section or None
         day = date.fromisoformat(published_at[:10]) if published_at else None
-        if reason := self.scope.excludes(day, story.section_path, section):
+        if reason := Scope(*window, sections).excludes(day, story.section_path, section):
             await ledger.note_excluded(key, day, story.section_path, section)
             raise Skip(reason, f"{day} {story.section_path}")
         if story.id != key:
@@ -205,12 +208,9 @@ class BbcNews(BundledSpider):
     async def _close_run(self, dead: int) -> None:
         await (await self._ledger()).close_run(dead)
 
-    @property
-    def _crawl(self) -> str:
-        return str(self.settings.get("FLEET_CRAWL") or self.name)
-
     async def _ledger(self) -> Ledger:
-        return Ledger(await store_of(self.crawler), self.name, self._crawl)
+        crawl = str(self.settings.get("FLEET_CRAWL") or self.name)
+        return Ledger(await store_of(self.crawler), self.name, crawl, self.run_id)
 
     def _announce(self, work: list[Coverage], planned_on: date) -> None:
         scope = self.scope
@@ -281,13 +281,14 @@ class BbcNews(BundledSpider):
         by_id = {str(urls.article_id(entry.url)): entry for entry in (*chosen, *if_due)}
         unseen, due = await (await self._ledger()).lacking(by_id, self.scope)
         wanted = due | unseen.intersection(urls.article_id(entry.url) for entry in chosen)
+        limits = {"window": (self.scope.start, self.scope.end), "sections": self.scope.sections}
         for key, entry in by_id.items():
             if key in wanted:
                 yield Request(
                     urls.without_query(entry.url),
                     self.parse_candidate,
                     errback=self.candidate_failed,
-                    cb_kwargs={"key": key, "span": plan.likely_days(entry, span)},
+                    cb_kwargs={"key": key, "span": plan.likely_days(entry, span), **limits},
                     priority=_ARTICLE,
                 )
 

@@ -2,11 +2,11 @@
 
 from enum import Enum
 
-from scrapy.exceptions import IgnoreRequest
 from scrapy.spidermiddlewares.httperror import HttpError
 from twisted.python.failure import Failure
 
-from crawler.outcomes import JobFailed
+from crawler.policy.failures import classify_status
+from crawler.scheduling.classify import classify_exception
 
 
 class Ending(Enum):
@@ -19,8 +19,8 @@ class Ending(Enum):
 
 def ending_of(failure: Failure) -> Ending:
     error = failure.value
+    assert error is not None
     if isinstance(error, HttpError):
-        return Ending.MISSING if error.response.status in (404, 410) else Ending.FAILED
-    if isinstance(error, IgnoreRequest) and not isinstance(error, JobFailed):
-        return Ending.REFUSED
-    return Ending.FAILED
+        missing = classify_status(error.response.status) == "not_found"
+        return Ending.MISSING if missing else Ending.FAILED
+    return Ending.FAILED if classify_exception(error) else Ending.REFUSED

@@ -15,7 +15,7 @@ from crawler.errors import ConfigError
 from crawler.options import flag
 from crawler.outcomes import JobFailed
 from spiders.arguments import parse_urls, refuse_misspelt
-from spiders.base import BundledSpider, content_type, decoded, off_loop
+from spiders.base import BundledSpider, add_middleware, content_type, decoded, off_loop
 from spiders.extract.html import lines_of, links_of, parse_html, tidy
 from spiders.extract.selectors import BadSelector, Field, pick, read_fields
 from spiders.sites import STAY_ON, site_of
@@ -36,7 +36,7 @@ class Pages(BundledSpider):
     def update_settings(cls, settings: BaseSettings) -> None:
         super().update_settings(settings)
         # Ahead of robots.txt, so that the other site is not even asked for that.
-        settings["DOWNLOADER_MIDDLEWARES"]["spiders.sites.StayOnSite"] = 40
+        add_middleware(settings, "spiders.sites.StayOnSite", 40)
 
     def run_arguments(self, given: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
         refuse_misspelt(given, self.argument_names)

@@ -2,6 +2,8 @@
 
 import argparse
 import shutil
+import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -19,6 +21,8 @@ class Command(FleetCommand):
         # Scrapy imports every command at each start, and no other needs a web server.
         from crawler.demo.show import Show, demo_site
 
+        # Unwinding, unlike the default action, stops the workers and removes the folder.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         folder = Path(tempfile.mkdtemp(prefix="fleet-demo-"))
         keep = False
         try:

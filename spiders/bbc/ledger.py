@@ -21,10 +21,11 @@ _MISSING_FOR = timedelta(days=1)
 
 
 class Ledger:
-    def __init__(self, store: Store, spider: str, crawl: str) -> None:
+    def __init__(self, store: Store, spider: str, crawl: str = "", run: int = 0) -> None:
         self._store = store
         self._spider = spider
         self._crawl = crawl
+        self._run = run
         self._gaps = f"gap:{crawl}"
 
     async def coverage(self, scope: Scope, today: date) -> list[Coverage]:
@@ -56,36 +57,33 @@ class Ledger:
         await self._put("section", {digest(f"{path} {name}"): {"path": path, "name": name}})
 
     async def begin(self, slots: Sequence[Slot]) -> None:
-        """Mark the planned days unfinished, and drop what a run that never closed left behind."""
-        await self._store.delete_notes(self._spider, "run", [self._crawl])
-        # A stale dead letter would explain away a new one. Any other stale gap errs safely.
-        stale = [key for key, gap in (await self._list(self._gaps)).items() if gap["dead_letter"]]
-        await self._store.delete_notes(self._spider, self._gaps, stale)
         await self._put("day", {_key(slot): {"finished": False} for slot in slots})
 
     async def open_run(self, slots: Sequence[Slot], planned_on: date) -> None:
         """Record the plan that the queued listings serve, which a repeated start() cannot alter."""
-        plan = {"slots": [_key(slot) for slot in slots], "planned_on": str(planned_on)}
+        plan = {"run": self._run, "slots": list(map(_key, slots)), "planned_on": str(planned_on)}
         await self._put("run", {self._crawl: plan})
 
     async def note_gap(self, url: str, gap: Gap) -> None:
         note = {"span": [str(day) for day in gap.span], "dead_letter": gap.dead_letter}
-        await self._put(self._gaps, {digest(url): note})
+        await self._put(self._gaps, {digest(url): {"run": self._run, **note}})
 
     async def close_run(self, dead: int) -> None:
         plan = (await self._get("run", [self._crawl])).get(self._crawl)
-        if plan is None:
+        # Notes with another run's id are left from one that was reset, or never said it had closed.
+        if plan is None or plan["run"] != self._run:
             return
         notes = await self._list(self._gaps)
         day = date.fromisoformat
         gaps = [
-            Gap((day(n["span"][0]), day(n["span"][1])), n["dead_letter"]) for n in notes.values()
+            Gap((day(note["span"][0]), day(note["span"][1])), note["dead_letter"])
+            for note in notes.values()
+            if note["run"] == self._run
         ]
         done = finished_slots(map(_slot, plan["slots"]), day(plan["planned_on"]), gaps, dead)
-        # The plan goes first: left without its gaps, it would look complete.
-        await self._store.delete_notes(self._spider, "run", [self._crawl])
         await self._put("day", {_key(slot): {"finished": True} for slot in done})
-        await self._store.delete_notes(self._spider, self._gaps, notes)
+        spent = [key for key, note in notes.items() if note["run"] <= self._run]
+        await self._store.delete_notes(self._spider, self._gaps, spent)
 
     async def lacking(self, keys: Iterable[str], scope: Scope) -> tuple[set[str], set[str]]:
         """Of the articles without a record: those never seen, and those known to be in scope."""

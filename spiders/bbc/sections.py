@@ -53,6 +53,8 @@ def may_hold(sections: tuple[str, ...], service: str) -> bool:
 
 def holds(section: str, path: str, name: str | None) -> bool:
     """Whether an article filed under ``path``, and labelled ``name``, belongs to ``section``."""
+    if path == "news" and (known := _BY_NAME.get(_plain(name or ""), "")).startswith("news/"):
+        path = known  # Without its JSON, a page gives only the name.
     wanted, filed = ([_plain(part) for part in each.split("/")] for each in (section, path))
     if section == ALL or filed[: len(wanted)] == wanted:
         return True

@@ -1,5 +1,6 @@
 """The saved pages, the benchmark's score, and a way to run this project's own spiders."""
 
+import asyncio
 import gzip
 import json
 import re
@@ -8,7 +9,9 @@ import sys
 from collections import Counter
 
 import pytest
+from scrapy.settings import Settings
 
+from crawler.stores import Selection, open_store
 from tests.support.fleet import Worker, clean_environment, setting_arguments
 from tests.support.servers import CHECKOUT
 
@@ -79,7 +82,7 @@ class Project:
 
     def crawl(self, spider, settings=None, **arguments):
         worker = self.start(spider, settings, **arguments)
-        assert worker.wait() == 0, worker.log
+        assert worker.wait() == 0, worker.log[-3000:]
         assert "Traceback" not in worker.log
         return worker
 
@@ -99,4 +102,16 @@ class Project:
         return [json.loads(line) for line in result.stdout.splitlines()]
 
     def records(self, spider):
-        return self.json_lines("export", spider)
+        async def read(store):
+            return [r.as_dict() async for page in store.records(spider, Selection()) for r in page]
+
+        return self.ask_store(read)
+
+    def ask_store(self, question):
+        """In this process, since starting a command takes longer than most of these crawls."""
+
+        async def ask():
+            async with open_store(Settings({"FLEET_DIR": self.environment["FLEET_DIR"]})) as store:
+                return await question(store)
+
+        return asyncio.run(ask())

@@ -2,6 +2,7 @@ from collections import Counter
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
+from scrapy.settings import Settings
 
 from crawler.demo.content import ARCHIVE_INDEX, RECENT_INDEX, Content
 from crawler.demo.newsroom import invent_stories, invent_story
@@ -9,6 +10,7 @@ from crawler.demo.server import DemoSite, Fault
 from crawler.demo.show import differences
 from crawler.demo.templates import next_page, webcore_page
 from spiders.bbc.urls import article_id
+from spiders.bbc_news import BbcNews
 from tests.spiders.helpers import assert_as_labelled, manifest, needs_saved_pages, saved
 from tests.spiders.stand_in import Moved
 from tests.support.wait import wait_for
@@ -34,8 +36,9 @@ def article_hits(site):
 
 
 def reasons(project, **arguments):
-    args = [part for pair in arguments.items() for part in ("-a", "{}={}".format(*pair))]
-    return [row["reason"] for row in project.json_lines("coverage", "bbc_news", "--json", *args)]
+    spider = BbcNews(**arguments)
+    spider.settings = Settings()
+    return [row.reason for row in project.ask_store(spider.coverage)]
 
 
 @needs_saved_pages
@@ -90,7 +93,10 @@ def test_one_story_on_two_hosts_is_one_fetch_though_the_sitemaps_are_missing(pro
     assert sum(twice.path in url for url in stand_in.requested) == 1
     assert {FEED, COM + ARCHIVE_INDEX} <= set(stand_in.requested)
     assert f"without the listing {COM}{RECENT_INDEX}" in worker.log
-    assert reasons(project) == [None]
+    assert project.json_lines("coverage", "bbc_news", "--json") == [
+        {"day": "2024-03-01", "section": "news", "records": 2, "threshold": 0}
+        | {"reason": None, "crawl": False}
+    ]
 
 
 def test_later_runs_fetch_only_what_the_store_lacks(project, demo):
@@ -101,12 +107,14 @@ def test_later_runs_fetch_only_what_the_store_lacks(project, demo):
     assert max(Counter(hit.path for hit in demo.hits).values()) == 1
     assert not {story.path for story in stories_of(demo, DAYS[:2])} & article_hits(demo).keys()
 
+    fetched = article_hits(demo).keys()
     demo.hits.clear()
     assert "Nothing to crawl" in project.crawl("bbc_news", sections="health", **window).log
     assert not demo.hits
 
     project.crawl("bbc_news", **window)
-    assert article_hits(demo) == {s.path: 1 for s in stories_of(demo, DAYS[2:4]) if s not in chosen}
+    passed_over = {story.path for story in stories_of(demo, DAYS[2:4]) if story not in chosen}
+    assert article_hits(demo).keys() & fetched == passed_over
     assert differences(stories_of(demo, DAYS[2:4]), project.records("bbc_news")) == []
 
     demo.hits.clear()

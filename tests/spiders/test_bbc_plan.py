@@ -66,6 +66,7 @@ def test_sections_are_paths_on_the_site():
     assert chosen == ("news/uk", "news/world/us_and_canada", "sport")
     assert holds("news/world", "news/world/europe", "Europe")
     assert holds("news/health", "news", "Health")
+    assert holds("news/world", "news", "Europe")
     assert not holds("news/wales", "sport/wales", "Wales")
 
 
@@ -137,11 +138,10 @@ async def store(tmp_path):
 
 
 async def test_the_plan_of_a_run_that_never_closed_is_not_credited_to_the_next(store):
-    ledger = Ledger(store, "bbc_news", "bbc_news")
-    await ledger.begin([(march(1), "news")])
-    await ledger.open_run([(march(1), "news")], TODAY)
-    await ledger.begin([])
-    await ledger.close_run(dead=0)
+    reset, next_run = (Ledger(store, "bbc_news", "bbc_news", run) for run in (1, 2))
+    await reset.begin([(march(1), "news")])
+    await reset.open_run([(march(1), "news")], TODAY)
+    await next_run.close_run(dead=0)
     notes = await store.list_notes("bbc_news", "day")
     assert notes == {"2024-03-01 news": {"format": 1, "finished": False}}
 

@@ -70,6 +70,7 @@ def test_links_to_one_article_share_a_key():
 
 def test_a_sites_articles_are_found_and_fetched_once(project):
     with DemoSite(Content(STORIES, date(2024, 3, 5))) as site:
+        site.content.template = "next"
         project.crawl("news", site=site.url, start="2024-03-05")
         project.crawl("news", site=site.url, start="2024-03-05")
     expected = {site.url + story.path: story for story in STORIES[15:]}
