@@ -1,0 +1,66 @@
+"""This package's part of ``fleet doctor``. It contacts nothing but the configured proxies."""
+
+import asyncio
+from pathlib import Path
+
+from scrapy.settings import BaseSettings
+
+from crawler.download.chromium import NO_CHROMIUM, NO_PLAYWRIGHT, has_playwright, system_chromium
+from crawler.errors import ConfigError
+from crawler.fetching.config import FetchConfig
+from crawler.fetching.knock import WRONG_LOGIN, knock
+from crawler.policy.routes import Route
+
+_AT_ONCE = 50
+
+
+async def check(settings: BaseSettings) -> list[tuple[bool, str]]:
+    """Each finding is whether all is well, and a message."""
+    try:
+        config = FetchConfig.read(settings)
+    except ConfigError as error:
+        return [(False, str(error))]
+    routes = [route for route in config.policy.routes if route.address] if config.policy else []
+    turns = asyncio.Semaphore(_AT_ONCE)
+    findings = await asyncio.gather(*(_check_route(route, settings, turns) for route in routes))
+    return [*findings, await _check_browser(config, settings)]
+
+
+async def _check_route(
+    route: Route, settings: BaseSettings, turns: asyncio.Semaphore
+) -> tuple[bool, str]:
+    verify = settings.getbool("DOWNLOAD_VERIFY_CERTIFICATES")
+    async with turns:
+        trouble = await knock(route, settings.get("HTTPPROXY_AUTH_ENCODING") or "latin-1", verify)
+    subject = f"The proxy of route {route.name} at {route.address}"
+    if not trouble:
+        return True, f"{subject} answers."
+    what = "username and password" if trouble == WRONG_LOGIN else "address"
+    return False, f"{subject} {trouble}. Check its {what} in FLEET_PROXIES."
+
+
+async def _check_browser(config: FetchConfig, settings: BaseSettings) -> tuple[bool, str]:
+    is_remote = settings.get("PLAYWRIGHT_CDP_URL") or settings.get("PLAYWRIGHT_CONNECT_URL")
+    try:
+        if not has_playwright():
+            raise FileNotFoundError(NO_PLAYWRIGHT)
+        if is_remote:
+            return True, "Pages are rendered by a remote browser, which was not contacted."
+        chosen = settings.getdict("PLAYWRIGHT_LAUNCH_OPTIONS").get("executable_path")
+        program = system_chromium(chosen or config.browser.program) or await _playwrights_own()
+    except FileNotFoundError as error:
+        # In auto mode most crawls never need one, so its absence is only worth a word.
+        is_needed = "browser" in {config.mode, *config.host_modes.values()}
+        is_fine = not (is_needed or config.browser.program)
+        return is_fine, f"No browser, so a page that needs one becomes a dead letter. {error}"
+    return True, f"Pages are rendered by {program}."
+
+
+async def _playwrights_own() -> str:
+    from playwright.async_api import async_playwright
+
+    async with async_playwright() as playwright:
+        program = playwright.chromium.executable_path
+    if not Path(program).exists():
+        raise FileNotFoundError(NO_CHROMIUM)
+    return program
