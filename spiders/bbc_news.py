@@ -12,7 +12,7 @@ from scrapy.http import Response
 from twisted.python.failure import Failure
 
 from crawler import Skip
-from crawler.options import number
+from crawler.options import flag, number
 from crawler.signals import run_finished
 from crawler.stores import Store, store_of
 from spiders.arguments import refuse_misspelt, today
@@ -218,6 +218,10 @@ class BbcNews(BundledSpider):
         if not work:
             self.logger.info("Nothing to crawl: the store has every day of %s.", what)
             return
+        if flag(self.settings, "SCHEDULER_PERSIST"):
+            self.logger.warning(
+                "SCHEDULER_PERSIST keeps later runs from reading a listing again. Turn it off."
+            )
         requests = plan.estimate_requests(work, planned_on)
         seconds = requests * number(self.settings, "DOWNLOAD_DELAY", 0)
         self.logger.info(
