@@ -125,6 +125,9 @@ class Schema:
         for part in _subschemas(self.document):
             if later := _LATER_KEYWORDS.intersection(part) - set(self._validator.VALIDATORS):
                 raise ValueError(f"{min(later)} needs a later draft; name that in $schema")
+            # It would turn a "$ref" inside it into the address of a document to download.
+            if part is not self.document and not str(part.get("$id", "#")).startswith("#"):
+                raise ValueError(f"$id {part['$id']!r} is inside the schema; remove it")
             if isinstance(reference := part.get("$ref"), str):
                 self._check_reference(reference)
             if isinstance(name := part.get("format"), str) and name not in formats:

@@ -150,6 +150,7 @@ def test_a_schema_can_be_a_file(tmp_path, encoding):
         (PRODUCT | {"x-keys": "sku"}, "x-keys"),
         ({"properties": {"price": {"format": "decimel"}}}, "'decimel' is unknown"),
         ({"properties": {"price": {"$ref": "money.json"}}}, "leaves the schema"),
+        ({"properties": {"price": {"$id": "money.json"}}}, "inside the schema"),
         ({"properties": {"price": {"$ref": "#/definitions/money"}}}, "points to nothing"),
         (LATER_DRAFT | {"properties": {"sku": {"pattern": "("}}}, "regex"),
         ({"dependentRequired": {"price": ["tax"]}}, r"dependentRequired.*\$schema"),
