@@ -161,3 +161,24 @@ async def test_leaving_sends_the_last_answers_and_hands_the_rest_back_unspent(cr
     (lease,) = await Owner(crawl, terms(concurrency=1)).lease()
     assert (lease.job.payload, lease.job.expiries) == (b"untouched", 0)
     assert (await crawl.figures()).tally["done"] == 1
+
+
+async def test_a_worker_can_hand_its_jobs_back_to_a_full_redis(server):
+    async with crawl_on(server.url) as crawl:
+        owner = Owner(crawl)
+        await owner.enqueue(jobs(1))
+        await owner.lease()
+        server.ask("CONFIG SET", "maxmemory", 1)
+        await owner.leave()
+        assert (await crawl.figures()).level["queued"] == 1
+
+
+async def test_a_stale_answer_does_not_undo_entering_the_later_run(server):
+    async with crawl_on(server.url) as crawl:
+        session, _ = await holding(crawl)
+        await Owner(crawl, run=2).on(HOST)
+        sending = asyncio.create_task(send(session))
+        await asyncio.sleep(0)
+        session.enter(later := Run(id=2, generation=2))
+        await sending
+        assert session.run == later
