@@ -1,1 +1,1 @@
-"""RabbitMQ and Kafka: jobs in, records out."""
+"""RabbitMQ and Kafka: seeds in, records out, and room for the jobs that Redis cannot hold."""

@@ -1,0 +1,79 @@
+"""The settings that name brokers."""
+
+import re
+from dataclasses import dataclass
+
+from scrapy.settings import BaseSettings
+
+from crawler import options
+from crawler.brokers.address import Address, Purpose, is_broker, parse
+from crawler.errors import ConfigError
+
+# A comma that no scheme follows is part of a URL, as between the hosts of a cluster.
+_BETWEEN_URLS = re.compile(r",[,\s]*(?=[a-zA-Z][\w+.-]*:/|$)")
+
+
+def _urls(settings: BaseSettings, name: str) -> list[str]:
+    value = settings.get(name) or ""
+    parts = value if isinstance(value, list | tuple) else _BETWEEN_URLS.split(str(value))
+    return list(dict.fromkeys(url for part in parts if (url := str(part).strip())))
+
+
+def _single(settings: BaseSettings, name: str, purpose: Purpose) -> Address | None:
+    if len(urls := _urls(settings, name)) > 1:
+        raise ConfigError(f"{name} has {len(urls)} URLs. Give one.")
+    return parse(urls[0], purpose, name) if urls else None
+
+
+@dataclass(frozen=True)
+class BrokerConfig:
+    seeds: tuple[Address, ...]
+    spill: Address | None
+    publish: Address | None
+    records: tuple[Address, ...]
+    is_first_store: bool
+    high_water: int
+    publishes_dead: bool
+
+    @classmethod
+    def read(cls, settings: BaseSettings) -> "BrokerConfig":
+        stores = _urls(settings, "FLEET_STORE")
+        config = cls(
+            seeds=tuple(
+                parse(url, Purpose.SEEDS, "FLEET_SEEDS") for url in _urls(settings, "FLEET_SEEDS")
+            ),
+            spill=_single(settings, "FLEET_SPILL", Purpose.SPILL),
+            publish=_single(settings, "FLEET_PUBLISH", Purpose.SEEDS),
+            records=tuple(
+                parse(url, Purpose.RECORDS, "FLEET_STORE") for url in stores if is_broker(url)
+            ),
+            is_first_store=bool(stores) and is_broker(stores[0]),
+            high_water=options.integer(settings, "FLEET_HIGH_WATER", 100_000, minimum=20),
+            publishes_dead=options.flag(settings, "FLEET_PUBLISH_DEAD"),
+        )
+        if config.publishes_dead and not config.seeds:
+            raise ConfigError(
+                "FLEET_PUBLISH_DEAD copies dead letters to the broker of FLEET_SEEDS, which is "
+                "not set. Set it, or turn FLEET_PUBLISH_DEAD off."
+            )
+        return config
+
+    @property
+    def overflow(self) -> Address | None:
+        """Where jobs wait that Redis has no room for. Seeds need such a place too."""
+        if self.spill or not self.seeds or not self.seeds[0].may_declare:
+            return self.spill
+        return self.seeds[0].for_spill()
+
+    def addresses(self, crawl: str = "") -> list[Address]:
+        """Every queue that a worker uses. Refuses one that would hold two kinds of message."""
+        found = filter(None, (*self.seeds, self.overflow, self.publish, *self.records))
+        by_queue: dict[tuple[str, str], Address] = {}
+        for address in (one.named(crawl) if crawl else one for one in found):
+            first = by_queue.setdefault((address.server, address.queue or address.purpose), address)
+            if first.purpose is not address.purpose:
+                raise ConfigError(
+                    f"{first.setting} and {address.setting} both use {address}. "
+                    "Give each a queue of its own."
+                )
+        return list(by_queue.values())

@@ -1,0 +1,56 @@
+"""librdkafka's settings for an address."""
+
+import logging
+from typing import Any
+
+from crawler.brokers.address import Address
+from crawler.errors import ConfigError
+
+#: The client logs each failed connection, where we say what happened once.
+log = logging.getLogger("librdkafka")
+log.setLevel(logging.CRITICAL + 1)
+
+#: What keeps a message from being lost, so that a URL may not change it.
+_FIXED = {
+    "Producer": {"enable.idempotence": True, "acks": "all"},
+    "Consumer": {
+        "enable.auto.commit": False,
+        "enable.auto.offset.store": False,
+        "enable.partition.eof": True,
+        "auto.offset.reset": "earliest",
+        "allow.auto.create.topics": False,
+        "partition.assignment.strategy": "range,roundrobin",
+        "group.protocol": "classic",
+    },
+}
+
+
+def client_config(
+    address: Address, kind: str, group: str, session_seconds: float
+) -> dict[str, Any]:
+    """``kind`` is the name of the client's class."""
+    given = {name: value for name, value in address.options.items() if "." in name}
+    for name in given.keys() & {*_FIXED["Producer"], *_FIXED["Consumer"], "group.id"}:
+        advice = "Use group=NAME." if name == "group.id" else "Take it out of the URL."
+        raise ConfigError(f"{address.setting} cannot set {name}, which scrapy-fleet sets. {advice}")
+    config: dict[str, Any] = {
+        "bootstrap.servers": address.hosts,
+        "client.id": "scrapy-fleet",
+        "reconnect.backoff.max.ms": 2000,
+    }
+    if address.user:
+        config |= {"security.protocol": "sasl_ssl", "sasl.mechanisms": "PLAIN"}
+        config |= {"sasl.username": address.user, "sasl.password": address.password}
+    if kind == "Producer":
+        # The partitioner of Java's client, so that a host has one partition whoever produces.
+        config |= {"partitioner": "murmur2_random", "compression.type": "lz4"}
+    elif kind == "Consumer":
+        config |= {
+            "group.id": group,
+            "session.timeout.ms": int(session_seconds * 1000),
+            "heartbeat.interval.ms": 1000,
+            "fetch.wait.max.ms": 100,
+            "fetch.queue.backoff.ms": 100,
+            "queued.max.messages.kbytes": 8192,
+        }
+    return config | given | _FIXED.get(kind, {})

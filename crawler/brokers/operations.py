@@ -1,0 +1,212 @@
+"""What commands do with brokers. No client is imported until a broker is used."""
+
+import asyncio
+import dataclasses
+import itertools
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+
+from scrapy.settings import BaseSettings, Settings
+
+from crawler.brokers.address import Address, Purpose, parse
+from crawler.brokers.base import BATCH, Broker, BrokerDown, Depth, Message, deliver, reached
+from crawler.brokers.config import BrokerConfig
+from crawler.brokers.envelopes import seed_message
+from crawler.brokers.letters import is_selected, letter_view
+from crawler.errors import FleetError
+from crawler.frontier.crawl import Crawl
+from crawler.frontier.dead import Selection
+from crawler.stores.base import Patience
+from crawler.stores.schema import load_schemas
+
+_VIEW_TIMEOUT = 5
+View = dict[str, Any]
+#: Acts on a page of selected dead letters, and returns those to remove.
+_Action = Callable[[Broker, dict[Message, View]], Awaitable[Collection[Message]]]
+
+
+async def publish_seeds(url: str, crawl_name: str, seeds: Iterable[bytes]) -> int:
+    """Returns their count, once the broker has confirmed every one."""
+    count, remaining = 0, iter(seeds)
+    async with reached(parse(url, Purpose.SEEDS, "--to").named(crawl_name)) as broker:
+        await broker.declare()
+        while batch := [seed_message(raw) for raw in itertools.islice(remaining, 4 * BATCH)]:
+            try:
+                for refusal in filter(None, await deliver(broker, batch, Patience())):
+                    raise FleetError(f"{broker.address} will not take a seed: {refusal}.")
+            except FleetError as error:
+                raise FleetError(
+                    f"{error} The first {count:,} seeds were published, and some of the next "
+                    f"{len(batch):,} may have been."
+                ) from None
+            count += len(batch)
+    return count
+
+
+async def queue_views(settings: BaseSettings, crawl: Crawl) -> list[View]:
+    """One for each queue that exists, and one with an ``error`` for a broker that is away."""
+    addresses = BrokerConfig.read(settings).addresses(crawl.name)
+    if not addresses:
+        return []
+    reply = await crawl.link.call("broker_board", [crawl.home.crawl], {"survey": True})
+    held = {name.decode(): count for name, count in dict(reply[b"held"]).items()}
+    found = await asyncio.gather(*(_views(one, held.get(str(one))) for one in addresses))
+    return [view for views in found for view in views]
+
+
+async def _views(address: Address, held: int | None) -> list[View]:
+    blank = dict.fromkeys(("ready", "unacknowledged", "dead", "lag", "consumers", "error"))
+    about = {
+        "broker": address.server,
+        "queue": address.queue,
+        "holds": address.purpose.name.lower(),
+    }
+    try:
+        async with asyncio.timeout(_VIEW_TIMEOUT), reached(address) as broker:
+            if not await broker.exists():
+                return []
+            depths = await broker.depths()
+            dead = None if address.purpose is Purpose.SPILL else await broker.count_dead()
+            await _count_unacknowledged(address, depths, held)
+    except (FleetError, TimeoutError) as error:
+        return [about | blank | {"error": str(error) or f"{address.server} does not answer."}]
+    if address.is_kafka:
+        return [about | blank | {"lag": sum(depth.ready for depth in depths), "dead": dead}]
+    if address.purpose is Purpose.SPILL:
+        unacknowledged = sum(depth.unacknowledged or 0 for depth in depths)
+        ready = sum(depth.ready for depth in depths)
+        depths = [Depth(address.queue, ready, depths[0].consumers, unacknowledged)]
+    views = [about | blank | dataclasses.asdict(depth) for depth in depths]
+    # The lanes share one dead-letter queue.
+    views.sort(key=lambda view: view["queue"] != address.queue)
+    return [views[0] | {"dead": dead}, *views[1:]]
+
+
+async def _count_unacknowledged(address: Address, depths: list[Depth], held: int | None) -> None:
+    """AMQP has no such count. The management API has, and so have our own workers."""
+    for depth in depths:
+        if held is not None:
+            depth.unacknowledged = held if depth.queue == address.queue else 0
+        elif not depth.consumers:
+            depth.unacknowledged = 0
+    if api := address.options.get("management"):
+        import aiohttp
+
+        login = (address.user, address.password) if address.user else ("guest", "guest")
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(2)) as session:
+            for depth in depths:
+                path = "/".join(quote(part, safe="") for part in (address.vhost, depth.queue))
+                url = f"{api.rstrip('/')}/api/queues/{path}"
+                with suppress(aiohttp.ClientError, TimeoutError, KeyError, ValueError):
+                    async with session.get(url, auth=aiohttp.BasicAuth(*login)) as response:
+                        depth.unacknowledged = (await response.json())["messages_unacknowledged"]
+
+
+async def check(settings: BaseSettings) -> list[tuple[bool, str]]:
+    """Whether each broker in the settings answers. Creates nothing."""
+    try:
+        addresses = BrokerConfig.read(settings).addresses()
+    except FleetError as error:
+        return [(False, str(error))]
+    findings = []
+    for address in {(one.server, one.user, one.setting): one for one in addresses}.values():
+        try:
+            async with reached(address):
+                findings.append((True, f"{address.server} answers ({address.setting})."))
+        except FleetError as error:
+            findings.append((False, str(error)))
+    return findings
+
+
+async def _sift(
+    url: str, crawl_name: str, selection: Selection, settings: BaseSettings | None, act: _Action
+) -> None:
+    """A URL that names no queue stands for the crawl's seeds and its records."""
+    schemas = load_schemas(settings or Settings())
+    named = {p: parse(url, p, "--from").named(crawl_name) for p in (Purpose.RECORDS, Purpose.SEEDS)}
+    for address in {one.queue: one for one in named.values()}.values():
+        async with reached(address) as broker:
+            if not await broker.exists() and address.queue != named[Purpose.SEEDS].queue:
+                continue
+
+            async def sieve(page: list[Message], broker: Broker = broker) -> Collection[Message]:
+                views = {m: letter_view(m, _purpose_of(m, broker), schemas) for m in page}
+                return await act(
+                    broker, {m: v for m, v in views.items() if is_selected(v, selection)}
+                )
+
+            await broker.sift(sieve)
+
+
+def _purpose_of(message: Message, broker: Broker) -> Purpose:
+    """A URL that names a queue does not say what it holds."""
+    is_record = b'"fleet_record"' in message.body or broker.address.queue.endswith(Purpose.RECORDS)
+    return Purpose.RECORDS if is_record else Purpose.SEEDS
+
+
+def _unseen(chosen: dict[Message, View], passed: set[int]) -> list[Message]:
+    """A consumer that died between publishing a letter and its commit leaves a second copy."""
+    fresh = []
+    for message in chosen:
+        if (mark := hash((message.id, message.body))) not in passed:
+            passed.add(mark)
+            fresh.append(message)
+    return fresh
+
+
+async def dead_letters(
+    url: str, crawl_name: str, selection: Selection, settings: BaseSettings | None = None
+) -> AsyncIterator[View]:
+    """Shaped like the frontier's. ``settings`` supplies the schemas that explain a record."""
+    found: list[View] = []
+    passed: set[int] = set()
+
+    async def look(broker: Broker, chosen: dict[Message, View]) -> Collection[Message]:
+        where = {"queue": broker.address.dead_queue}
+        found.extend(chosen[message] | where for message in _unseen(chosen, passed))
+        return ()
+
+    await _sift(url, crawl_name, selection, settings, look)
+    for view in found:
+        yield view
+
+
+async def replay_dead(
+    url: str, crawl_name: str, selection: Selection, settings: BaseSettings | None = None
+) -> int:
+    """Put them back in their queue, as new messages."""
+    passed: set[int] = set()
+
+    async def replay(broker: Broker, chosen: dict[Message, View]) -> Collection[Message]:
+        if chosen and not await broker.exists():
+            raise BrokerDown(f"{broker.address} is gone. Start its consumer, which creates it.")
+        again = [Message(message.body, message.key) for message in _unseen(chosen, passed)]
+        for refusal in filter(None, await deliver(broker, again, Patience(), direct=True)):
+            raise FleetError(f"{broker.address} will not take a dead letter back: {refusal}.")
+        return chosen
+
+    await _sift(url, crawl_name, selection, settings, replay)
+    return len(passed)
+
+
+async def purge_dead(
+    url: str, crawl_name: str, selection: Selection, settings: BaseSettings | None = None
+) -> int:
+    passed: set[int] = set()
+
+    async def purge(_: Broker, chosen: dict[Message, View]) -> Collection[Message]:
+        _unseen(chosen, passed)
+        return chosen
+
+    await _sift(url, crawl_name, selection, settings, purge)
+    return len(passed)
+
+
+async def purge_spill(settings: BaseSettings, crawl_name: str) -> int:
+    """Forget the crawl's spilled jobs, for a reset. Returns their count."""
+    if (address := BrokerConfig.read(settings).overflow) is None:
+        return 0
+    async with reached(address.named(crawl_name)) as broker:
+        return await broker.purge() if await broker.exists() else 0

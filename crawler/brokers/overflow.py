@@ -1,0 +1,174 @@
+"""Moves the jobs that Redis has no room for to the spill queue.
+
+A spilled job is not in the seen set until it is back, so a crash can repeat it and never lose it.
+A mark of its own keeps the run from spilling it again each time that it is found.
+"""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, fields
+from time import monotonic
+from typing import Any
+
+from crawler.brokers.base import MAIN, Broker, BrokerDown, Waiting, deliver
+from crawler.brokers.envelopes import spill_message
+from crawler.brokers.gauge import Gauge, read_lanes
+from crawler.frontier.jobs import NewJob, derive_id, member
+from crawler.frontier.keys import Keys
+from crawler.frontier.session import JOBS_A_CALL
+from crawler.scheduling.worker import Worker
+from crawler.stores.base import Patience, pages
+
+logger = logging.getLogger(__name__)
+
+_KNOWN, _SPILLED = 1, 2
+#: How long new jobs stay in Redis after the spill queue has failed.
+_REST = 5
+
+
+@dataclass(slots=True)
+class Placed(NewJob):
+    """A job whose place is decided: it goes to Redis."""
+
+    @classmethod
+    def of(cls, job: NewJob) -> "Placed":
+        return cls(*[getattr(job, name) for name in _FIELDS])
+
+
+_FIELDS = [field.name for field in fields(NewJob)]
+
+
+def may_divert(job: NewJob) -> bool:
+    """A redirect continues a job whose worker waits for Redis's answer."""
+    return type(job) is not Placed and not (job.extras and job.extras.keys() & {"front", "dead"})
+
+
+def _mark(job: NewJob) -> str:
+    return member(derive_id(b"spilled", job.id))
+
+
+class Overflow:
+    def __init__(self, worker: Worker, gauge: Gauge, broker: Broker) -> None:
+        self.broker = broker
+        self._worker = worker
+        self._crawl = worker.crawl
+        self._gauge = gauge
+        self._rests_until = 0.0
+        self._is_failing = False
+        self._waiting = Waiting(broker.address)
+
+    async def put_in_use(self, hosts: Collection[str] = (), clear: bool = False) -> None:
+        """Tell every worker to read the spill queue, and give ``hosts`` their lanes."""
+        arguments = {"hosts": list(hosts), "count": self.broker.lanes, "clear": clear}
+        reply = await self._crawl.link.call("broker_lanes", [self._crawl.home.crawl], arguments)
+        self._gauge.lanes = read_lanes(reply)
+
+    async def divert(self, jobs: list[NewJob]) -> list[NewJob]:
+        """The jobs to queue in Redis. Heartbeats wait for this, so on trouble that is all."""
+        movable = [job for job in jobs if may_divert(job)]
+        if not movable or self._gauge.lets_in(len(movable)) or monotonic() < self._rests_until:
+            return jobs
+        try:
+            async with asyncio.timeout(self._worker.config.terms.lease_seconds / 3):
+                gone = await self._spill(movable, (), Patience(), returning=False)
+        except (BrokerDown, TimeoutError) as error:
+            if not self._is_failing:
+                why = self.broker.holdup or str(error) or f"{self.broker.address} is too slow."
+                logger.warning("%s Jobs stay in Redis, above FLEET_HIGH_WATER, meanwhile.", why)
+            self._is_failing, self._rests_until = True, monotonic() + _REST
+            return jobs
+        self._is_failing = False
+        return [job for job in jobs if id(job) not in gone]
+
+    async def sort(
+        self, jobs: list[NewJob], urgent: Collection[bytes], returning: bool
+    ) -> list[NewJob]:
+        """The same for jobs that come from a broker, where they can wait out any trouble."""
+        if self._gauge.lets_in(len(jobs)):
+            return jobs
+        gone = await self._spill(jobs, urgent, self._waiting, returning)
+        return [job for job in jobs if id(job) not in gone]
+
+    async def _spill(
+        self, jobs: list[NewJob], urgent: Collection[bytes], patience: Patience, returning: bool
+    ) -> set[int]:
+        """Returns the ``id()`` of each job that the spill queue now has."""
+        room = await self._gauge.read()
+        before = room.waiting
+        if room.takes_all(len(jobs)):
+            self._gauge.note_let_in(len(jobs))
+            return set()
+        states, waiting = await self._survey(jobs, {job.host for job in jobs})
+        gone: set[int] = set()
+        leaving: dict[bytes, NewJob] = {}
+        crowded: set[str] = set()
+        for job in jobs:
+            if states[job.id] == _KNOWN:
+                continue
+            if job.id in leaving or (states[job.id] == _SPILLED and not returning):
+                gone.add(id(job))
+            elif room.takes(waiting[job.host], job.id in urgent):
+                states[job.id] = _KNOWN
+                room.waiting += 1
+                waiting[job.host] += 1
+            else:
+                leaving[job.id] = job
+                if not room.is_full:
+                    crowded.add(job.host)
+        self._gauge.note_let_in(room.waiting - before)
+        if leaving:
+            # One that the broker will never take, such as a huge one, stays in Redis.
+            refused = await self._send(list(leaving.values()), crowded, patience)
+            gone |= {id(job) for job in leaving.values() if job.id not in refused}
+        return gone
+
+    async def _send(self, jobs: list[NewJob], crowded: set[str], patience: Patience) -> set[bytes]:
+        if not self._gauge.lanes or crowded - self._gauge.lanes.keys():
+            await self.put_in_use(crowded)
+        lanes, count = self._gauge.lanes, self.broker.lanes
+        messages = [spill_message(job, lanes.get(job.host, MAIN) % count) for job in jobs]
+        refusals = await deliver(self.broker, messages, patience)
+        refused = {job.id for job, refusal in zip(jobs, refusals, strict=True) if refusal}
+        for shard, own in self._by_shard(job for job in jobs if job.id not in refused).items():
+            for page in pages(own, JOBS_A_CALL):
+                await self._call("broker_spilled", shard, marks=[_mark(job) for job in page])
+        self._worker.crawler.stats.inc_value("fleet/broker/spilled", len(jobs) - len(refused))
+        return refused
+
+    async def lanes_with_room(self) -> set[int]:
+        """Those worth reading while Redis is nearly full."""
+        lanes, room = dict(self._gauge.lanes), self._gauge.room
+        _, waiting = await self._survey([], lanes.keys() - {""})
+        wanted = {lane for host, lane in lanes.items() if room.wants_more_of(waiting[host])}
+        # A lane that no host is known to have was filled before Redis forgot.
+        unknown = set(range(self.broker.lanes)) - set(lanes.values())
+        return wanted | unknown | {MAIN}
+
+    async def _survey(
+        self, jobs: Sequence[NewJob], hosts: Collection[str]
+    ) -> tuple[dict[bytes, int], Counter[str]]:
+        states: dict[bytes, int] = {}
+        waiting: Counter[str] = Counter()
+        by_shard = self._by_shard(jobs)
+        for shard in {self._crawl.shard_of(host) for host in hosts}:
+            own_hosts = [host for host in hosts if self._crawl.shard_of(host) is shard]
+            for page in list(pages(by_shard.get(shard, []), JOBS_A_CALL)) or [[]]:
+                rows = [[member(job.id), int(not job.filtered), _mark(job)] for job in page]
+                reply = await self._call("broker_survey", shard, jobs=rows, hosts=own_hosts)
+                states.update(zip((job.id for job in page), reply[b"states"], strict=True))
+                waiting.update(dict(zip(own_hosts, reply[b"waiting"], strict=True)))
+                own_hosts = []
+        return states, waiting
+
+    def _by_shard(self, jobs: Iterable[NewJob]) -> dict[Keys, list[NewJob]]:
+        found: dict[Keys, list[NewJob]] = {}
+        for job in jobs:
+            found.setdefault(self._crawl.shard_of(job.host), []).append(job)
+        return found
+
+    async def _call(self, script: str, shard: Keys, **arguments: Any) -> dict[bytes, Any]:
+        run = self._worker.membership.run
+        arguments |= {"run": run.id, "generation": run.generation}
+        return await self._crawl.link.call(script, [shard.crawl], arguments)

@@ -1,0 +1,55 @@
+"""A broker as a store that is only written to."""
+
+from collections.abc import Sequence
+
+from crawler.brokers.address import Purpose, parse
+from crawler.brokers.base import Broker, Message, build, deliver
+from crawler.brokers.envelopes import quarantine_message, record_message
+from crawler.errors import FleetError
+from crawler.stores.base import Sink, refuse_size
+from crawler.stores.merge import MergeRule
+from crawler.stores.record import Outcome, Quarantined, Record, Rejected
+
+
+class BrokerSink(Sink):
+    #: FLEET_CRAWL, which names a queue that the URL does not.
+    crawl = ""
+
+    def __init__(self, url: str) -> None:
+        self._address = parse(url, Purpose.RECORDS, "FLEET_STORE")
+        self._brokers: dict[str, Broker] = {}
+        self._shared: dict[object, object] = {}
+        super().__init__(str(self._address))
+
+    def _broker(self, spider: str) -> Broker:
+        address = self._address.named(self.crawl or spider) if spider else self._address
+        if address.queue not in self._brokers:
+            self._brokers[address.queue] = build(address, shared=self._shared)
+        return self._brokers[address.queue]
+
+    async def open(self) -> None:
+        # A queue that is named after the spider has to wait for the first record.
+        broker = self._broker(self.crawl)
+        await (broker.declare() if broker.address.queue else broker.reach())
+
+    async def close(self) -> None:
+        for broker in self._brokers.values():
+            await broker.close()
+
+    async def _publish(self, spider: str, messages: list[Message]) -> list[str | None]:
+        return await deliver(self._broker(spider), messages, self.patience)
+
+    async def write(
+        self, spider: str, records: Sequence[Record], rule: MergeRule
+    ) -> Sequence[Outcome | Rejected]:
+        """Every record is new to a broker. Whoever stores them merges the repeats."""
+        too_large = [refuse_size(record) for record in records]
+        fitting = [record for record, no in zip(records, too_large, strict=True) if no is None]
+        refusals = await self._publish(spider, [record_message(spider, one) for one in fitting])
+        results = (Rejected(refusal) if refusal else Outcome.NEW for refusal in refusals)
+        return [refusal or next(results) for refusal in too_large]
+
+    async def quarantine(self, spider: str, entries: Sequence[Quarantined]) -> None:
+        letters = [quarantine_message(spider, entry) for entry in entries]
+        for refusal in filter(None, await self._publish(spider, letters)):
+            raise FleetError(f"{self.description} cannot keep an invalid item: {refusal}.")
