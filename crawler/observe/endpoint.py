@@ -1,0 +1,54 @@
+"""The extension that serves a worker's metrics for as long as it runs."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from scrapy import signals
+from scrapy.crawler import Crawler
+from scrapy.statscollectors import MemoryStatsCollector
+
+from crawler import options
+from crawler.errors import FleetError
+from crawler.exits import fail
+from crawler.observe.listener import Listener
+from crawler.observe.worker_metrics import WorkerMetrics, is_ready
+from crawler.scheduling.scheduler import worker_of
+
+logger = logging.getLogger(__name__)
+
+
+class MetricsEndpoint:
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+        self._listener: Listener | None = None
+        crawler.signals.connect(self._opened, signals.spider_opened)
+        crawler.signals.connect(self._stopped, signals.engine_stopped)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> "MetricsEndpoint":
+        return cls(crawler)
+
+    async def _opened(self) -> None:
+        crawler, worker = self._crawler, worker_of(self._crawler)
+        if not worker.is_open:
+            return
+        if not isinstance(crawler.stats, MemoryStatsCollector):
+            logger.warning("With this STATS_CLASS, some metrics stay at 0. Use Scrapy's own.")
+        listener = Listener(crawler.settings, lambda: is_ready(worker))
+        listener.registry.register(WorkerMetrics(crawler, worker))
+        try:
+            worker.info["metrics"] = await listener.open()
+        except FleetError as error:
+            raise fail(crawler, error) from None
+        self._listener = listener
+
+    async def _stopped(self) -> None:
+        if (listener := self._listener) is None:
+            return
+        if linger := options.duration(self._crawler.settings, "FLEET_METRICS_LINGER", 0):
+            listener.scraped.clear()
+            logger.info("Waiting up to %g s for Prometheus to read the last figures.", linger)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(listener.scraped.wait(), linger)
+        await listener.close()

@@ -1,0 +1,55 @@
+"""Log records as JSON lines, without secrets."""
+
+import json
+import logging
+import os
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+from scrapy.settings import BaseSettings
+from scrapy.utils import log as scrapy_log
+
+from crawler.observe.redaction import Redactor
+
+#: Taken from a record's ``extra``. They win over the context.
+_EXTRAS = ("job", "host", "url", "outcome", "failure", "reason", "attempt")
+
+
+class JsonFormatter(logging.Formatter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.redactor = Redactor()
+        #: Each gives the fields that say whose record it is.
+        self.contexts: list[Callable[[logging.LogRecord], dict[str, Any]]] = []
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields: dict[str, Any] = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        for context in self.contexts:
+            fields |= context(record)
+        fields |= {name: getattr(record, name) for name in _EXTRAS if hasattr(record, name)}
+        if record.exc_info:
+            fields["exception"] = self.formatException(record.exc_info)
+        if record.stack_info:
+            fields["stack"] = record.stack_info
+        for name in fields.keys() & {"message", "url", "exception", "stack"}:
+            fields[name] = self.redactor.redact(str(fields[name]))
+        return json.dumps(fields, default=str)
+
+
+FORMATTER = JsonFormatter()
+
+
+def use_json(settings: BaseSettings) -> None:
+    """Make Scrapy's handler write JSON, now and each time that Scrapy replaces it."""
+    FORMATTER.redactor.learn(os.environ)
+    FORMATTER.redactor.learn(settings)
+    # Scrapy has a setting for a format string, but none for a formatter.
+    scrapy_log._get_formatter = lambda handler, settings: FORMATTER
+    if handler := scrapy_log.get_scrapy_root_handler():
+        handler.setFormatter(FORMATTER)

@@ -1,0 +1,24 @@
+"""``FLEET_METRICS_PORT`` for a long-lived command that is not a worker."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from scrapy.settings import BaseSettings
+
+from crawler.observe.wiring import metrics_port
+
+
+@asynccontextmanager
+async def probes(settings: BaseSettings) -> AsyncIterator[None]:
+    """Serve ``/healthz``, ``/readyz`` and the process's own metrics, if there is a port."""
+    if not metrics_port(settings):
+        yield
+        return
+    from crawler.observe.listener import Listener
+
+    listener = Listener(settings, is_ready=lambda: True)
+    await listener.open()
+    try:
+        yield
+    finally:
+        await listener.close()

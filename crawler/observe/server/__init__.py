@@ -1,0 +1,1 @@
+"""``fleet serve``: the whole fleet's metrics and the dashboard."""

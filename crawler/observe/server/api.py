@@ -1,0 +1,145 @@
+"""What the dashboard's page asks for. Scripts use the commands' ``--json`` instead."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from aiohttp import web
+from w3lib.url import safe_url_string
+
+from crawler.errors import ConfigError, FleetError
+from crawler.frontier import dead, pausing
+from crawler.frontier.keys import ALL_HOSTS
+from crawler.observe.server.calendar import days_view
+from crawler.observe.server.monitor import Monitor
+from crawler.observe.server.verdict import verdict
+from crawler.observe.server.watch import Reading, Watch
+from crawler.observe.views import letter_view, why_view
+from crawler.policy.seeds import BadSeed, check_url
+from crawler.stores import open_store
+
+logger = logging.getLogger(__name__)
+
+LETTERS_SHOWN = 50
+
+
+def _crawl_view(watch: Watch, reading: Reading) -> dict[str, Any]:
+    load = reading.load
+    view = reading.status | {
+        "spider": watch.spider,
+        "start": reading.run.start,
+        "dead_in_run": reading.figures.tally["dead"],
+        "records": reading.figures.tally["records"],
+        "ready": load.ready.total(),
+        "open_breakers": load.breakers,
+        "dead_by_failure": reading.dead.failures.most_common(),
+        "history": watch.history.view(),
+        "days": days_view(reading.days),
+        "routes": reading.routes,
+        "errors": reading.errors,
+    }
+    return view | {"verdict": verdict(view)._asdict()}
+
+
+def _text(given: Mapping[str, Any], name: str, default: str | None = None) -> str:
+    value = given.get(name, default)
+    if not isinstance(value, str) or (name in given and not value):
+        raise ConfigError(f"Give {name!r} as text.")
+    try:
+        return value.encode().decode()
+    except UnicodeError:
+        raise ConfigError(f"{name!r} is not valid Unicode.") from None
+
+
+class Api:
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/api/crawls", self._crawls),
+            web.get("/api/dead", self._dead),
+            web.get("/api/why", self._why),
+            web.post("/api/{action:pause|resume|replay}", self._act),
+        ]
+
+    async def _watch(self, given: Mapping[str, Any]) -> Watch:
+        name = _text(given, "crawl")
+        if watch := (await self._monitor.ask(self._monitor.watches)).get(name):
+            return watch
+        raise web.HTTPNotFound(text=f"There is no crawl named {name!r}.")
+
+    async def _crawls(self, request: web.Request) -> web.Response:
+        readings = await self._monitor.ask(self._monitor.readings)
+        views = [_crawl_view(watch, reading) for watch, reading in readings]
+        has_life = ("seeds", "queued", "dead", "paused")
+        shown = [v for v in views if v["run"] != "none" or any(v[name] for name in has_life)]
+        return web.json_response({"crawls": shown})
+
+    async def _dead(self, request: web.Request) -> web.Response:
+        crawl = (await self._watch(request.query)).crawl
+        selection = dead.Selection(failures=(_text(request.query, "failure"),))
+
+        async def first_letters() -> list[dict[str, Any]]:
+            letters = []
+            async for letter in dead.read(crawl, selection):
+                letters.append(letter_view(letter))
+                if len(letters) == LETTERS_SHOWN:
+                    break
+            return sorted(letters, key=lambda letter: letter["at"], reverse=True)
+
+        return web.json_response({"letters": await crawl.link.persist(first_letters)})
+
+    async def _why(self, request: web.Request) -> web.Response:
+        watch, url = await self._watch(request.query), _text(request.query, "url").strip()
+        try:
+            check_url(url)
+        except BadSeed:
+            raise ConfigError(f"{url!r} is not a URL. Give it whole: https://...") from None
+        view = await watch.crawl.link.persist(lambda: why_view(watch.crawl, url))
+        if watch.settings.get("FLEET_STORE"):
+            try:
+                async with open_store(watch.settings) as store:
+                    records = await store.records_from(watch.spider, safe_url_string(url))
+                    refused = await store.quarantined_from(watch.spider, safe_url_string(url))
+            except FleetError as error:
+                view["store_error"] = str(error)
+            else:
+                view["records"] = [record.key for record in records]
+                view["quarantined"] = [entry.reason for entry in refused]
+                if records and view["state"] == "unknown":
+                    view["state"] = "done"
+        return web.json_response(view)
+
+    async def _act(self, request: web.Request) -> web.Response:
+        try:
+            given = await request.json()
+        except (ValueError, LookupError, RecursionError):
+            given = None
+        if not isinstance(given, dict):
+            raise ConfigError('Send a JSON object, such as {"crawl": "news"}.')
+        watch, action = await self._watch(given), request.match_info["action"]
+        known = {"crawl", "failure", "url"} if action == "replay" else {"crawl", "host"}
+        # A misspelt filter must not widen the action to the whole crawl.
+        if unknown := sorted(given.keys() - known):
+            raise ConfigError(f"{action} takes {', '.join(sorted(known))}, not {unknown[0]!r}.")
+        result = await watch.crawl.link.persist(lambda: _perform(action, watch, given))
+        logger.info("The dashboard at %s asked to %s %r.", request.remote, action, given)
+        watch.expire()
+        return web.json_response(result)
+
+
+async def _perform(action: str, watch: Watch, given: dict[str, Any]) -> dict[str, Any]:
+    crawl = watch.crawl
+    if action == "replay":
+        await crawl.figures()  # Sets the clock by Redis's.
+        selection = dead.Selection(
+            failures=(_text(given, "failure"),) if "failure" in given else (),
+            url=_text(given, "url", ""),
+            # Keeps it from taking a job again that dies while it runs.
+            died_before=crawl.link.now(),
+        )
+        return {"replayed": await dead.replay(crawl, selection)}
+    switch = pausing.pause if action == "pause" else pausing.resume
+    await switch(crawl, _text(given, "host", ALL_HOSTS))
+    return {"paused": action == "pause"}

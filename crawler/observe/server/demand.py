@@ -1,0 +1,85 @@
+"""How many jobs each pool could have under way now: the figure that an autoscaler follows."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from crawler.frontier.crawl import Crawl
+from crawler.frontier.jobs import DEFAULT_POOL
+
+#: Always reported, so that a query for either has an answer before its first job.
+USUAL_POOLS = (DEFAULT_POOL, "browser")
+_HOSTS_SAMPLED, _HOLDS_READ = 500, 2000
+
+
+@dataclass
+class Load:
+    """A crawl's jobs by pool. See ``lua/demand.lua``."""
+
+    queued: Counter[str] = field(default_factory=Counter)
+    delayed: Counter[str] = field(default_factory=Counter)
+    ready: Counter[str] = field(default_factory=Counter)
+    leased: Counter[str] = field(default_factory=Counter)
+    active: Counter[str] = field(default_factory=Counter)
+    breakers: int = 0
+
+    @property
+    def pools(self) -> list[str]:
+        return sorted({*USUAL_POOLS, *self.queued, *self.delayed, *self.leased})
+
+
+@dataclass
+class Census:
+    pools: Counter[str] = field(default_factory=Counter)
+    failures: Counter[str] = field(default_factory=Counter)
+
+
+def demand(load: Load, *, paused: bool, unfinished: bool) -> dict[str, int]:
+    """``unfinished`` says that the crawl needs some worker, whether or not a job shows it."""
+    if paused:
+        return {pool: load.active[pool] for pool in load.pools}
+    wanted = {
+        # Only a worker returns an expired lease or a due retry to its queue.
+        pool: max(load.ready[pool] + load.active[pool], 1)
+        if load.queued[pool] or load.delayed[pool] or load.leased[pool]
+        else 0
+        for pool in load.pools
+    }
+    if unfinished and not any(wanted.values()):
+        wanted[DEFAULT_POOL] = 1
+    return wanted
+
+
+def _counts(packed: Any) -> dict[str, int]:
+    return {name.decode(): int(count) for name, count in dict(packed).items()}
+
+
+async def read_load(crawl: Crawl) -> Load:
+    """All but ``queued`` and ``delayed``."""
+    load, shards = Load(), len(crawl.shards)
+    arguments = {
+        "owner": "",
+        "sample": max(_HOSTS_SAMPLED // shards, 50),
+        "most_holds": _HOLDS_READ,
+    }
+    for shard in crawl.shards:
+        reply = await crawl.link.call("demand", [shard.crawl], arguments)
+        load.ready.update(_counts(reply[b"ready"]))
+        load.leased.update(_counts(reply[b"leased"]))
+        load.active.update(_counts(reply[b"active"]))
+        load.breakers += reply[b"breakers"]
+    return load
+
+
+async def take_census(crawl: Crawl, of: str) -> Census:
+    """Count the ``dead`` or the ``delayed``, a page at a time."""
+    census = Census()
+    for shard in crawl.shards:
+        cursor = None
+        while cursor != b"0":
+            arguments = {"of": of, "cursor": cursor or b"0"}
+            reply = await crawl.link.call("census", [shard.crawl], arguments)
+            census.pools.update(_counts(reply[b"pools"]))
+            census.failures.update(_counts(reply[b"failures"]))
+            cursor = reply[b"cursor"]
+    return census

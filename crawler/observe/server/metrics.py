@@ -1,0 +1,89 @@
+"""The fleet's metrics, from readings of its crawls."""
+
+from collections.abc import Iterator, Mapping
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from crawler.observe.labels import BoundedLabel
+from crawler.observe.server.watch import Reading
+
+#: Each has the label ``crawl``, and then those named here. A name in ``_total`` is a counter.
+METRICS: dict[str, tuple[tuple[str, ...], str]] = {
+    "queued_jobs": (("pool",), "Jobs in the hosts' queues."),
+    "ready_jobs": (("pool",), "Queued jobs that politeness allows to start now."),
+    "delayed_jobs": (("pool",), "Jobs that wait for a retry."),
+    "leased_jobs": (("pool",), "Jobs that workers hold."),
+    "dead_letters": (("pool",), "Dead letters, of this run and earlier ones."),
+    "demand_jobs": (("pool",), "Jobs that could be under way now. At least 1 while work remains."),
+    "workers": ((), "Live workers."),
+    "waiting_seeds": ((), "Seeds in the Redis list."),
+    "pending_dates": ((), "Days of the unfinished run that are not yet covered."),
+    "oldest_job_age_seconds": ((), "Since the oldest waiting job was queued."),
+    "paused": ((), "1 while the whole crawl is paused."),
+    "paused_hosts": (("by",), "Hosts paused by an operator or by the drift guard."),
+    "open_breakers": ((), "Hosts whose circuit breaker is open."),
+    "quarantined_routes": ((), "Routes that are out of use."),
+    "finished_jobs_total": (("outcome",), "Jobs that this run has ended."),
+    "records_total": ((), "Usable records of the jobs that this run has ended."),
+    "lease_expirations_total": ((), "Leases of this run that expired."),
+}
+_MOST_POOLS = 20
+
+Values = float | Mapping[str, float] | Mapping[tuple[str, ...], float] | None
+
+
+def _values(reading: Reading) -> dict[str, Values]:
+    load, status, tally = reading.load, reading.status, reading.figures.tally
+    pools = [*load.pools, *reading.dead.pools]
+    pool_label = BoundedLabel(_MOST_POOLS, ("default", "browser"))
+
+    def by_pool(counts: Mapping[str, int]) -> dict[str, int]:
+        return pool_label.fold({pool: counts.get(pool, 0) for pool in pools})
+
+    drifted = sum(why.startswith("drift") for why in status["paused_hosts"].values())
+    return {
+        "queued_jobs": by_pool(load.queued),
+        "ready_jobs": by_pool(load.ready),
+        "delayed_jobs": by_pool(load.delayed),
+        "leased_jobs": by_pool(load.leased),
+        "dead_letters": by_pool(reading.dead.pools),
+        "demand_jobs": by_pool(reading.demand),
+        "workers": len(status["workers"]),
+        "waiting_seeds": status["seeds"],
+        "pending_dates": reading.pending_dates,
+        "oldest_job_age_seconds": status["oldest_job_seconds"] or 0,
+        "paused": status["paused"],
+        "paused_hosts": {"drift": drifted, "operator": len(status["paused_hosts"]) - drifted},
+        "open_breakers": load.breakers,
+        "quarantined_routes": sum(route["state"] == "quarantined" for route in reading.routes),
+        "finished_jobs_total": {
+            "done": tally["done"],
+            "skip": tally["skipped"],
+            "dead": tally["dead"],
+        },
+        "records_total": tally["records"],
+        "lease_expirations_total": tally["expired"],
+    }
+
+
+class FleetMetrics(Collector):
+    """Without readings it reports no crawl at all: a zero would tell KEDA to stop the workers."""
+
+    def __init__(self, readings: list[Reading] | None) -> None:
+        self._readings = readings
+
+    def collect(self) -> Iterator[Metric]:
+        is_up = self._readings is not None
+        yield GaugeMetricFamily("fleet_redis_up", "1 if Redis answered.", is_up)
+        crawls = {reading.status["crawl"]: _values(reading) for reading in self._readings or ()}
+        for name, (labels, meaning) in METRICS.items():
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            family = kind(f"fleet_{name}", meaning, labels=["crawl", *labels])
+            for crawl, values in crawls.items():
+                if isinstance(found := values[name], Mapping):
+                    for key, value in found.items():
+                        family.add_metric([crawl, *([key] if isinstance(key, str) else key)], value)
+                elif found is not None:
+                    family.add_metric([crawl], found)
+            yield family

@@ -1,0 +1,53 @@
+"""One word on whether a crawl is healthy, and the reasons if it is not."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+#: The share of failed attempts above which a crawl needs a look.
+_FAILING = 0.2
+
+
+class Verdict(NamedTuple):
+    #: ``good``, ``warn``, ``bad`` or ``idle``.
+    level: str
+    word: str
+    reasons: list[str]
+
+
+def _many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _worries(view: Mapping[str, Any], is_working: bool) -> Iterator[str]:
+    for host, why in list(view["paused_hosts"].items())[:3]:
+        yield f"{host} is paused: {why}"
+    if is_working:
+        for pool, figures in view["pools"].items():
+            if figures["queued"] and not figures["workers"]:
+                yield f"No worker takes the pool {pool}, with {_many(figures['queued'], 'job')}."
+        if view["open_breakers"]:
+            yield f"The breaker is open for {_many(view['open_breakers'], 'host')}."
+        for route in [one for one in view["routes"] if one["state"] == "quarantined"][:3]:
+            yield f"The route {route['name']} is quarantined: {route['reason']}"
+        pace = view["history"]["pace"]
+        if pace and pace["failed"] > _FAILING * (pace["finished"] + pace["failed"]):
+            yield f"{pace['failed']:,.1f} attempts a second fail."
+    yield from view["errors"].values()
+
+
+def verdict(view: Mapping[str, Any]) -> Verdict:
+    waiting = view["queued"] + view["delayed"] + view["leased"] + view["seeds"]
+    is_open = view["run"] == "running"
+    has_work = bool(waiting) or (is_open and view["start"] == "pending")
+    reasons = list(_worries(view, has_work and bool(view["workers"])))
+    if view["paused"]:
+        return Verdict("warn", "Paused", reasons)
+    if has_work and not view["workers"]:
+        left = f"{_many(waiting, 'job')} to do" if waiting else "start() has not finished"
+        return Verdict("bad", "No workers", [f"No worker is alive, with {left}.", *reasons])
+    if has_work:
+        return Verdict("warn" if reasons else "good", "Held up" if reasons else "Running", reasons)
+    if view["dead"]:
+        reasons.append(f"It has {_many(view['dead'], 'dead letter')}.")
+    word = "Waiting for seeds" if is_open and view["workers"] else "Finished"
+    return Verdict("warn" if reasons else "idle", word, reasons)
