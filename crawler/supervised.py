@@ -13,7 +13,7 @@ from functools import partial
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from crawler.scheduling.membership import Membership
+from crawler.addon import Fleet
 
 #: From the worker: it is in the run; it is about to exit of its own accord.
 JOINED, LEAVING = b"j", b"l"
@@ -31,8 +31,8 @@ class Supervised:
         self._line = socket.socket(fileno=descriptor)
         self._line.set_inheritable(False)
         self._stop: Callable[[], object] = partial(os.kill, os.getpid(), signal.SIGTERM)
-        if follows:
-            _only_follow()
+        # On the class, because Scrapy has not made the add-on yet.
+        Fleet.follows = follows
         crawler.signals.connect(self._started, signals.engine_started)
         # A thread, because a callback may be blocking the event loop.
         threading.Thread(target=self._listen, daemon=True).start()
@@ -43,27 +43,29 @@ class Supervised:
 
     def _started(self) -> None:
         loop = asyncio.get_running_loop()
-        # Not a signal: if systemd sends one too, Scrapy takes the second as an order to abort.
-        self._stop = lambda: asyncio.run_coroutine_threadsafe(self._crawler.stop_async(), loop)
+
+        def stop(*_: object) -> None:
+            # The loop is closed if the worker was ending anyway.
+            with suppress(RuntimeError):
+                asyncio.run_coroutine_threadsafe(self._stop_crawler(), loop)
+
+        self._stop = stop
+        # systemd signals the supervisor and its workers alike, and Scrapy aborts if told twice.
+        signal.signal(signal.SIGTERM, stop)
         if not self._crawler.stats.get_value("fleet/error"):
             self.tell(JOINED)
+
+    async def _stop_crawler(self) -> None:
+        # Scrapy forgets a stop that comes while it is still announcing the engine's start.
+        while self._crawler.crawling and not self._crawler.engine.running:
+            await asyncio.sleep(0.01)
+        await self._crawler.stop_async()
 
     def _listen(self) -> None:
         with suppress(OSError):
             self._line.recv(1)
-        # The loop is closed if the worker was ending anyway.
-        with suppress(RuntimeError):
-            self._stop()
+        self._stop()
         with suppress(OSError):
             self._line.recv(1)
         time.sleep(_ORPHAN_SECONDS)
         os.kill(os.getpid(), signal.SIGKILL)
-
-
-def _only_follow() -> None:
-    """Make this process join the run as it finds it: a finished one stays finished."""
-
-    async def join(self: Membership) -> None:
-        self._enter(await self._join(passive=True))
-
-    Membership.join = join  # type: ignore[method-assign]

@@ -29,8 +29,8 @@ _HEALTHY_SECONDS = 20
 _LONGEST_PAUSE = 2
 _CLEAR_LINE = b"\r\x1b[K"
 
-#: A worker's command line, from its index, its end of the socket, and whether it only follows.
-CommandLine = Callable[[int, int, bool], list[str]]
+#: A worker's command line, from its end of the socket and whether it only follows.
+CommandLine = Callable[[int, bool], list[str]]
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class Supervisor:
         reader, line = await asyncio.open_connection(sock=ours)
         with theirs:
             child = await asyncio.create_subprocess_exec(
-                *self._command_line(index, theirs.fileno(), follows),
+                *self._command_line(theirs.fileno(), follows),
                 stdin=asyncio.subprocess.DEVNULL,
                 # A worker that sees no terminal draws no progress of its own.
                 stderr=asyncio.subprocess.PIPE if sys.stderr.isatty() else None,

@@ -71,7 +71,7 @@ class Command(crawl.Command):
         apply_environment(settings)
         _check_supervisable(settings, opts)
         supervisor = Supervisor(
-            partial(_worker_command, spider, opts, settings),
+            partial(_worker_command, spider, opts),
             opts.workers,
             redis_address(settings),
             crawl_name(settings, spider),
@@ -100,20 +100,13 @@ def _check_supervisable(settings: Settings, opts: argparse.Namespace) -> None:
 
 
 def _worker_command(
-    spider: str,
-    opts: argparse.Namespace,
-    settings: Settings,
-    index: int,
-    descriptor: int,
-    follows: bool,
+    spider: str, opts: argparse.Namespace, descriptor: int, follows: bool
 ) -> list[str]:
     # The current folder is importable in a worker only if it is here.
     python = [sys.executable] if sys.path[0] == os.getcwd() else [sys.executable, "-P"]
     command = [*python, "-m", "crawler.cli", "crawl", spider, f"--supervisor-socket={descriptor}"]
     command += [f"-a{name}={value}" for name, value in opts.spargs.items()]
     command += [f"--set={setting}" for setting in (*opts.set, "LOG_FILE_APPEND=1")]
-    if (port := str(settings.get("FLEET_METRICS_PORT"))).isdecimal() and int(port):
-        command.append(f"--set=FLEET_METRICS_PORT={int(port) + index}")
     command += [f"--{n}={getattr(opts, n)}" for n in ("logfile", "loglevel") if getattr(opts, n)]
     command += [flag for flag, on in (("--nolog", opts.nolog), ("--follow-run", follows)) if on]
     return command
