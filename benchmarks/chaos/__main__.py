@@ -1,8 +1,9 @@
 """Crawl a loopback site into MongoDB under faults, then compare the store with the site.
 
-Workers are killed, and frozen past their lease. Redis is killed and restarted, or fails over to an
-asynchronous replica. MongoDB is killed and restarted. Connections are cut and replies dropped. The
-site answers with errors, slowly, by halves or not at all. Faults are spread evenly over the pages.
+Workers are killed, and frozen past their lease. Redis is killed and restarted, or fails over to a
+replica that lacks its last writes. MongoDB is killed and restarted. Connections are cut and replies
+dropped. The site answers with errors, slowly, by halves or not at all. Faults are spread evenly
+over the pages.
 
 The seed fixes the faults and their order; the processes' timing still differs between runs. Prints
 one JSON object, and exits with 1 unless every page is stored exactly once and accounted for.

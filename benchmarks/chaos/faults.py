@@ -30,7 +30,8 @@ def restart_redis(stage: Stage, luck: random.Random) -> None:
 
 
 def fail_over(stage: Stage, luck: random.Random) -> None:
-    stage.redis.failover()
+    # On loopback a replica is never behind unless it is made to be.
+    stage.redis.failover(lag=luck.uniform(0.1, 0.6))
 
 
 def restart_store(stage: Stage, luck: random.Random) -> None:

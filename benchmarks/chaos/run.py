@@ -90,6 +90,7 @@ def run(
         "faults": dict(Counter(fault.__name__ for fault in plan).most_common()),
         "seconds": round(time.monotonic() - began),
         "requests": len(stage.site.requests),
+        "lease_expirations": status["lease_expirations"],
         "records": len(records),
         **{kind: len(urls) for kind, urls in differences.items()},
         "problems": problems,

@@ -13,6 +13,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
@@ -341,25 +342,35 @@ class RedisSentinel(_Group):
     def start(self):
         self.primary.start()
         self.replica.start()
-        wait_for(
-            lambda: self.replica.ask("INFO").get("master_link_status") == "up",
-            message="the replica to follow",
-        )
+        wait_for(self._is_replicating, message="the replica to follow")
         for node in self.sentinels:
             node.start()
         wait_for(self._can_fail_over, message="the sentinels to know each other and the replica")
         return self
 
+    def _is_replicating(self) -> bool:
+        return self.replica.ask("INFO").get("master_link_status") == "up"
+
     def _can_fail_over(self) -> bool:
+        # What a sentinel knows of the replica can be ten seconds old.
+        if not self._is_replicating():
+            return False
         with self.sentinels[0].client() as client:
             return bool(client.sentinel_sentinels(self.service)) and any(
                 replica["flags"] == "slave" and replica["master-link-status"] == "ok"
                 for replica in client.sentinel_slaves(self.service)
             )
 
-    def failover(self) -> None:
-        """Kill the primary, wait for the replica to take over, and restart it as the replica."""
+    def failover(self, lag: float = 0) -> None:
+        """Kill the primary, wait for the replica to take over, and restart it as the replica.
+
+        The writes of the last ``lag`` seconds never reach the replica, and are lost.
+        """
         wait_for(self._can_fail_over, message="a replica that can take over")
+        if lag:
+            self.primary.ask("ACL", "SETUSER", "default", "-psync", "-sync")
+            self.primary.ask("CLIENT", "KILL", "TYPE", "replica")
+            time.sleep(lag)
         self.primary.kill()
         self.primary, self.replica = self.replica, self.primary
         question = ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.service)
