@@ -142,6 +142,8 @@ def fleet_of(crawler: Crawler) -> Fleet:
 
 def _wire_stores(settings: Settings) -> None:
     add(settings, "EXTENSIONS", "crawler.evidence.keeper.EvidenceKeeper", 0)
+    if options.flag(settings, "FLEET_DRIFT_GUARD", True):
+        add(settings, "EXTENSIONS", "crawler.scheduling.drift.DriftGuard", 0)
     for order, name in ((970, "Validate"), (980, "Dedupe"), (990, "Persist")):
         listed = {class_path(path) for path in settings.getdict("ITEM_PIPELINES")}
         if f"pipelines.{name.lower()}.{name}" not in listed:

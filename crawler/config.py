@@ -37,6 +37,8 @@ class Config:
     retry_for: float
     longest_pause: float
     robots_ttl: float
+    #: 0 for never.
+    revisit_after: float
     classifier: Callable[..., str | None] | None
 
     @classmethod
@@ -66,6 +68,7 @@ class Config:
             retry_for=options.duration(settings, "FLEET_RETRY_DEADLINE", 86400),
             longest_pause=options.duration(settings, "FLEET_PAUSE_MAX", 3600),
             robots_ttl=options.duration(settings, "FLEET_ROBOTS_TTL", 3600, minimum=1),
+            revisit_after=_revisit_after(settings),
             classifier=_classifier(settings),
         )
 
@@ -170,6 +173,11 @@ def _politeness(settings: BaseSettings) -> Politeness:
         )
     give_up = options.duration(settings, "FLEET_HOST_GIVE_UP", 300, minimum=0.1)
     return Politeness(default, domains, slots, auto, give_up)
+
+
+def _revisit_after(settings: BaseSettings) -> float:
+    is_never = str(settings.get("FLEET_REVISIT_AFTER")).lower() == "never"
+    return 0 if is_never else options.duration(settings, "FLEET_REVISIT_AFTER", 0)
 
 
 def _pools(settings: BaseSettings) -> tuple[str, ...]:

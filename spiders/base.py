@@ -20,6 +20,8 @@ from spiders.extract.charset import decode
 from spiders.extract.listing import Listing, UnreadableListing, read_listing
 
 _T = TypeVar("_T")
+#: A listing needs no browser, and every run reads it anew.
+LISTING_META = {"fetch_mode": "http", "revisit_after": 0}
 # One thread: trafilatura shares lxml parsers between calls, and crashes when calls overlap.
 _READER = ThreadPoolExecutor(max_workers=1, thread_name_prefix="extract")
 

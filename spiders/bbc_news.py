@@ -16,7 +16,7 @@ from crawler.options import flag, number
 from crawler.signals import run_finished
 from crawler.stores import Store, store_of
 from spiders.arguments import refuse_misspelt, today
-from spiders.base import BundledSpider, decoded, off_loop
+from spiders.base import LISTING_META, BundledSpider, decoded, off_loop
 from spiders.bbc import plan, urls
 from spiders.bbc.ledger import Ledger
 from spiders.bbc.page import Story, read_story
@@ -34,6 +34,7 @@ _LISTING, _ARTICLE, _ROOT = 0, 1, 2
 
 class BbcNews(BundledSpider):
     name = "bbc_news"
+    reads_store = True
     argument_names = ("start", "end", "sections", "threshold", "site")
     custom_settings = {"REQUEST_FINGERPRINTER_CLASS": "spiders.bbc.urls.Fingerprinter"}
 
@@ -79,7 +80,7 @@ class BbcNews(BundledSpider):
             self.parse_recent_index,
             errback=self.recent_index_failed,
             cb_kwargs={"span": (days[0], days[-1]), "slots": slots, "planned_on": planned_on},
-            meta={"fetch_mode": "http"},
+            meta=LISTING_META,
             priority=_ROOT,
         )
         for day in days:
@@ -257,7 +258,7 @@ class BbcNews(BundledSpider):
             callback,
             errback=self.listing_failed,
             cb_kwargs={"span": span, **more},
-            meta={"fetch_mode": "http"},
+            meta=LISTING_META,
             priority=_LISTING,
         )
 
@@ -293,6 +294,8 @@ class BbcNews(BundledSpider):
                     self.parse_candidate,
                     errback=self.candidate_failed,
                     cb_kwargs={"key": key, "span": plan.likely_days(entry, span), **limits},
+                    # What FLEET_PUBLISH sends along with the link.
+                    meta={"fleet_task": {"date": entry.day, "id": key}},
                     priority=_ARTICLE,
                 )
 

@@ -15,7 +15,7 @@ from w3lib.url import safe_url_string
 from crawler import Skip
 from crawler.stores import store_of
 from spiders.arguments import parse_day, parse_urls, refuse_misspelt, today
-from spiders.base import BundledSpider, content_type, decoded, off_loop
+from spiders.base import LISTING_META, BundledSpider, content_type, decoded, off_loop
 from spiders.extract.article import Article
 from spiders.extract.general import read_article
 from spiders.extract.html import links_of, parse_html, web_url
@@ -39,6 +39,7 @@ _SHORTEST_UNDECLARED_BODY = 300
 
 class News(BundledSpider):
     name = "news"
+    reads_store = True
     argument_names = ("site", "start")
 
     def run_arguments(self, given: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
@@ -49,7 +50,7 @@ class News(BundledSpider):
 
     async def start(self) -> AsyncIterator[Request]:
         for url in parse_urls(self.arguments.get("site", ""), "site"):
-            yield Request(url, self.parse_site, errback=self.site_failed)
+            yield Request(url, self.parse_site, errback=self.site_failed, meta={"revisit_after": 0})
 
     async def parse_site(self, response: Response) -> AsyncIterator[Request]:
         """Read what ``-a site=`` named: a front page, or else a feed or a sitemap.
@@ -150,7 +151,7 @@ class News(BundledSpider):
         known = await (await store_of(self.crawler)).known(self.name, urls)
         for key, url in urls.items():
             if key not in known:
-                yield Request(url, cb_kwargs={"listed": True}, priority=1)
+                yield Request(url, cb_kwargs={"listed": True}, meta={"fleet_task": {"id": key}}, priority=1)
 
     def _robots_request(self, url: str) -> Request:
         return Request(
@@ -158,7 +159,7 @@ class News(BundledSpider):
             self.parse_robots,
             errback=self.robots_failed,
             cb_kwargs={"site": site_of(url)},
-            meta={"fetch_mode": "http"},
+            meta=LISTING_META,
         )
 
     def _listing_request(
@@ -169,7 +170,7 @@ class News(BundledSpider):
             self.parse_listing,
             errback=self.listing_failed,
             cb_kwargs={"site": site, "depth": depth, "guessed": guessed},
-            meta={"fetch_mode": "http"},
+            meta=LISTING_META,
         )
 
 

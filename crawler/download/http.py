@@ -15,6 +15,9 @@ from scrapy.utils.misc import build_from_crawler, load_object
 from scrapy.utils.ssl import _make_ssl_context
 from yarl import URL
 
+from crawler.download.guard import GuardedResolver
+from crawler.fetching.hub import Fetching
+
 STOCK_HANDLER = "scrapy.core.downloader.handlers.http11.HTTP11DownloadHandler"
 _LONGEST_HEADER = 65536
 _ERRORS: tuple[tuple[Any, type[Exception]], ...] = (
@@ -46,14 +49,21 @@ class HttpHandler(AiohttpDownloadHandler):
     """Leaves to Scrapy's default handler what only that can do."""
 
     experimental = False
+    # Its session needs a running loop, which a CrawlerProcess has not yet when it builds handlers.
+    lazy = True
 
     def __init__(self, crawler: Crawler) -> None:
         BaseStreamingDownloadHandler.__init__(self, crawler)
         self._ssl_context = _make_ssl_context(crawler.settings)
+        hub = crawler.get_extension(Fetching)
+        self._guard = hub.guard if hub else None
         self._session = aiohttp.ClientSession(
             # Permits and CONCURRENT_REQUESTS are the limits.
             connector=aiohttp.TCPConnector(
-                local_addr=self._bind_address, limit=0, ttl_dns_cache=300
+                local_addr=self._bind_address,
+                limit=0,
+                ttl_dns_cache=300,
+                resolver=GuardedResolver(self._guard) if self._guard else None,
             ),
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
@@ -73,7 +83,8 @@ class HttpHandler(AiohttpDownloadHandler):
         needs_stock = (
             "bindaddress" in request.meta or urlparse_cached(request).netloc in self._sloppy
         )
-        if not (needs_stock and self._has_reactor):
+        # The guard could not check the address that Scrapy's default handler connects to.
+        if not (needs_stock and self._has_reactor) or self._guard:
             try:
                 return await super().download_request(request)
             except exceptions.DownloadFailedError as error:
@@ -93,9 +104,14 @@ class HttpHandler(AiohttpDownloadHandler):
             for value in values
         ]
         parts = urlparse_cached(request)
+        # Not in the proxy's URL, which aiohttp quotes in its errors.
+        proxy, login = self._extract_proxy(request)
+        for_proxy = {"Proxy-Authorization": login} if login else None
+        if for_proxy and parts.scheme == "http":
+            headers += for_proxy.items()
         url = request.url.partition("#")[0]
         if "@" in parts.netloc:
-            # Scrapy sends no credentials that it finds in a URL.
+            # Credentials are HttpAuthMiddleware's business.
             url = url.replace(parts.netloc, parts.netloc.rpartition("@")[2], 1)
         try:
             async with await self._session.request(
@@ -107,14 +123,15 @@ class HttpHandler(AiohttpDownloadHandler):
                 timeout=aiohttp.ClientTimeout(total=timeout),
                 ssl=self._ssl_context,
                 allow_redirects=False,
-                proxy=self._extract_proxy_url_with_creds(request),
+                proxy=proxy,
+                proxy_headers=for_proxy,
             ) as response:
                 yield response
         except TimeoutError as error:
             message = f"Getting {request.url} took longer than {timeout} seconds."
             raise exceptions.DownloadTimeoutError(message) from error
         except aiohttp.ClientHttpProxyError as error:
-            # aiohttp's own text has the proxy's URL, password and all.
+            # Worded as Scrapy words it, which is what tells a 407 from other failures.
             message = f"The proxy refused the tunnel: {{'status': {error.status}}}"
             raise exceptions.DownloadFailedError(message) from None
         except aiohttp.ClientError as error:

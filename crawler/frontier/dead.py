@@ -2,11 +2,10 @@
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from typing import Any
 
 from crawler.frontier import seeds
 from crawler.frontier.crawl import Crawl
-from crawler.frontier.jobs import Ending, Field, pack_payload
+from crawler.frontier.jobs import Ending, Field, pack_payload, renewed
 from crawler.frontier.keys import Keys
 
 _PAGE = 200
@@ -69,15 +68,9 @@ async def replay(crawl: Crawl, selection: Selection) -> int:
                 await seeds.push(crawl, [fields[Field.RAW_SEED]])
                 replayed += await crawl.link.redis.hdel(shard["dead"], letter.job.id)
             else:
-                jobs.append([letter.job.id, _renewed(fields) if fields else letter.job.payload])
+                jobs.append(
+                    [letter.job.id, pack_payload(renewed(fields)) if fields else letter.job.payload]
+                )
         reply = await crawl.link.call("replay", [shard.crawl], {"letters": jobs})
         replayed += reply[b"replayed"]
     return replayed
-
-
-def _renewed(fields: dict[int, Any]) -> bytes:
-    for field in (Field.ATTEMPTS, Field.FIRST_FAILED_AT, Field.FROM_START):
-        fields.pop(field, None)
-    for name in ("deadline_at", "retry_times"):
-        fields.get(Field.META, {}).pop(name, None)
-    return pack_payload(fields)

@@ -44,6 +44,8 @@ class Field(IntEnum):
     FROM_START = 20
     #: A seed that could not be read, as it was pushed.
     RAW_SEED = 21
+    #: Marks a revisit, and holds the headers that make it conditional.
+    VALIDATORS = 22
 
 
 class Attempt(NamedTuple):
@@ -63,6 +65,15 @@ def pack_payload(payload: dict[int, Any]) -> bytes:
 def unpack_payload(packed: bytes) -> dict[int, Any]:
     """Leaves a spider's own values packed, as extension types."""
     payload: dict[int, Any] = msgpack.unpackb(packed, strict_map_key=False)
+    return payload
+
+
+def renewed(payload: dict[int, Any]) -> dict[int, Any]:
+    """The payload with a whole new budget."""
+    for field in (Field.ATTEMPTS, Field.FIRST_FAILED_AT, Field.FROM_START):
+        payload.pop(field, None)
+    for name in ("deadline_at", "retry_times"):
+        payload.get(Field.META, {}).pop(name, None)
     return payload
 
 

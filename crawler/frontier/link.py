@@ -30,6 +30,18 @@ def _may_pass(error: Exception) -> bool:
     return not isinstance(error, exceptions.NoPermissionError | exceptions.DataError)
 
 
+async def _cancellable(call: Awaitable[T]) -> T:
+    """Before Python 3.12 the client's ``wait_for`` can swallow a cancellation."""
+    task = asyncio.current_task()
+    assert task is not None
+    requests = task.cancelling()
+    try:
+        return await call
+    finally:
+        if task.cancelling() > requests:
+            raise asyncio.CancelledError
+
+
 class Link:
     def __init__(self, address: Address, replicas: int = 0) -> None:
         self.address = address
@@ -104,7 +116,7 @@ class Link:
         pause = 0.05
         while True:
             try:
-                result = await action()
+                result = await _cancellable(action())
             except _FAILURES as error:
                 if not _may_pass(error):
                     raise FleetError(f"Redis at {self.address} refused a call: {error}") from error

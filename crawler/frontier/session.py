@@ -52,7 +52,7 @@ class Holder(Protocol):
 @dataclass(slots=True)
 class Refusal:
     retry_in: float
-    #: "breaker", "pause", or nothing for a host that is only busy.
+    #: "down" (given up), "pause", or nothing for a host that is only busy.
     hold: str = ""
 
 

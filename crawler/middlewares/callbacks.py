@@ -10,7 +10,7 @@ from scrapy.http import Response
 from scrapy.spidermiddlewares.httperror import HttpError
 
 from crawler.outcomes import JobFailed, Skip
-from crawler.scheduling.job import Job, current_source
+from crawler.scheduling.job import HandBack, Job, current_source
 from crawler.scheduling.output import note_exception
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Callbacks:
             source.skip = Skip("close_spider", str(exception.reason))
         if not isinstance(exception, IgnoreRequest) or isinstance(exception, HttpError):
             return None
-        if not isinstance(exception, Skip | JobFailed):
+        if not isinstance(exception, Skip | JobFailed | HandBack):
             exception = Skip("ignored", str(exception)[:500])
         logger.debug("%s: %s", response, exception)
         if source:

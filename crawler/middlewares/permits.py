@@ -96,8 +96,13 @@ class PermitGate(FleetMiddleware):
                     return answer
                 if answer.hold and (job or ROBOTS_FETCH in request.meta):
                     raise HandBack
-                if answer.hold == "breaker":
-                    raise DownloadConnectionRefusedError(f"The breaker of {host} is open.")
+                if answer.hold and self.worker.engine.is_closing:
+                    # First, or the jobs that want this download would be done without it.
+                    for waiting in list(hand.active.values()):
+                        hand.settle(waiting, "back")
+                    raise HandBack
+                if answer.hold == "down":
+                    raise DownloadConnectionRefusedError(f"{host} was given up as down.")
                 if answer.hold and monotonic() + answer.retry_in > give_up_at:
                     raise DownloadTimeoutError(f"{host} is paused for {answer.retry_in:.0f} s.")
                 await asyncio.sleep(min(answer.retry_in, 1 if answer.hold else 0.05))

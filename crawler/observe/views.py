@@ -90,6 +90,7 @@ async def status_view(crawl: Crawl) -> dict[str, Any]:
         "paused": ALL_HOSTS in paused,
         **{name: figures.level[name] for name in ("queued", "delayed", "leased", "dead")},
         **{name: figures.tally[name] for name in ("done", "skipped")},
+        "unchanged": figures.tally["unchanged"],
         "seeds": (await crawl.count_seeds())[0],
         "oldest_job_seconds": oldest and round(max(crawl.link.now() - oldest, 0), 1),
         "lease_expirations": figures.tally["expired"],

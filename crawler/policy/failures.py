@@ -49,6 +49,7 @@ OUTCOMES = {
 #: Users cannot change these.
 FIXED_OUTCOMES = {
     "store_down": Outcome.WAIT,
+    "handed_back": Outcome.WAIT,
     "lease_expired": Outcome.DEAD,
     "deadline": Outcome.DEAD,
     "host_down": Outcome.DEAD,
@@ -110,7 +111,9 @@ class Rules:
         if outcome is not Outcome.RETRY:
             return Step(outcome, failure)
         if budget.attempts > budget.retries:
-            return Step(Outcome.DEAD, failure)
+            # A 404 that the project chose to retry is still only a missing page.
+            is_skip = self.outcomes.get(failure.name) is Outcome.SKIP
+            return Step(Outcome.SKIP if is_skip else Outcome.DEAD, failure)
         wait = max(self.wait_before_retry(budget.attempts, luck), failure.retry_after or 0)
         if now + wait >= budget.deadline:
             detail = f"no time left to retry after {failure.name}: {failure.detail}"

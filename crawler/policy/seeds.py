@@ -26,6 +26,7 @@ _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "deadline_at": ((str, int, float), "a time"),
     "schema_version": ((str, int), "text"),
 }
+ENVELOPE = frozenset(_TYPES)
 _PASSED_AS_META = ("job_id", "fetch_mode", "market", "session_key", "schema_version")
 
 
@@ -124,7 +125,10 @@ def _read_envelope(given: dict[str, Any]) -> Seed:
             seed.meta["deadline_at"] = parse_moment(fields["deadline_at"])
         except ValueError as error:
             raise BadSeed(f'"deadline_at" {error}') from None
-    _add_body(seed, fields.get("body"), {n: v for n, v in fields.items() if n not in _TYPES})
+    try:
+        _add_body(seed, fields.get("body"), {n: v for n, v in fields.items() if n not in _TYPES})
+    except UnicodeError:
+        raise BadSeed("a form field is not valid Unicode") from None
     return seed
 
 

@@ -15,6 +15,7 @@ from crawler.addon import fleet_of
 from crawler.frontier.jobs import Field, NewJob
 from crawler.outcomes import JobFailed, Skip
 from crawler.policy.failures import Failure, Outcome, Step, classify_status
+from crawler.scheduling import revisits
 from crawler.scheduling.classify import classify, describe
 from crawler.scheduling.codec import CodecError, Payload
 from crawler.scheduling.endings import Endings
@@ -69,6 +70,9 @@ class Completion:
         request, config, endings = job.request, self._config, self._endings
         response = result if isinstance(result, Response) else None
         seen = result if isinstance(result, Response) else result.value or Exception()
+        if revisits.is_unchanged(job, response):
+            self._crawler.stats.inc_value("fleet/unchanged")
+            return self._done(job, response, tally="unchanged")
         now = self._hand.session.crawl.link.now()
         failure = classify(request, seen, config.classifier, now, config.longest_pause)
         step = endings.step(job, failure, downloading=True) if failure else None
@@ -102,7 +106,11 @@ class Completion:
         elif job.items and job.dropped == job.items:
             self._endings.skip(job, Failure("item_dropped"))
         else:
-            self._hand.settle(job, "done")
+            self._done(job, response)
+
+    def _done(self, job: Job, response: Response | None, **details: Any) -> None:
+        details |= revisits.next_visit(job, response, self._config.revisit_after)
+        self._hand.settle(job, "done", **details)
 
     async def _continue(self, job: Job, request: Request) -> None:
         """A middleware answered with a request: a redirect, or a retry of the project's own."""
@@ -111,6 +119,9 @@ class Completion:
         carried: Payload = {f: job.payload[f] for f in _CARRIED if f in job.payload}
         if request.url != job.request.url:
             carried.setdefault(Field.ORIGIN, job.request.url)
+        # What was true of the last visit says nothing of another URL, or of a browser's view.
+        for condition in job.payload.get(Field.VALIDATORS, ()):
+            request.headers.pop(condition, None)
         is_itself = _is_itself(job, request)
         wait = None
         if _rose("retry_times", job.request, request):

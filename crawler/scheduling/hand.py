@@ -12,7 +12,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from crawler.frontier.crawl import Crawl
-from crawler.frontier.jobs import Attempt, Field, pack_payload, unpack_payload
+from crawler.frontier.jobs import Attempt, Field, derive_id, pack_payload, unpack_payload
 from crawler.frontier.leases import Lease, Permit, Terms
 from crawler.frontier.session import Session
 from crawler.scheduling.codec import CodecError
@@ -104,6 +104,10 @@ class Hand:
                 permit=lease.permit,
                 since=now,
             )
+            if Field.VALIDATORS in payload:
+                request.headers.update(payload[Field.VALIDATORS])
+                # Each visit's unfiltered requests are new ones.
+                job.id = derive_id(job.id, b"%f" % lease.job.queued_at)
             if attempts := payload.get(Field.ATTEMPTS):
                 request.meta["retry_times"] = attempts
             if lease.permit:

@@ -10,6 +10,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.utils.httpobj import urlparse_cached
 
+from crawler.addon import fleet_of
 from crawler.config import POOL_NAME
 from crawler.frontier.jobs import (
     DEFAULT_POOL,
@@ -25,6 +26,7 @@ from crawler.policy.failures import Failure
 from crawler.scheduling.codec import Codec, CodecError, DefaultSlot, Payload
 from crawler.scheduling.dupefilter import DupeFilter
 from crawler.scheduling.job import Source
+from crawler.scheduling.revisits import interval_of
 
 logger = logging.getLogger(__name__)
 
@@ -63,6 +65,7 @@ class Outbox:
         #: Each may change a request just before it becomes a job, or raise ``CodecError``.
         self.preparers: list[Callable[[Request], None]] = []
         self._filters = not str(crawler.settings["DUPEFILTER_CLASS"]).count("BaseDupeFilter")
+        self._revisit_after = fleet_of(crawler).config.revisit_after
         self._engine = crawler.engine
         self._stats = crawler.stats
         self._session = session
@@ -123,6 +126,8 @@ class Outbox:
                 request.meta["_fleet"] = notes
             job.id, job.filtered = _unfiltered_id(source, payload), False
             job.extras = {"mark": member(request_id)}
+        if interval_of(request, self._revisit_after):
+            job.extras = (job.extras or {}) | {"revisit": "1"}
         return job
 
     def bury(self, job_id: bytes, payload: dict[Any, Any], failure: str, detail: str) -> None:

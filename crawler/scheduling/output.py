@@ -16,7 +16,7 @@ from crawler.outcomes import DuplicateItem, InvalidItem, JobFailed, Skip
 from crawler.policy.failures import Failure
 from crawler.scheduling.classify import describe
 from crawler.scheduling.internals import Engine
-from crawler.scheduling.job import Source, current_source
+from crawler.scheduling.job import HandBack, Source, current_source
 from crawler.scheduling.origin import item_response
 
 
@@ -26,6 +26,8 @@ def note_exception(source: Source, error: BaseException, otherwise: str) -> None
         source.skip = error
     elif isinstance(error, StoreUnavailable):
         source.problem = Failure("store_down", str(error))
+    elif isinstance(error, HandBack):
+        source.problem = Failure("handed_back")
     elif isinstance(error, JobFailed):
         source.problem = source.problem or Failure(error.failure, error.detail)
     else:

@@ -26,7 +26,7 @@ from crawler.frontier.crawl import Crawl, Figures
 from crawler.frontier.link import Link
 from crawler.frontier.runs import Runs
 from crawler.outcomes import JobFailed
-from crawler.scheduling import tuning
+from crawler.scheduling import revisits, tuning
 from crawler.scheduling.arguments import SpiderArguments
 from crawler.scheduling.completion import Completion
 from crawler.scheduling.endings import Endings
@@ -98,6 +98,8 @@ class Worker:
             self._take_over_from_scrapy_redis(spider)
         if config.role == "plan":
             hand.stops.add("role")
+        else:
+            self.crawl.elsewhere.append(self._queue_revisits)
         try:
             await self.membership.join()
         except FleetError:
@@ -126,6 +128,7 @@ class Worker:
         self.spawn("tend", self._tend())
         if self.config.role != "plan":
             lease = self.config.terms.lease_seconds
+            self.spawn("revisits", self._revisit())
             self.spawn("intake", self.intake.read_list(lease, lambda: self.engine.is_closing))
         tuning.settle_garbage_collector()
 
@@ -197,6 +200,16 @@ class Worker:
                     await self.hand.emptied.wait()
                 # Lets the last answers reach Redis, and keeps a trickle of jobs from flooding it.
                 await asyncio.sleep(TICK / 5)
+
+    async def _queue_revisits(self) -> bool:
+        membership = self.membership
+        return await revisits.queue_due(
+            self.crawl, membership.run, self.config.terms, membership.waits
+        )
+
+    async def _revisit(self) -> None:
+        while True:
+            await asyncio.sleep(TICK if await self._queue_revisits() else 1)
 
     async def _tend(self) -> None:
         session, stuck_for = self.hand.session, 0.0
@@ -274,9 +287,8 @@ class Worker:
         if self.intake.is_busy and not session.is_full:
             await asyncio.wait([self._tasks["intake"]], timeout=PATIENCE_AT_EXIT)
         others = [task for name, task in self._tasks.items() if name != "session"]
-        for task in others:
-            task.cancel()
-        await asyncio.gather(*others, return_exceptions=True)
+        while others := [task for task in others if task.cancel()]:
+            await asyncio.wait(others, timeout=PATIENCE_AT_EXIT)
         self.hand.tend(self.config.longest_lease)
         session.leave()
         await asyncio.wait([self._tasks["session"]])

@@ -15,12 +15,14 @@ local key = {
     return crawl .. 'queue:' .. priority .. '|' .. pool .. '|' .. host
   end,
   ready = function(pool) return crawl .. 'ready:' .. pool end,
+  drift = function(host, schema) return crawl .. 'drift:' .. schema .. '|' .. host end,
   hungry = function(pool) return crawl .. 'hungry:' .. pool end,
   job_id = function(digest) return crawl .. 'job_id:' .. digest end,
   seen = function(generation) return crawl .. 'seen:' .. generation end,
   session = function(owner) return crawl .. 'session:' .. owner end,
 }
 for _, name in ipairs({'dead', 'delayed', 'drainer', 'garbage', 'level', 'owners', 'paused',
-                       'pools', 'room', 'run', 'skips', 'tally', 'worker_info', 'workers'}) do
+                       'pools', 'revisit_due', 'revisits', 'room', 'run', 'skips', 'tally',
+                       'worker_info', 'workers'}) do
   key[name] = crawl .. name
 end

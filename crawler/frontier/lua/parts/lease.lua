@@ -110,7 +110,7 @@ end
 local function ask(name, has_permit)
   local host = load_host(name)
   if held_until(host) > now then
-    return {false, held_until(host) - now, (host.state.open_until or 0) > now and 'breaker' or 'pause'}
+    return {false, held_until(host) - now, host.state.gave_up and 'down' or 'pause'}
   end
   if has_permit then return {take_start(host)} end
   local permit, again = take_permit(host, 'inline', 1)

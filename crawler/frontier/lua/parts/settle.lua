@@ -11,7 +11,14 @@ local function expire(job)
   delay(job, 1 + math.min(call.lease / 4, 1000) * 2 ^ (expiries - 1) * math.random())
 end
 
--- Each answer is {token, outcome, details}; details may hold label, payload, wait, tally, records.
+local function record_visit(job, member, id, payload, interval)
+  job[ENTRY] = make_entry(id, now, 0, payload)
+  redis.call('HSET', key.revisits, member, cmsgpack.pack(job))
+  redis.call('ZADD', key.revisit_due, now + interval, member)
+end
+
+-- Each answer is {token, outcome, details}.
+-- Details: label, payload, wait, tally, records, revisit.
 local function settle(answers)
   local leases = key.leases(call.owner)
   local any_dead = #answers > 0 and redis.call('EXISTS', key.dead) == 1
@@ -29,6 +36,7 @@ local function settle(answers)
         count('tally', 'done', 1)
         -- A letter from an earlier run is answered by this success.
         if any_dead then redis.call('HDEL', key.dead, id) end
+        if details.revisit then record_visit(job, unpack(details.revisit)) end
       elseif outcome == 'skip' then
         count('tally', 'skipped', 1)
         count('tally', 'skipped:' .. details.label, 1)

@@ -1,0 +1,143 @@
+"""Measure the frontier alone: enqueueing, memory, scale and several clients.
+
+An operation is one job's whole life: queued, leased with a permit, released and acknowledged, 64 to
+a call. Its cost is Redis's own CPU time. Memory is the growth of used_memory. No server persists.
+"""
+
+import argparse
+import json
+import statistics
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks.frontier import client
+from tests.support.fleet import Fleet
+from tests.support.servers import RedisCluster, RedisServer
+
+SCRAPY_REDIS = {
+    "ADDONS": {},
+    "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
+    "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
+}
+OPERATIONS = 20_000
+
+
+@contextmanager
+def redis(kind=RedisServer):
+    with tempfile.TemporaryDirectory() as folder, kind(Path(folder) / "redis") as server:
+        yield server, Path(folder)
+
+
+def used(server) -> int:
+    return server.ask("INFO", "memory")["used_memory"]
+
+
+def cpu(server) -> float:
+    infos = [node.ask("INFO", "cpu") for node in server.primaries]
+    return sum(info["used_cpu_sys"] + info["used_cpu_user"] for info in infos)
+
+
+def drop(server, *patterns) -> None:
+    for pattern in patterns:
+        for key in server.ask("KEYS", pattern):
+            server.ask("DEL", key)
+
+
+def enqueue_once(settings: dict, count: int) -> tuple[float, float, float]:
+    with redis() as (server, folder):
+        own = {"SPIDER_MODULES": ["benchmarks.frontier.spider"], "REDIS_URL": server.url}
+        with Fleet(folder / "project", **settings | own) as project:
+            before = used(server)
+            worker = project.start("crawl", "enqueue", module="scrapy", COUNT=count)
+            assert worker.wait(600) == 0, worker.log
+            rate = json.loads((project.directory / "rate.json").read_text())
+        waiting = used(server) - before
+        drop(server, "*:queue:*", "*:requests")
+        return rate, waiting / count, (used(server) - before) / count
+
+
+def enqueue(options) -> None:
+    print("| scheduler | enqueues/s | bytes a waiting URL | bytes a seen URL |\n|---|---|---|---|")
+    trials = {"fleet": [], "scrapy-redis": []}
+    for _ in range(options.rounds):
+        trials["fleet"].append(enqueue_once({}, 100_000))
+        trials["scrapy-redis"].append(enqueue_once(SCRAPY_REDIS, 30_000))
+    for name, figures in trials.items():
+        rate, waiting, seen = map(statistics.median, zip(*figures, strict=True))
+        print(f"| {name} | {rate:,.0f} | {waiting:.0f} | {seen:.1f} |", flush=True)
+
+
+def bloom(options) -> None:
+    print("| URLs | Bloom bytes a seen URL | new URLs taken for seen |\n|---|---|---|")
+    terms, filled = replace(client.TERMS, bloom=(200_000, 0.001)), 0
+    with redis() as (server, _):
+        before = used(server)
+        for size in (199_000, 210_000, 590_000):
+            client.run(server.url, "fill", range(filled, size), 32, terms)
+            drop(server, "*:queue:*", "*:lanes:*", "*:ready:*")
+            (level,) = server.ask("KEYS", "*:level")
+            missed, filled = 1 - int(server.ask("HGET", level, "added")) / size, size
+            print(f"| {size:,} | {(used(server) - before) / size:.2f} | {missed:.3%} |", flush=True)
+
+
+def cost(server, first: int, hosts: int, rounds: int) -> float:
+    costs = []
+    for start in range(first, first + rounds * OPERATIONS, OPERATIONS):
+        before = cpu(server)
+        client.run(server.url, "churn", range(start, start + OPERATIONS), hosts)
+        costs.append((cpu(server) - before) / OPERATIONS * 1e6)
+    return statistics.median(costs)
+
+
+def scale(options) -> None:
+    print("| URLs | hosts | Redis µs an operation | bytes a waiting URL |\n|---|---|---|---|")
+    series = [(1000, [10**n for n in range(5, options.largest + 1)])]
+    series += [(hosts, [500_000]) for hosts in (10, 100, 1000, 10_000, 100_000)]
+    for hosts, sizes in series:
+        with redis() as (server, _):
+            before, filled = used(server), 0
+            for step, size in enumerate(sizes, 1):
+                client.run(server.url, "fill", range(filled, size), hosts)
+                memory, filled = (used(server) - before) / size, size
+                micros = cost(server, step * 10**9, hosts, options.rounds)
+                print(f"| {size:,} | {hosts:,} | {micros:.0f} | {memory:.0f} |", flush=True)
+
+
+def clients(options) -> None:
+    print("| Redis | clients | operations/s | Redis µs an operation |\n|---|---|---|---|")
+    for name, kind in (("one server", RedisServer), ("Cluster of 3", RedisCluster)):
+        with redis(kind) as (server, _), ProcessPoolExecutor(4) as pool:
+            client.run(server.url, "fill", range(100_000), 1000)
+            for count in (1, 2, 4):
+                starts = [count * 10**9 + n * OPERATIONS for n in range(count)]
+                before = cpu(server)
+                work = [
+                    pool.submit(client.run, server.url, "churn", range(s, s + OPERATIONS), 1000)
+                    for s in starts
+                ]
+                began, ended = zip(*(future.result() for future in work), strict=True)
+                total = count * OPERATIONS
+                rate, micros = (
+                    total / (max(ended) - min(began)),
+                    (cpu(server) - before) / total * 1e6,
+                )
+                print(f"| {name} | {count} | {rate:,.0f} | {micros:.0f} |", flush=True)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (enqueue, bloom, scale, clients)}
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.frontier", description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--largest", type=int, default=7, help="scale to 10 to this power of URLs")
+    options = parser.parse_args()
+    for name in options.parts:
+        parts[name](options)
+        print()
+
+
+if __name__ == "__main__":
+    main()

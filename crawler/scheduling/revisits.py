@@ -1,0 +1,63 @@
+"""Makes done jobs due again, and asks only whether their pages have changed."""
+
+import asyncio
+from typing import Any
+
+from scrapy import Request
+from scrapy.http import Response
+
+from crawler.errors import ConfigError
+from crawler.frontier.crawl import Crawl
+from crawler.frontier.jobs import Field, member, pack_payload, renewed, unpack_payload
+from crawler.frontier.leases import Terms
+from crawler.frontier.runs import Run
+from crawler.options import parse_duration
+from crawler.scheduling.codec import CodecError
+from crawler.scheduling.job import Job
+
+#: Each header of a response, and the one that sends its value back.
+CONDITIONS = {b"Etag": b"If-None-Match", b"Last-Modified": b"If-Modified-Since"}
+
+
+def interval_of(request: Request, default: float) -> float:
+    """Seconds until the request is due again once it is done, or 0 for never."""
+    own = request.meta.get("revisit_after", default)
+    if not own or request.method != "GET":
+        return 0
+    try:
+        seconds = own.total_seconds() if hasattr(own, "total_seconds") else own
+        return parse_duration(seconds, "meta['revisit_after']")
+    except ConfigError as error:
+        raise CodecError(str(error)) from None
+
+
+def is_unchanged(job: Job, response: Response | None) -> bool:
+    return response is not None and response.status == 304 and Field.VALIDATORS in job.payload
+
+
+def next_visit(job: Job, response: Response | None, default: float) -> dict[str, Any]:
+    """What a job's "done" adds, so that Redis records its next visit in the same step."""
+    if response is None or not (interval := interval_of(job.request, default)):
+        return {}
+    validators = dict(job.payload[Field.VALIDATORS]) if is_unchanged(job, response) else {}
+    for name, condition in CONDITIONS.items():
+        if value := response.headers.get(name):
+            validators[condition] = value
+    payload = renewed(unpack_payload(job.lease.job.payload)) | {Field.VALIDATORS: validators}
+    payload.pop(Field.HISTORY, None)
+    request_id = job.outbox.dupefilter.request_id(job.request)
+    return {
+        "revisit": [member(request_id), request_id, pack_payload(payload), int(interval * 1000)]
+    }
+
+
+async def queue_due(crawl: Crawl, run: Run, terms: Terms, waits: bool) -> bool:
+    """Whether any were due. A worker that ends with its run takes those due when that began."""
+    # start() comes first, since a request of it replaces the revisit of its URL.
+    if run.start == "pending":
+        return False
+    arguments = {"generation": run.generation, **terms.bloom_per_shard(len(crawl.shards))}
+    if not waits:
+        arguments["before"] = run.id
+    calls = (crawl.link.call("revisit", [shard.crawl], arguments) for shard in crawl.shards)
+    return any(reply[b"queued"] for reply in await asyncio.gather(*calls))

@@ -1,0 +1,123 @@
+"""A project's own middlewares and pipelines cannot make the fleet lose a job or hang."""
+
+from tests.support import crawls
+from tests.support.site import Answer
+
+SPIDER = """
+    import asyncio, scrapy
+    from scrapy.exceptions import CloseSpider
+    class Own(scrapy.Spider):
+        name = "own"
+        allowed_domains = ["127.0.0.1"]
+        async def start(self):
+            yield scrapy.Request(self.settings["START_URL"], errback=self.failed)
+        def failed(self, failure):
+            yield {"url": "errback"}
+        async def parse(self, response):
+            yield {"url": response.url, "status": response.status}
+"""
+
+
+def with_middleware(fleet, source):
+    fleet.write_spider(SPIDER, FLEET_BACKOFF=0.02)
+    fleet.write("project/own.py", source)
+    fleet.settings["DOWNLOADER_MIDDLEWARES"] = {"project.own.Own": 560}
+
+
+def test_a_middleware_that_catches_every_exception_does_not_swallow_a_hand_back(fleet, site):
+    with_middleware(
+        fleet,
+        """
+        from scrapy.http import Response
+        class Own:
+            def process_exception(self, request, exception):
+                return Response(request.url, status=299)
+        """,
+    )
+    fleet.crawl(ROBOTSTXT_OBEY=True, DOWNLOAD_DELAY=0.2)
+    assert [item["status"] for item in fleet.items()] == [200]
+
+
+def test_a_middleware_that_returns_the_request_for_ever_runs_out_of_attempts(fleet, site):
+    with_middleware(
+        fleet,
+        """
+        class Own:
+            def process_response(self, request, response):
+                return request
+        """,
+    )
+    fleet.crawl(RETRY_TIMES=2)
+    assert len(site.hits()) == 3
+    assert [letter["failure"] for letter in crawls.letters(fleet)] == ["retried_by_project"]
+
+
+def test_a_cancelled_inline_download_gives_its_permit_back(fleet, site):
+    fleet.write_spider(
+        SPIDER
+        + """
+            if response.url.endswith("/0"):
+                slow = self.crawler.engine.download_async(response.follow("/slow"))
+                try:
+                    await asyncio.wait_for(slow, 0.5)
+                except TimeoutError:
+                    yield response.follow("/page/1")
+        """
+    )
+    site.script("/slow", Answer(delay=1))
+    fleet.crawl(CONCURRENT_REQUESTS_PER_DOMAIN=1)
+    assert site.page_url(1) in fleet.stored_urls()
+
+
+def test_a_file_pipeline_waits_out_a_short_outage_of_its_host(fleet, site):
+    urls = [site.url(f"/file/{n}", 1) for n in range(12)]
+    fleet.write_spider(SPIDER.replace('"status": response.status', f'"file_urls": {urls}'))
+    site.script("*", *[503] * 6, 200, host=1)
+    fleet.settings["ITEM_PIPELINES"]["scrapy.pipelines.files.FilesPipeline"] = 100
+    fleet.settings["DOWNLOADER_MIDDLEWARES"] = {
+        "scrapy.downloadermiddlewares.offsite.OffsiteMiddleware": None
+    }
+    fleet.crawl(FILES_STORE=fleet.directory / "files", CONCURRENT_REQUESTS_PER_DOMAIN=1)
+    assert len(fleet.items()[0]["files"]) == 12
+
+
+def test_an_errbacks_item_that_cannot_be_written_is_not_acknowledged(fleet, site):
+    fleet.write_spider(SPIDER, FLEET_BACKOFF=0.02, ITEMS_FILE="/dev/full")
+    site.script("/page/0", 404)
+    fleet.crawl()
+    assert [letter["failure"] for letter in crawls.letters(fleet)] == ["pipeline_error"]
+
+
+def test_a_robots_txt_that_redirects_to_an_error_ends_in_bounded_time(fleet, site):
+    site.script("/robots.txt", Answer(301, headers={"Location": "/rules"}))
+    site.script("/rules", 503)
+    fleet.crawl(ROBOTSTXT_OBEY=True, FLEET_HOST_GIVE_UP=1)
+    assert [letter["failure"] for letter in crawls.letters(fleet)] == ["host_down"]
+    assert not site.hits("/page/0")
+
+
+def test_an_offsite_redirect_is_a_skip_and_calls_no_errback(fleet, site):
+    fleet.write_spider(SPIDER)
+    site.script("/page/0", Answer(302, headers={"Location": site.url("/away", 1)}))
+    fleet.crawl()
+    assert crawls.why(fleet, site.start_url)["reason"] == "ignored"
+    assert not fleet.items() and not site.hits("/away")
+
+
+def test_close_spider_in_a_callback_is_a_named_skip(fleet, site):
+    fleet.write_spider(SPIDER + '            raise CloseSpider("banned")\n')
+    assert "Spider closed (banned)" in fleet.crawl().log
+    assert crawls.why(fleet, site.start_url)["reason"] == "close_spider"
+
+
+def test_an_idle_handler_that_schedules_a_duplicate_lets_the_run_end(fleet, site):
+    fleet.write_spider(
+        SPIDER
+        + """
+            self.crawler.signals.connect(self.idle, scrapy.signals.spider_idle)
+        def idle(self):
+            self.crawler.engine.crawl(scrapy.Request(self.settings["START_URL"]))
+        """
+    )
+    fleet.crawl()
+    assert len(site.hits()) == 1

@@ -1,0 +1,56 @@
+import pytest
+from scrapy.settings import Settings
+
+from crawler.config import Config
+from crawler.errors import ConfigError
+from crawler.frontier.address import Address
+from crawler.options import apply_environment
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"FLEET_LEASE_SECONDS": "soon"}, "FLEET_LEASE_SECONDS is 'soon'"),
+        ({"DOWNLOAD_DELAY": "-1"}, "at least 0"),
+        ({"FLEET_HOSTS": "{oops"}, "FLEET_HOSTS"),
+        ({"FLEET_HOSTS": {"a.com": 2}}, "must be a dict"),
+        ({"FLEET_HOSTS": {"a.com": {"dealy": 2}}}, "'dealy'. Its keys are"),
+        ({"FLEET_HOSTS": {"a.com": {"concurrency": 0}}}, "at least 1"),
+        ({"FLEET_HOSTS": {"a b": {}}}, "Give a host"),
+        ({"FLEET_FAILURES": {"forbiden": "skip"}}, "It can set"),
+        ({"FLEET_FAILURES": {"forbidden": "evade"}}, "Use: retry"),
+        ({"FLEET_CLASSIFIER": "no.such"}, "dotted path"),
+        ({"REDIS_URL": "localhost:6379"}, "must look like"),
+        ({"REDIS_URL": "redis://:pass/word@cache"}, "percent-encode"),
+        ({"REDIS_URL": "redis+sentinel://a:1,b:2"}, "name the service"),
+    ],
+)
+def test_a_wrong_setting_is_named_with_what_to_do(settings, words):
+    with pytest.raises(ConfigError, match=words):
+        Config.read(Settings(settings))
+
+
+def test_the_environment_beats_files_and_loses_to_the_command_line(monkeypatch):
+    monkeypatch.setenv("DOWNLOAD_DELAY", "3")
+    monkeypatch.setenv("FLEET_ROLE", "work")
+    monkeypatch.setenv("REDIS_PORT", "tcp://cache:6379")
+    settings = Settings({"DOWNLOAD_DELAY": 1})
+    settings.set("FLEET_ROLE", "plan", "cmdline")
+    apply_environment(settings)
+    config = Config.read(settings)
+    assert (config.terms.politeness.default.delay, config.role) == (3, "plan")
+    assert config.address.directory is not None
+
+
+def test_scrapy_rediss_settings_name_the_server():
+    settings = {"REDIS_HOST": "cache", "REDIS_DB": "2", "REDIS_PARAMS": {"password": "secret"}}
+    address = Config.read(Settings(settings)).address
+    assert address.cli() == "redis-cli -h cache -p 6379 -n 2 --askpass"
+    implied = Config.read(Settings({"SCHEDULER": "scrapy_redis.scheduler.Scheduler"})).address
+    assert str(implied) == "localhost:6379"
+
+
+def test_an_address_never_shows_its_password():
+    for url in ("rediss://me:secret@cache", "redis+sentinel://:secret@a:1,b:2/main/3"):
+        address = Address.parse(url)
+        assert "secret" not in f"{address} {address!r} {address.cli()}"

@@ -1,0 +1,92 @@
+import gzip
+import io
+import json
+import random
+
+import pytest
+
+from crawler.cli.seed_files import read_seeds
+from crawler.errors import ConfigError
+
+A, B = "https://example.com/café?ids=1,2", "https://example.org/b"
+SHAPES = {
+    "text": f"# mine\n\n{A}\n  {B}  # the second\n",
+    "one column": f"URL\n{A}\n{B}",
+    "csv": f'Name,Url\n"two\nlines","{A}"\n,\nb,{B}\n',
+    "titled": f"Export of URL list;;\n\nsep=;\nPage URL;Notes;\n{A};x;\n{B};y;\n",
+    "tsv": f"id\tLINK\n1\t{A}\n2\t{B}\n",
+    "no header": f"1;{A}\n2;{B}\n",
+    "array": json.dumps([A, {"URL": B}], indent=2, ensure_ascii=False),
+    "wrapped": json.dumps({"urls": [A, B]}),
+    "json lines": f'{{"url": "{A}"}}\n\n"{B}"\n',
+}
+
+
+def read(content, form="auto"):
+    return list(read_seeds(io.BytesIO(content), form, set()))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_way_of_saving_gives_the_same_seeds(shape):
+    for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "cp1252"):
+        for ending in ("\n", "\r\n", "\r"):
+            content = SHAPES[shape].replace("\n", ending).encode(encoding)
+            for saved in (content, gzip.compress(content)):
+                assert [(e.seed.decode(), e.problem) for e in read(saved)] == [(A, ""), (B, "")]
+
+
+def test_columns_named_like_a_seeds_fields_are_used():
+    (entry,) = read(f'Job ID,url,meta\n7,{B},"{{""a"": 1}}"\n'.encode())
+    assert json.loads(entry.seed) == {"job_id": "7", "url": B, "meta": {"a": 1}}
+
+
+@pytest.mark.parametrize(
+    ("content", "place", "words"),
+    [
+        (f"{B}\nexample.com\n", "line 2", "http://"),
+        (f"name,url\na,{A}\n", "line 2", "quotes"),
+        (f'{B}\n\n{{"url": \n', "line 3", "JSON"),
+        (f'["{B}", 7]', "element 2", "neither"),
+    ],
+)
+def test_a_refused_seed_is_named_with_its_cause(content, place, words):
+    (refused,) = [entry for entry in read(content.encode()) if entry.problem]
+    assert refused.place == place and words in refused.problem
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (f"{B},1\n{B},2\n".encode(), "--format text"),
+        (b"PK\x03\x04....", "CSV"),
+        (gzip.compress(B.encode())[:-9], "cut short"),
+        (b'\n\n["a",\n oops]', "line 4"),
+        (f'a,url\n"open,{B}\n'.encode(), "Line 2"),
+        (f"source url,image url\n{B},{B}\n".encode(), "Several columns"),
+    ],
+)
+def test_a_file_that_cannot_be_read_safely_says_why(content, words):
+    with pytest.raises(ConfigError, match=words):
+        read(content)
+
+
+def test_a_damaged_file_never_crashes_the_reader():
+    chance, accepted = random.Random(5), 0
+    for _ in range(3000):
+        content = bytearray(chance.choice(list(SHAPES.values())).encode())
+        for _ in range(3):
+            content[chance.randrange(len(content))] = chance.choice(b'\0\xff\n\r",;\t{}[]#\\')
+        try:
+            accepted += sum(not entry.problem for entry in read(bytes(content)))
+        except ConfigError:
+            continue
+    assert accepted > 1000
+
+
+def test_the_command_counts_what_it_added_and_refused(fleet, site):
+    site.build(3, branches=0)
+    result = fleet.run("seed", "walk", "-", input=f"{site.page_url(1)}\nnope\n{site.page_url(2)}\n")
+    assert "Added 2 seeds and refused 1" in result.stdout and "line 2" in result.stderr
+    assert fleet.run("seed", "walk", "missing.txt").returncode == 2
+    fleet.crawl()
+    assert fleet.stored_urls() == site.urls
