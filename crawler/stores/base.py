@@ -87,6 +87,8 @@ class Sink(ABC):
     driver_errors: tuple[type[Exception], ...] = (OSError,)
     #: Whether only this machine can reach it.
     local = False
+    #: ``FLEET_CRAWL``, if it is set.
+    crawl = ""
 
     def __init__(self, description: str) -> None:
         #: Where it is, without any password.

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from time import monotonic
 from typing import Generic, TypeVar
 
 _In = TypeVar("_In")
@@ -13,6 +14,8 @@ class GroupCommit(Generic[_In, _Out]):
 
     def __init__(self, commit: Callable[[list[_In]], Awaitable[Sequence[_Out]]]) -> None:
         self._commit = commit
+        #: Each is told how many seconds a batch took.
+        self.observers: list[Callable[[float], None]] = []
         self._waiting: list[tuple[_In, asyncio.Future[_Out]]] = []
         self._task: asyncio.Task[None] | None = None
 
@@ -30,7 +33,10 @@ class GroupCommit(Generic[_In, _Out]):
             while self._waiting:
                 batch, self._waiting = self._waiting, []
                 try:
+                    began = monotonic()
                     results = await self._commit([value for value, _ in batch])
+                    for observe in self.observers:
+                        observe(monotonic() - began)
                     for (_, future), result in zip(batch, results, strict=True):
                         if not future.done():
                             future.set_result(result)

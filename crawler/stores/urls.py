@@ -20,6 +20,9 @@ SCHEMES: dict[str, tuple[str, str | None]] = {
     "mongodb+srv": ("crawler.stores.mongodb.MongoStore", None),
     "postgresql": ("crawler.stores.postgresql.PostgresStore", "postgresql"),
     "postgres": ("crawler.stores.postgresql.PostgresStore", "postgresql"),
+    "amqp": ("crawler.brokers.sink.BrokerSink", None),
+    "amqps": ("crawler.brokers.sink.BrokerSink", None),
+    "kafka": ("crawler.brokers.sink.BrokerSink", None),
 }
 _DEFAULT = "sqlite:///"
 # A comma that no scheme follows is part of a URL, as between the hosts of a replica set.
@@ -46,7 +49,10 @@ def describe(url: str) -> str:
 
 def build_stores(settings: BaseSettings) -> list[Sink]:
     """Every store that ``FLEET_STORE`` names, not yet open."""
-    return [_build(url) for url in store_urls(settings)]
+    stores = [_build(url) for url in store_urls(settings)]
+    for store in stores:
+        store.crawl = str(settings.get("FLEET_CRAWL") or "")
+    return stores
 
 
 def _build(url: str) -> Sink:
