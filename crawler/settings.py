@@ -17,6 +17,7 @@ CONCURRENT_REQUESTS = 32
 DOWNLOAD_TIMEOUT = 60
 DOWNLOAD_MAXSIZE = 64 * 1024 * 1024
 RETRY_TIMES = 4
+FLEET_FETCH_MODE = "auto"
 FLEET_FAILURES = {"empty_page": "retry", "login_page": "dead"}
 
 # SQLite in FLEET_DIR.

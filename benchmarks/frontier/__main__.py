@@ -1,10 +1,9 @@
 """Measure the frontier alone: enqueueing, memory, scale and several clients.
 
 An operation is one job's whole life: queued, leased with a permit, released and acknowledged, 64 to
-a call. Its cost is Redis's own CPU time. Memory is the growth of used_memory. No server persists.
+a call. Its cost is Redis's own CPU time. Memory is by used_memory. No server persists.
 """
 
-import argparse
 import json
 import statistics
 import tempfile
@@ -13,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from benchmarks.arguments import parser_for, positive
 from benchmarks.frontier import client
 from tests.support.fleet import Fleet
 from tests.support.servers import RedisCluster, RedisServer
@@ -50,13 +50,14 @@ def enqueue_once(settings: dict, count: int) -> tuple[float, float, float]:
     with redis() as (server, folder):
         own = {"SPIDER_MODULES": ["benchmarks.frontier.spider"], "REDIS_URL": server.url}
         with Fleet(folder / "project", **settings | own) as project:
-            before = used(server)
             worker = project.start("crawl", "enqueue", module="scrapy", COUNT=count)
             assert worker.wait(600) == 0, worker.log
             rate = json.loads((project.directory / "rate.json").read_text())
-        waiting = used(server) - before
+        waiting = used(server)
         drop(server, "*:queue:*", "*:requests")
-        return rate, waiting / count, (used(server) - before) / count
+        seen = used(server)
+        server.ask("FLUSHALL")
+        return rate, (waiting - used(server)) / count, (seen - used(server)) / count
 
 
 def enqueue(options) -> None:
@@ -74,6 +75,9 @@ def bloom(options) -> None:
     print("| URLs | Bloom bytes a seen URL | new URLs taken for seen |\n|---|---|---|")
     terms, filled = replace(client.TERMS, bloom=(200_000, 0.001)), 0
     with redis() as (server, _):
+        # Loads the scripts and grows Redis's buffers, which are not the set's memory.
+        client.run(server.url, "fill", range(2000), 32, terms)
+        server.ask("FLUSHALL")
         before = used(server)
         for size in (199_000, 210_000, 590_000):
             client.run(server.url, "fill", range(filled, size), 32, terms)
@@ -129,9 +133,9 @@ def clients(options) -> None:
 
 def main() -> None:
     parts = {part.__name__: part for part in (enqueue, bloom, scale, clients)}
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.frontier", description=__doc__)
+    parser = parser_for("benchmarks.frontier", __doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=positive, default=3)
     parser.add_argument("--largest", type=int, default=7, help="scale to 10 to this power of URLs")
     options = parser.parse_args()
     for name in options.parts:

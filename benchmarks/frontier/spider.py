@@ -1,4 +1,4 @@
-"""Times a scheduler's ``enqueue_request`` inside a real crawler, on requests that are made first."""
+"""Times a scheduler's ``enqueue_request`` inside a real crawler, on ready-made requests."""
 
 import asyncio
 import json

@@ -3,9 +3,14 @@
 import argparse
 import json
 import sys
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from typing import Any, NamedTuple
 
+from crawler.brokers import operations as brokers
 from crawler.cli.crawl_command import CrawlCommand, add_yes_option, confirm, history_lines, show
-from crawler.config import host_name
+from crawler.config import crawl_name, host_name
 from crawler.errors import ConfigError
 from crawler.frontier import dead
 from crawler.frontier.crawl import Crawl
@@ -13,6 +18,14 @@ from crawler.observe.views import letter_view
 from crawler.options import parse_duration
 
 _ACTIONS = ("list", "show", "replay", "purge")
+
+
+class _Letters(NamedTuple):
+    """The selected letters, in Redis or on a broker."""
+
+    read: Callable[[], AsyncIterator[dict[str, Any]]]
+    replay: Callable[[], Awaitable[int]]
+    purge: Callable[[], Awaitable[int]]
 
 
 class Command(CrawlCommand):
@@ -24,34 +37,40 @@ class Command(CrawlCommand):
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
         add = parser.add_argument
-        add("--class", "--failure", dest="failures", metavar="A,B", help="only these classes")
+        add("--class", dest="failures", metavar="A,B", help="only these failure classes")
         add("--host", help="only this host, or this domain's hosts")
         add("--older-than", metavar="AGE", help="only those that died before, such as 7d")
         add("--newer-than", metavar="AGE", help="only those that died within, such as 2h")
+        add("--from", dest="broker", metavar="URL", help="those of this broker, not of Redis")
         add_yes_option(parser)
 
-    def check(self, args: list[str], opts: argparse.Namespace) -> None:
+    async def execute(self, args: list[str], opts: argparse.Namespace) -> None:
         if args[0] not in _ACTIONS:
             raise ConfigError(f"Unknown action {args[0]!r}. Expected: dead {self.syntax()}")
+        if not opts.broker:
+            return await super().execute(args, opts)
+        name = crawl_name(self.settings, args[1])
+        which = (opts.broker, name, _selection(args, opts, time.time()), self.settings)
+        letters = _Letters(
+            partial(brokers.dead_letters, *which),
+            partial(brokers.replay_dead, *which),
+            partial(brokers.purge_dead, *which),
+        )
+        await _do(args[0], name, letters, opts)
 
     async def act(self, crawl: Crawl, args: list[str], opts: argparse.Namespace) -> None:
         await crawl.figures()  # Sets the clock by Redis's.
-        selection = _selection(args, opts, crawl.link.now())
-        if args[0] == "replay":
-            count = await dead.replay(crawl, selection)
-            text = f"Queued {count:,} jobs again. They run in the current or the next run."
-            show(opts, {"replayed": count}, text)
-        elif args[0] == "purge":
-            if count := sum([1 async for _ in dead.read(crawl, selection)]):
-                confirm(opts, f"Delete {count:,} dead letters of {crawl.name} for good?")
-                count = await dead.purge(crawl, selection)
-            show(opts, {"purged": count}, f"Deleted {count:,} dead letters.")
-        else:
-            await _print(crawl, selection, opts, whole=args[0] == "show")
+        which = (crawl, _selection(args, opts, crawl.link.now()))
+        letters = _Letters(
+            lambda: (letter_view(one, args[0] == "show") async for one in dead.read(*which)),
+            partial(dead.replay, *which),
+            partial(dead.purge, *which),
+        )
+        await _do(args[0], crawl.name, letters, opts)
 
 
 def _selection(args: list[str], opts: argparse.Namespace, now: float) -> dead.Selection:
-    newer = parse_duration(opts.newer_than, "--newer-than") if opts.newer_than else now
+    newer = parse_duration(opts.newer_than, "--newer-than") if opts.newer_than else float("inf")
     return dead.Selection(
         failures=tuple(filter(None, (opts.failures or "").replace(" ", "").split(","))),
         host=host_name(opts.host, "--host") if opts.host else "",
@@ -62,17 +81,28 @@ def _selection(args: list[str], opts: argparse.Namespace, now: float) -> dead.Se
     )
 
 
-async def _print(
-    crawl: Crawl, selection: dead.Selection, opts: argparse.Namespace, whole: bool
-) -> None:
+async def _do(action: str, crawl: str, letters: _Letters, opts: argparse.Namespace) -> None:
+    if action == "replay":
+        count = await letters.replay()
+        text = f"Queued {count:,} again. They run in the current or the next run."
+        return show(opts, {"replayed": count}, text)
     count = 0
-    async for letter in dead.read(crawl, selection):
+    async for view in letters.read():
         count += 1
-        view = letter_view(letter, whole)
-        lines = ["{at}  {failure:<14} {attempts} attempts  {url}  {detail}".format(**view)]
-        if whole:
-            lines += history_lines(view)
-            lines += [f"  {name}: {json.dumps(part)}" for name, part in view["request"].items()]
-        show(opts, view, *lines)
-    if not count and not opts.json:
-        print(f"{crawl.name} has no such dead letters.", file=sys.stderr)
+        if action != "purge":
+            show(opts, view, *_lines(view, whole=action == "show"))
+    if action == "purge":
+        if count:
+            confirm(opts, f"Delete {count:,} dead letters of {crawl} for good?")
+            count = await letters.purge()
+        show(opts, {"purged": count}, f"Deleted {count:,} dead letters.")
+    elif not count and not opts.json:
+        print(f"{crawl} has no such dead letters.", file=sys.stderr)
+
+
+def _lines(view: dict[str, Any], whole: bool) -> list[str]:
+    lines = ["{at}  {failure:<14} {attempts} attempts  {url}  {detail}".format(**view)]
+    if whole:
+        lines += history_lines(view)
+        lines += [f"  {name}: {json.dumps(part)}" for name, part in view.get("request", {}).items()]
+    return lines

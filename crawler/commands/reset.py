@@ -3,6 +3,7 @@
 import argparse
 import uuid
 
+from crawler.brokers.operations import purge_spill
 from crawler.cli.crawl_command import CrawlCommand, add_yes_option, confirm, show
 from crawler.errors import FleetError
 from crawler.frontier.crawl import Crawl
@@ -32,4 +33,6 @@ class Command(CrawlCommand):
         if not await Runs(crawl, uuid.uuid4().hex).reset():
             raise refusal
         await crawl.link.redis.unlink(*seed_keys(crawl.seed_key))
+        if spilled := await purge_spill(self.settings, crawl.name):
+            jobs, what = jobs + spilled, f"{what}, and {spilled:,} jobs on the broker"
         show(opts, {"jobs": jobs, "seeds": seeds}, f"Forgot {what}.")

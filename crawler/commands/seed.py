@@ -8,6 +8,7 @@ from itertools import islice
 from typing import IO
 
 from crawler import options
+from crawler.brokers.operations import publish_seeds
 from crawler.cli.crawl_command import CrawlCommand, show
 from crawler.cli.seed_files import read_seeds
 from crawler.config import crawl_name
@@ -47,8 +48,6 @@ class Command(CrawlCommand):
             self._seeds = self._accepted(stream, opts.format, notes)
             try:
                 if opts.to:
-                    from crawler.brokers.operations import publish_seeds
-
                     name = crawl_name(self.settings, args[0])
                     self._added = await publish_seeds(opts.to, name, self._seeds)
                 else:

@@ -4,7 +4,9 @@ import argparse
 from collections.abc import Iterator
 from typing import Any
 
+from crawler.brokers.operations import queue_views
 from crawler.cli.crawl_command import CrawlCommand, show
+from crawler.fetching.status import route_views
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.inspector import crawl_names
 from crawler.observe.report import breakdown
@@ -37,6 +39,17 @@ def _lines(view: dict[str, Any]) -> Iterator[str]:
         yield f"Paused: {host} ({reason})"
     for host in view["held_hosts"]:
         yield "Held up: {host}, {queued:,} jobs, by {reason}, next in {due_in:g} s".format(**host)
+    for route in view["routes"]:
+        usable = (
+            "no pages yet" if route["usable_rate"] is None else f"{route['usable_rate']:.0%} usable"
+        )
+        latency = "" if route["latency_ms"] is None else f", {route['latency_ms']:,.0f} ms"
+        reason = f" ({route['reason']})" if route["reason"] else ""
+        yield f"Route {route['name']}: {route['state']}{reason}, {usable}{latency}"
+    for queue in view["queues"]:
+        names = ("ready", "unacknowledged", "lag", "dead")
+        counts = ", ".join(f"{queue[name]:,} {name}" for name in names if queue[name] is not None)
+        yield f"Queue {queue['queue']} on {queue['broker']}: {queue['error'] or counts}"
     yield f"Seed it: {view['redis_cli']} lpush {view['seed_key']} URL"
 
 
@@ -46,6 +59,8 @@ class Command(CrawlCommand):
 
     async def act(self, crawl: Crawl, args: list[str], opts: argparse.Namespace) -> None:
         view = await status_view(crawl)
+        view["routes"] = await route_views(crawl)
+        view["queues"] = await queue_views(self.settings, crawl)
         lines = list(_lines(view))
         if (names := await crawl_names(crawl.link)) and crawl.name not in names:
             lines.append(f"Crawls in this Redis: {', '.join(names)}")

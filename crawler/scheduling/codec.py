@@ -1,6 +1,5 @@
 """A Scrapy request as a job's payload, and back."""
 
-from os.path import commonprefix
 from typing import Any
 
 from scrapy import Request, Spider
@@ -35,6 +34,13 @@ class DefaultSlot(str):
     __slots__ = ()
 
 
+def _shared_length(one: bytes, other: bytes) -> int:
+    """The length of their common prefix, found without a loop in Python."""
+    length = min(len(one), len(other))
+    difference = int.from_bytes(one[:length]) ^ int.from_bytes(other[:length])
+    return length - (difference.bit_length() + 7) // 8
+
+
 class Codec:
     def __init__(self, spider: Spider) -> None:
         self._values = Values(spider)
@@ -64,7 +70,7 @@ class Codec:
         headers = dict(dict.items(request.headers))
         if len(headers.get(b"Referer", ())) == 1:
             referer = headers.pop(b"Referer")[0]
-            shared = len(commonprefix((referer, request.url.encode())))  # noqa: RUF071
+            shared = _shared_length(referer, request.url.encode())
             payload[_REFERER] = [shared, referer[shared:]]
         if headers:
             payload[_HEADERS] = headers

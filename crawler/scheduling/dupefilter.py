@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from json.encoder import encode_basestring_ascii as _quote
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -28,8 +29,8 @@ def url_id(url: str, method: str = "GET", body: bytes = b"", verbatim: bool = Fa
     It hashes what Scrapy's fingerprint hashes, so both call the same requests duplicates.
     """
     is_canonical = verbatim or (url.count("/") > 2 and _CANONICAL.fullmatch(url))
-    quoted = json.dumps(url if is_canonical else canonicalize_url(url))
-    text = f'{{"body": "{body.hex()}", "method": {json.dumps(method)}, "url": {quoted}}}'
+    quoted = _quote(url if is_canonical else canonicalize_url(url))
+    text = f'{{"body": "{body.hex()}", "method": {_quote(method)}, "url": {quoted}}}'
     return hashlib.sha1(text.encode()).digest()[:8]
 
 
@@ -48,6 +49,8 @@ class DupeFilter(BaseDupeFilter):
 
     def request_id(self, request: Request) -> bytes:
         own = self._unscoped_id(request)
+        if NOT_PLAIN.isdisjoint(request.meta):
+            return own
         scope = [request.meta.get(name) for name in SCOPES]
         return derive_id(own, json.dumps(scope, default=str).encode()) if any(scope) else own
 

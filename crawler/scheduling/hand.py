@@ -225,8 +225,7 @@ class Hand:
             self.settle(job, "expire")
             if job.task:
                 job.task.cancel()
-        self.outbox.known_links += self.session.known_jobs - self._known_jobs
-        self._known_jobs = self.session.known_jobs
-        if self.outbox.known_links:
-            self._stats.inc_value("dupefilter/filtered", self.outbox.known_links)
-            self.outbox.known_links = 0
+        outbox, known_to_redis = self.outbox, self.session.known_jobs - self._known_jobs
+        self._stats.inc_value("dupefilter/filtered", outbox.known_links + known_to_redis)
+        self._stats.inc_value("scheduler/enqueued", outbox.enqueued)
+        outbox.known_links, outbox.enqueued, self._known_jobs = 0, 0, self.session.known_jobs

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -33,12 +34,14 @@ logger = logging.getLogger(__name__)
 START = b"start"
 #: Bounds the memory of a huge ``start()``. Identical requests this far apart count as one.
 TWINS_WITHIN = 200_000
+_PLAIN_HOST = re.compile(r"https?://([a-z0-9.-]+)(:\d+)?/")
 
 
 def host_of(request: Request) -> str:
     slot = request.meta.get("download_slot")
     if slot is None or isinstance(slot, DefaultSlot):
-        return urlparse_cached(request).hostname or ""
+        plain = _PLAIN_HOST.match(request.url)
+        return plain[1] if plain else urlparse_cached(request).hostname or ""
     return str(slot)
 
 
@@ -60,14 +63,13 @@ class Outbox:
         self.dupefilter = DupeFilter(crawler)
         #: Whether a known link may be dropped before the spider middlewares see it.
         self.drops_early = False
-        #: Links dropped as known, not yet added to the stats.
-        self.known_links = 0
+        #: Links dropped as known, and requests taken, not yet added to the stats.
+        self.known_links = self.enqueued = 0
         #: Each may change a request just before it becomes a job, or raise ``CodecError``.
         self.preparers: list[Callable[[Request], None]] = []
         self._filters = not str(crawler.settings["DUPEFILTER_CLASS"]).count("BaseDupeFilter")
         self._revisit_after = fleet_of(crawler).config.revisit_after
         self._engine = crawler.engine
-        self._stats = crawler.stats
         self._session = session
         self._worker = worker
         self._source: Source | None = None
@@ -108,7 +110,7 @@ class Outbox:
         if filtered:
             self.dupefilter.remember(request)
         self._session.enqueue(job)
-        self._stats.inc_value("scheduler/enqueued")
+        self.enqueued += 1
         return True
 
     def job_for(

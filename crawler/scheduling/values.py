@@ -109,12 +109,17 @@ class Values:
     def __init__(self, spider: Spider) -> None:
         self._spider = spider
         self._method_names: dict[Any, str] = {}
+        # Making a packer costs more than most values. Nested values need one each.
+        self._spare_packers: list[msgpack.Packer] = []
 
     def pack(self, value: Any) -> bytes:
+        spare = self._spare_packers
+        packer = spare.pop() if spare else msgpack.Packer(default=self._write, strict_types=True)
         try:
-            packed: bytes = msgpack.packb(value, default=self._write, strict_types=True)
+            packed: bytes = packer.pack(value)
         except (RecursionError, ValueError) as error:
             raise TypeError(f"a value that msgpack refuses ({error})") from None
+        spare.append(packer)
         return packed
 
     def unpack(self, packed: bytes) -> Any:
