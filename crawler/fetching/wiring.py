@@ -1,7 +1,46 @@
 """This package's part of the add-on."""
 
+from typing import Any
+
 from scrapy.settings import Settings
+from scrapy.utils.misc import load_object
+
+from crawler.config import class_path
+from crawler.fetching.config import FetchConfig
+from crawler.wiring import add, force, replace
+
+_STOCK_COOKIES = "scrapy.downloadermiddlewares.cookies.CookiesMiddleware"
+_PLAYWRIGHT = "scrapy_playwright.handler.ScrapyPlaywrightDownloadHandler"
+_STOCK_HANDLER = "scrapy.core.downloader.handlers.http11.HTTP11DownloadHandler"
 
 
 def wire_fetching(settings: Settings) -> None:
-    """Check the settings and add the components that they ask for."""
+    """Check the settings and add the components. Any job may ask for any of them."""
+    FetchConfig.read(settings)
+    add(settings, "EXTENSIONS", "crawler.fetching.hub.Fetching", 0)
+    name = "DOWNLOADER_MIDDLEWARES"
+    add(settings, name, "crawler.fetching.gate.Gate", 60)
+    add(settings, name, "crawler.download.stage.Stage", 99_000)
+    is_ours = replace(settings, name, _STOCK_COOKIES, "crawler.fetching.cookies.Cookies")
+    force(settings, "_FLEET_KEEPS_COOKIES", is_ours and settings.getbool("COOKIES_ENABLED"))
+    _wrap_handlers(settings)
+
+
+def _wrap_handlers(settings: Settings) -> None:
+    handlers = settings.getwithbase("DOWNLOAD_HANDLERS")
+    inner = {scheme: handlers[scheme] for scheme in ("http", "https") if handlers.get(scheme)}
+    # scrapy-playwright is run by the dispatcher, and would leave plain requests to this one.
+    inner |= {
+        scheme: _STOCK_HANDLER for scheme in inner if class_path(inner[scheme]) == _PLAYWRIGHT
+    }
+    ours = {scheme: f"crawler.download.dispatch.{scheme.title()}" for scheme in inner}
+    force(settings, "_FLEET_HANDLERS", inner)
+    force(settings, "_FLEET_OWN_BROWSER", any(map(_is_own_browser, inner.values())))
+    force(settings, "DOWNLOAD_HANDLERS", settings.getdict("DOWNLOAD_HANDLERS") | ours)
+
+
+def _is_own_browser(handler: Any) -> bool:
+    """Whether a project's handler is built on scrapy-playwright's."""
+    if class_path(handler).startswith(("crawler.", "scrapy.")):
+        return False
+    return _PLAYWRIGHT in map(class_path, getattr(load_object(handler), "__mro__", ()))

@@ -1,0 +1,258 @@
+"""Routes through real Squids."""
+
+import json
+import ssl
+import threading
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from scrapy.settings import Settings
+
+from crawler.fetching.doctor import check
+from tests.fetching.helpers import KEY, PASSWORDS, WRONG_PASSWORD, leaks, via
+from tests.support.servers import LOOPBACK, Certificates, free_port
+from tests.support.site import Answer
+from tests.support.wait import wait_for
+
+SECRETS = [*PASSWORDS.values(), WRONG_PASSWORD]
+LISTED = """
+    import json, scrapy
+
+    class Listed(scrapy.Spider):
+        name = "listed"
+
+        async def start(self):
+            for url, meta in json.load(open("project/start.json")):
+                yield scrapy.Request(url, meta=meta)
+
+        def parse(self, response):
+            yield {"url": response.url, "market": response.meta.get("market")}
+            yield from response.follow_all(css="a")
+"""
+
+
+def start_with(fleet, *requests, **settings):
+    fleet.write("project/start.json", json.dumps(requests))
+    fleet.write_spider(LISTED, **settings)
+
+
+def routes_of(fleet):
+    return {route["name"]: route for route in fleet.status()["routes"]}
+
+
+@pytest.fixture
+def tls_url(tmp_path):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append(self.headers)
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html")
+            self.send_header("Content-Length", "9")
+            self.end_headers()
+            self.wfile.write(b"<p>hi</p>")
+
+        def log_message(self, *args):
+            pass
+
+    seen, files = [], Certificates(tmp_path / "tls")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(files.certificate, files.key)
+    with ThreadingHTTPServer((LOOPBACK, free_port()), Handler) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield f"https://{LOOPBACK}:{server.server_port}", seen
+        server.shutdown()
+
+
+def test_a_wrong_password_quarantines_its_route_and_costs_no_attempt(
+    fleet, site, squids, redis_server, tls_url
+):
+    north, south = squids
+    site.build(40, hosts=2)
+    site.script("/page/7", Answer(302, headers={"Location": site.url("/page/8?moved", 0)}))
+    site.script("/page/9", 403)
+    secure = [f"{tls_url[0]}/{number}" for number in range(12)]
+    start_with(fleet, *([url, {}] for url in [*secure, site.start_url, *site.urls]))
+    fleet.environment["FLEET_PROXIES"] = f"{north.url()},{south.url(WRONG_PASSWORD)}"
+
+    fleet.crawl(RETRY_TIMES=0, LOG_LEVEL="DEBUG", FLEET_STORE="sqlite:///", FLEET_EVIDENCE="all")
+
+    lost = site.urls - {site.page_url(7), site.page_url(9)} - fleet.stored_urls()
+    assert not lost and set(secure) <= fleet.stored_urls()
+    assert {via(hit) for hit in site.requests} == {"north"}
+    (letter,) = fleet.dead_letters()
+    assert letter["failure"] == "forbidden"
+    good, bad = (routes_of(fleet)[f"{LOOPBACK}:{squid.port}"] for squid in squids)
+    assert (bad["state"], bad["usable_rate"]) == ("quarantined", 0) and "407" in bad["reason"]
+    assert good["state"] == "ok" and 0.9 < good["usable_rate"] < 1 and good["latency_ms"] > 0
+    assert not any("Proxy-Authorization" in headers for headers in tls_url[1])
+    shown = fleet.run("dead", "show", fleet.name)
+    assert site.page_url(9) in shown.stdout
+    assert list(fleet.directory.rglob("*.warc.gz"))
+    assert not leaks(fleet, redis_server, SECRETS, shown.stdout)
+
+
+def test_a_killed_proxy_loses_no_page_and_is_restored(fleet, site, squids, redis_server):
+    south = squids[1]
+    site.build(400, hosts=2)
+    site.delay = 0.02
+    fleet.environment["FLEET_PROXIES"] = " ".join(squid.url() for squid in squids)
+    fleet.settings |= {"RETRY_TIMES": 0, "FLEET_ROUTE_WAIT": 2000, "ROBOTSTXT_OBEY": True}
+    last = site.hold("/page/79")
+    workers = [fleet.start_worker(CONCURRENT_REQUESTS_PER_DOMAIN=3) for _ in range(2)]
+    wait_for(lambda: Counter(map(via, site.hits()))["south"] >= 8)
+
+    south.kill()
+    wait_for(lambda: any("is quarantined" in worker.log for worker in workers))
+    before = len(site.hits())
+    south.start()
+    wait_for(lambda: routes_of(fleet)[f"{LOOPBACK}:{south.port}"]["state"] != "quarantined")
+    seeds = "\n".join(site.url(f"/page/399?{number}") for number in range(30))
+    assert fleet.run("seed", fleet.name, "-", input=seeds).returncode == 0
+    wait_for(lambda: any("is restored" in worker.log for worker in workers))
+    last.set()
+
+    assert [worker.wait() for worker in workers] == [0, 0]
+    assert site.urls <= fleet.stored_urls()
+    assert "south" in map(via, site.hits()[before:])
+    status = fleet.status()
+    assert (status["dead"], status["retries"]) == (0, {})
+    assert {route["state"] for route in status["routes"]} == {"ok"}
+    assert not leaks(fleet, redis_server, SECRETS)
+
+
+def test_a_policy_file_routes_by_market_host_and_cost(fleet, site, squids):
+    north, south = squids
+    policy = f"""
+        [[routes]]
+        name = "north"
+        url = "http://crawler:${{NORTH_PASSWORD}}@{LOOPBACK}:{north.port}"
+        country = "NO"
+
+        [[routes]]
+        name = "south"
+        url = "{south.url()}"
+        country = "ZA"
+        cost = 5
+
+        [[routes]]
+        name = "broken"
+        url = "{south.url(WRONG_PASSWORD)}"
+        country = "BR"
+        cost = 9
+
+        [[rules]]
+        hosts = ["127.0.0.3"]
+        direct = true
+    """
+    site.build(6)
+    fleet.environment["NORTH_PASSWORD"] = north.password
+    start_with(
+        fleet,
+        *([site.start_url, {"market": market}] for market in ("no", "ZA", "BR", "JP")),
+        [site.url("/page/5?any", 1), {}],
+        [site.url("/page/5?direct", 2), {}],
+        [site.url("/page/5?market", 2), {"market": "za"}],
+        [site.url("/page/5?own", 1), {"proxy": south.url()}],
+        [site.url("/page/5?none", 1), {"proxy": None}],
+    )
+
+    fleet.crawl(FLEET_PROXIES=fleet.write("proxies.toml", policy), FLEET_ROUTE_WAIT=1)
+
+    # Links keep their job's market, and one market's pages are no duplicates of another's.
+    for number in range(6):
+        assert sorted(map(via, site.hits(f"/page/{number}"))) == ["north", "south"]
+    ways = {hit.path.partition("?")[2]: via(hit) for hit in site.hits() if "?" in hit.path}
+    assert ways == {
+        "any": "north",
+        "direct": "direct",
+        "market": "south",
+        "own": "south",
+        "none": "direct",
+    }
+    letters = fleet.dead_letters()
+    assert [letter["failure"] for letter in letters] == ["no_route"] * 2
+    broken, missing = sorted((letter["detail"] for letter in letters), key=lambda d: "'jp'" in d)
+    assert "no route serves the market 'jp'" in missing
+    assert "market 'br'" in broken and "refuses the credentials" in broken
+
+
+def test_a_retry_changes_route_unless_the_site_has_refused(fleet, site, squids):
+    site.build(12)
+    for number in range(12):
+        site.script(
+            f"/page/{number}", Answer([429, 500][number % 2], headers={"Retry-After": "0.01"}), 200
+        )
+    rules = [
+        {"hosts": "127.0.0.2", "change_on_retry": False},
+        {"hosts": "127.0.0.3", "sticky": True},
+    ]
+    site.script("*", Answer(body="<p>fine</p>"), host=2)
+    fixed = [f"/fixed/{number}" for number in range(6)]
+    for path in fixed:
+        site.script(path, 500, Answer(body="<p>fine</p>"))
+    start_with(
+        fleet,
+        [site.start_url, {}],
+        *([site.url(path, 1), {}] for path in fixed),
+        *([site.url(f"/sticky/{number}", 2), {}] for number in range(12)),
+    )
+
+    policy = {"routes": [squid.url() for squid in squids], "rules": rules}
+    fleet.crawl(FLEET_PROXIES=policy, FLEET_BACKOFF=0.01)
+
+    def routes_used(path):
+        assert len(site.hits(path)) == 2
+        return len(set(map(via, site.hits(path))))
+
+    assert [routes_used(f"/page/{number}") for number in range(12)] == [1, 2] * 6
+    assert [routes_used(path) for path in fixed] == [1] * 6
+    assert len(site.hits(host=2)) == 12 and len(set(map(via, site.hits(host=2)))) == 1
+
+
+def test_a_sites_failure_is_not_held_against_the_proxy(fleet, site, squids):
+    site.script("*", Answer(drop=True))
+    start_with(fleet, *([site.url(f"/gone/{n}", n), {}] for n in range(8)))
+    worker = fleet.crawl(FLEET_PROXIES=squids[0].url(), RETRY_TIMES=0)
+    assert [letter["failure"] for letter in fleet.dead_letters()] == ["server_error"] * 8
+    assert "quarantined" not in worker.log
+
+
+@pytest.mark.parametrize("knows_by", ["key", "environment", "nothing"])
+def test_a_spiders_own_proxy_login_stays_out_of_redis(fleet, site, squids, redis_server, knows_by):
+    north = squids[0]
+    site.script("/moved", Answer(302, headers={"Location": site.url("/page/19", 1)}))
+    start_with(fleet, [site.url("/moved"), {"proxy": north.url()}], ROBOTSTXT_OBEY=True)
+    fleet.settings |= {"FLEET_ROUTE_WAIT": 0.3} | (
+        {"FLEET_SECRET_KEY": KEY} if knows_by == "key" else {}
+    )
+    fleet.crawl(FLEET_ROLE="plan")
+    if knows_by == "environment":
+        fleet.environment["MY_PROXY"] = north.url()
+
+    fleet.crawl()
+
+    if knows_by == "nothing":
+        (letter,) = fleet.dead_letters()
+        assert letter["failure"] == "no_route" and "FLEET_SECRET_KEY" in letter["detail"]
+        assert not site.requests
+    else:
+        assert fleet.stored_urls() == {site.url("/page/19", 1)}
+        assert [via(hit) for hit in site.requests] == ["north"] * 4
+    assert not leaks(fleet, redis_server, SECRETS)
+
+
+async def test_doctor_tells_a_wrong_password_from_a_stopped_proxy(squids):
+    north, south = squids
+    south.kill()
+    proxies = [north.url(), north.url(WRONG_PASSWORD), south.url()]
+    findings = await check(Settings({"FLEET_PROXIES": proxies}))
+    assert [is_fine for is_fine, _ in findings] == [True, False, False, True]
+    assert "username and password" in findings[1][1]
+    assert "Connection refused" in findings[2][1]
+    assert "rendered by" in findings[3][1]
+    assert not any(secret in message for _, message in findings for secret in SECRETS)
+    missing = Settings({"FLEET_CHROMIUM": "/nowhere/chromium"})
+    ((is_fine, message),) = await check(missing)
+    assert not is_fine and "apt-get install chromium" in message
