@@ -24,6 +24,7 @@ _LINES = {
     "skip": (logging.INFO, "Skipped %s"),
     "done": (logging.DEBUG, "Finished %s"),
 }
+_ended: list[object] = []
 
 
 def _job_fields(job: Job) -> dict[str, Any]:
@@ -41,7 +42,11 @@ class JobLog:
         self._worker: Worker | None = None
         self._spider = crawler.spider.name if crawler.spider else crawler.spidercls.name
         self._crawl = crawl_name(crawler.settings, self._spider)
+        # A script may run one crawler after another.
+        FORMATTER.contexts = [one for one in FORMATTER.contexts if one not in _ended]
+        _ended.clear()
         FORMATTER.contexts.append(self._context)
+        crawler.signals.connect(self._stopped, signals.engine_stopped)
         crawler.signals.connect(self._opened, signals.spider_opened)
 
     @classmethod
@@ -52,6 +57,10 @@ class JobLog:
         if (worker := worker_of(self._crawler)).is_open:
             self._worker = worker
             worker.hand.observers.append(self._log_outcome)
+
+    def _stopped(self) -> None:
+        # Not removed yet: the summary may still be to come.
+        _ended.append(self._context)
 
     def _context(self, record: logging.LogRecord) -> dict[str, Any]:
         job = self._job_of(record)

@@ -1,7 +1,7 @@
 -- Reads how much work politeness allows on one shard now. Changes nothing. Answers, by pool:
 --   ready    queued jobs that could start now; estimated beyond `sample` due hosts
 --   leased   leased jobs
---   active   those of them that could be downloading at once
+--   allowed  as many of both as their hosts let download at once
 -- and `breakers`, the crawl's hosts whose breaker is open.
 --@include call keys queues limits permits
 -- With no worker alive, the next is expected to bring the limits of the last.
@@ -36,32 +36,42 @@ local function ready_on(queue, name)
   return found
 end
 
-local function ready_in(queue)
-  local due = redis.call('ZCOUNT', key.ready(queue), '-inf', now + LOOKAHEAD)
-  local looked_at, sum = math.min(due, call.sample), 0
-  for i = 0, looked_at - 1 do
-    local rank = math.floor(i * due / looked_at)
-    sum = sum + ready_on(queue, redis.call('ZRANGE', key.ready(queue), rank, rank)[1])
-  end
-  return looked_at > 0 and math.ceil(sum * due / looked_at) or 0
-end
+local reply = {ready = {}, leased = {}, allowed = {}, breakers = 0, now = now}
+local leased_on = {}
+local function add(counts, name, by) counts[name] = (counts[name] or 0) + by end
 
-local reply = {ready = {}, leased = {}, active = {}, breakers = 0, now = now}
-local is_paused = redis.call('HEXISTS', key.paused, '*') == 1
-for _, pool in ipairs(redis.call('SMEMBERS', key.pools)) do
-  reply.ready[pool] = is_paused and 0 or ready_in(pool) + ready_in(pool .. SOLO)
-end
-
-local on_host = {}
 for _, owner in ipairs(redis.call('ZRANGE', key.owners, 0, -1)) do
   for _, packed in ipairs(redis.call('HVALS', key.leases(owner))) do
     local job = cmsgpack.unpack(packed)
     local pool, place = job[POOL], job[POOL] .. '|' .. job[HOST]
-    on_host[place] = (on_host[place] or 0) + 1
-    reply.leased[pool] = (reply.leased[pool] or 0) + 1
-    if on_host[place] == 1 or on_host[place] <= concurrency_of(load_host(job[HOST])) then
-      reply.active[pool] = (reply.active[pool] or 0) + 1
+    add(leased_on, place, 1)
+    add(reply.leased, pool, 1)
+    -- Jobs that wait for a slow store are no reason for more workers.
+    if leased_on[place] == 1 or leased_on[place] <= concurrency_of(load_host(job[HOST])) then
+      add(reply.allowed, pool, 1)
     end
+  end
+end
+
+local function count_ready(pool, queue)
+  local due = redis.call('ZCOUNT', key.ready(queue), '-inf', now + LOOKAHEAD)
+  if due == 0 then return end
+  local looked_at, ready, allowed = math.min(due, call.sample), 0, 0
+  for i = 0, looked_at - 1 do
+    local rank = math.floor(i * due / looked_at)
+    local name = redis.call('ZRANGE', key.ready(queue), rank, rank)[1]
+    local jobs = ready_on(queue, name)
+    local room = concurrency_of(load_host(name)) - (leased_on[pool .. '|' .. name] or 0)
+    ready, allowed = ready + jobs, allowed + math.max(math.min(jobs, room), 0)
+  end
+  add(reply.ready, pool, math.ceil(ready * due / looked_at))
+  add(reply.allowed, pool, math.ceil(allowed * due / looked_at))
+end
+
+if redis.call('HEXISTS', key.paused, '*') == 0 then
+  for _, pool in ipairs(redis.call('SMEMBERS', key.pools)) do
+    count_ready(pool, pool)
+    count_ready(pool, pool .. SOLO)
   end
 end
 

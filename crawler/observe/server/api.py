@@ -13,7 +13,7 @@ from crawler.frontier.keys import ALL_HOSTS
 from crawler.observe.server.calendar import days_view
 from crawler.observe.server.monitor import Monitor
 from crawler.observe.server.verdict import verdict
-from crawler.observe.server.watch import Reading, Watch
+from crawler.observe.server.watch import Reading, Watch, broker_backlog
 from crawler.observe.views import letter_view, why_view
 from crawler.policy.seeds import BadSeed, check_url
 from crawler.stores import open_store
@@ -24,18 +24,25 @@ LETTERS_SHOWN = 50
 
 
 def _crawl_view(watch: Watch, reading: Reading) -> dict[str, Any]:
-    load = reading.load
-    view = reading.status | {
+    load, status = reading.load, reading.status
+    backlog = broker_backlog(reading.queues)
+    waiting = reading.figures.open + status["seeds"] + backlog
+    held_for = max((host["due_in"] for host in status["held_hosts"]), default=0)
+    view = status | {
+        "waiting": waiting,
         "spider": watch.spider,
         "start": reading.run.start,
-        "dead_in_run": reading.figures.tally["dead"],
+        # A letter that was replayed is a waiting job again.
+        "dead_in_run": min(reading.figures.tally["dead"], status["dead"]),
         "records": reading.figures.tally["records"],
         "ready": load.ready.total(),
         "open_breakers": load.breakers,
         "dead_by_failure": reading.dead.failures.most_common(),
-        "history": watch.history.view(),
+        "history": watch.history.view(waiting, held_for),
         "days": days_view(reading.days),
         "routes": reading.routes,
+        "queues": reading.queues,
+        "broker_backlog": backlog,
         "errors": reading.errors,
     }
     return view | {"verdict": verdict(view)._asdict()}
@@ -65,15 +72,14 @@ class Api:
 
     async def _watch(self, given: Mapping[str, Any]) -> Watch:
         name = _text(given, "crawl")
-        if watch := (await self._monitor.ask(self._monitor.watches)).get(name):
+        if watch := await self._monitor.ask(lambda: self._monitor.find(name)):
             return watch
         raise web.HTTPNotFound(text=f"There is no crawl named {name!r}.")
 
     async def _crawls(self, request: web.Request) -> web.Response:
         readings = await self._monitor.ask(self._monitor.readings)
         views = [_crawl_view(watch, reading) for watch, reading in readings]
-        has_life = ("seeds", "queued", "dead", "paused")
-        shown = [v for v in views if v["run"] != "none" or any(v[name] for name in has_life)]
+        shown = [v for v in views if v["run"] != "none" or v["waiting"] or v["dead"] or v["paused"]]
         return web.json_response({"crawls": shown})
 
     async def _dead(self, request: web.Request) -> web.Response:

@@ -20,7 +20,7 @@ class Load:
     delayed: Counter[str] = field(default_factory=Counter)
     ready: Counter[str] = field(default_factory=Counter)
     leased: Counter[str] = field(default_factory=Counter)
-    active: Counter[str] = field(default_factory=Counter)
+    allowed: Counter[str] = field(default_factory=Counter)
     breakers: int = 0
 
     @property
@@ -34,19 +34,22 @@ class Census:
     failures: Counter[str] = field(default_factory=Counter)
 
 
-def demand(load: Load, *, paused: bool, unfinished: bool) -> dict[str, int]:
-    """``unfinished`` says that the crawl needs some worker, whether or not a job shows it."""
+def demand(load: Load, *, paused: bool, arriving: bool, unfinished: bool) -> dict[str, int]:
+    """``arriving`` says that work is on its way into the frontier, where its hosts are unknown.
+
+    ``unfinished`` says that the run needs some worker, whether or not a pool shows it.
+    """
     if paused:
-        return {pool: load.active[pool] for pool in load.pools}
+        return {pool: load.allowed[pool] for pool in load.pools}
     wanted = {
         # Only a worker returns an expired lease or a due retry to its queue.
-        pool: max(load.ready[pool] + load.active[pool], 1)
+        pool: max(load.allowed[pool], 1)
         if load.queued[pool] or load.delayed[pool] or load.leased[pool]
         else 0
         for pool in load.pools
     }
-    if unfinished and not any(wanted.values()):
-        wanted[DEFAULT_POOL] = 1
+    if arriving or (unfinished and not any(wanted.values())):
+        wanted[DEFAULT_POOL] = max(wanted[DEFAULT_POOL], 1)
     return wanted
 
 
@@ -66,7 +69,7 @@ async def read_load(crawl: Crawl) -> Load:
         reply = await crawl.link.call("demand", [shard.crawl], arguments)
         load.ready.update(_counts(reply[b"ready"]))
         load.leased.update(_counts(reply[b"leased"]))
-        load.active.update(_counts(reply[b"active"]))
+        load.allowed.update(_counts(reply[b"allowed"]))
         load.breakers += reply[b"breakers"]
     return load
 

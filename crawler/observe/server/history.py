@@ -1,29 +1,32 @@
 """A crawl's pace over the last hour, kept in memory for the dashboard's charts."""
 
-from collections import deque
-from itertools import pairwise
+from collections import Counter, deque
 from typing import Any, NamedTuple
 
 from crawler.frontier.crawl import Figures
 
 SAMPLE_SECONDS = 1
-_KEPT, _POINTS, _PACE_SECONDS = 3600, 120, 30
+_KEPT, _POINTS, _SMOOTHED, _PACE_SAMPLES = 3600, 180, 8, 30
 
 
 class Sample(NamedTuple):
     at: float
     run: int
-    finished: int
-    failed: int
-    records: int
     open: int
+    counts: Counter[str]
 
     @classmethod
     def of(cls, figures: Figures, at: float) -> "Sample":
         tally = figures.tally
         finished = tally["done"] + tally["skipped"] + tally["dead"]
-        failed = tally["dead"] + sum(figures.tallied("retried").values())
-        return cls(at, figures.level["run"], finished, failed, tally["records"], figures.open)
+        retried = sum(figures.tallied("retried").values())
+        counts = Counter(
+            finished=finished,
+            attempts=finished + retried,
+            failed=tally["dead"] + retried,
+            records=tally["records"],
+        )
+        return cls(at, figures.level["run"], figures.open, counts)
 
 
 class History:
@@ -33,39 +36,36 @@ class History:
 
     def add(self, sample: Sample) -> None:
         """Each run counts from zero. What is kept only ever rises."""
-        last, self._last = self._last, sample
-        if last is not None:
-            total = self._samples[-1]
-            if sample.at <= total.at:
-                self._last = last
-                return
-            sample = sample._replace(
-                **{
-                    name: getattr(total, name)
-                    + max(getattr(sample, name) - getattr(last, name) * (last.run == sample.run), 0)
-                    for name in ("finished", "failed", "records")
-                }
-            )
-        self._samples.append(sample)
+        if (last := self._last) is None:
+            self._samples.append(sample)
+        elif sample.at > last.at:
+            gained = sample.counts - last.counts if last.run == sample.run else sample.counts
+            self._samples.append(sample._replace(counts=self._samples[-1].counts + gained))
+        else:
+            return
+        self._last = sample
 
-    def view(self) -> dict[str, Any]:
+    def view(self, waiting: int, held_for: float) -> dict[str, Any]:
+        """``waiting`` jobs are left, and some cannot start for ``held_for`` seconds."""
         samples = list(self._samples)
-        thinned = samples[:: -max(-(-len(samples) // _POINTS), 2)][::-1]
-        recent = [sample for sample in samples if sample.at >= samples[-1].at - _PACE_SECONDS]
+        step = max(-(-len(samples) // _POINTS), 1)
+        # A polite crawl ends a job every few seconds, which a shorter window draws as a saw.
+        window = max(step, _SMOOTHED)
+        ends = range(len(samples) - 1, 0, -step)[::-1]
+        recent = samples[-_PACE_SAMPLES - 1 :]
         pace = _rates(recent[0], recent[-1]) if len(recent) > 1 else None
+        left = waiting / pace["finished"] if pace and pace["finished"] and waiting else None
         return {
-            "points": [_rates(before, after) for before, after in pairwise(thinned)],
+            "points": [_rates(samples[max(end - window, 0)], samples[end]) for end in ends],
             "pace": pace,
-            "seconds_left": recent[-1].open / pace["finished"]
-            if pace and pace["finished"] and recent[-1].open
-            else None,
-            "growing": bool(pace) and recent[-1].open > recent[0].open,
+            "seconds_left": left and max(left, held_for),
+            "at_least": bool(left) and (recent[-1].open > recent[0].open or held_for > (left or 0)),
         }
 
 
 def _rates(before: Sample, after: Sample) -> dict[str, float]:
     seconds = after.at - before.at
     return {"at": round(after.at, 1)} | {
-        name: round((getattr(after, name) - getattr(before, name)) / seconds, 3)
-        for name in ("finished", "failed", "records")
+        name: round((after.counts[name] - before.counts[name]) / seconds, 3)
+        for name in ("finished", "attempts", "failed", "records")
     }

@@ -1,6 +1,7 @@
 """The fleet's metrics, from readings of its crawls."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -24,6 +25,8 @@ METRICS: dict[str, tuple[tuple[str, ...], str]] = {
     "paused_hosts": (("by",), "Hosts paused by an operator or by the drift guard."),
     "open_breakers": ((), "Hosts whose circuit breaker is open."),
     "quarantined_routes": ((), "Routes that are out of use."),
+    "broker_up": ((), "1 if each of the crawl's brokers answered."),
+    "broker_messages": (("queue", "state"), "Messages that are ready, unacknowledged or dead."),
     "finished_jobs_total": (("outcome",), "Jobs that this run has ended."),
     "records_total": ((), "Usable records of the jobs that this run has ended."),
     "lease_expirations_total": ((), "Leases of this run that expired."),
@@ -31,6 +34,17 @@ METRICS: dict[str, tuple[tuple[str, ...], str]] = {
 _MOST_POOLS = 20
 
 Values = float | Mapping[str, float] | Mapping[tuple[str, ...], float] | None
+
+
+def _messages(queues: list[dict[str, Any]]) -> dict[tuple[str, ...], float]:
+    """Kafka's lag counts as ready. Queues of one name on several brokers are summed."""
+    messages: dict[tuple[str, ...], float] = {}
+    for queue in queues:
+        for state in ("ready", "lag", "unacknowledged", "dead"):
+            if queue[state] is not None:
+                key = (queue["queue"], "ready" if state == "lag" else state)
+                messages[key] = messages.get(key, 0) + queue[state]
+    return messages
 
 
 def _values(reading: Reading) -> dict[str, Values]:
@@ -57,6 +71,8 @@ def _values(reading: Reading) -> dict[str, Values]:
         "paused_hosts": {"drift": drifted, "operator": len(status["paused_hosts"]) - drifted},
         "open_breakers": load.breakers,
         "quarantined_routes": sum(route["state"] == "quarantined" for route in reading.routes),
+        "broker_up": not any(q["error"] for q in reading.queues) if reading.queues else None,
+        "broker_messages": _messages(reading.queues),
         "finished_jobs_total": {
             "done": tally["done"],
             "skip": tally["skipped"],

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from time import monotonic
 from typing import Any, TypeVar
@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from scrapy.settings import Settings
 from scrapy.spiderloader import get_spider_loader
 
+from crawler.brokers.config import BrokerConfig
 from crawler.config import crawl_name, seed_key
 from crawler.errors import FleetError
 from crawler.frontier.inspector import Inspector, crawl_names, find_crawl
@@ -18,12 +19,15 @@ from crawler.observe.server.history import SAMPLE_SECONDS, Sample
 from crawler.observe.server.watch import Reading, Watch
 
 logger = logging.getLogger(__name__)
+S = TypeVar("S")
 T = TypeVar("T")
 
 #: Below the 10 s for which Prometheus waits.
 _PATIENCE = 8
 #: A worker stays a target this long after it left, for its last scrape.
 _TARGET_GRACE = 60
+#: Each crawl that is being read takes several connections, and a project may have hundreds.
+_AT_ONCE = 4
 
 
 def _spiders(settings: Settings) -> dict[str, type]:
@@ -38,13 +42,16 @@ def _spiders(settings: Settings) -> dict[str, type]:
 class Monitor:
     def __init__(self, link: Link, settings: Settings, named: list[str]) -> None:
         self.link = link
+        BrokerConfig.read(settings)  # A wrong URL is refused now.
         self._settings = settings
         self._spiders = _spiders(settings)
         # Seeds may wait for a crawl that has never run, and must be able to wake a worker.
         self._expected = {name: name for name in (*self._spiders, *named)}
         if chosen := crawl_name(settings, ""):
             self._expected[chosen] = named[0] if named else chosen
+        self._named = {*named, chosen}
         self._watches: dict[str, Watch] = {}
+        self._turns = asyncio.Semaphore(_AT_ONCE)
         self._targets: dict[str, float] = {}
 
     async def ask(self, question: Callable[[], Coroutine[Any, Any, T]]) -> T:
@@ -55,12 +62,21 @@ class Monitor:
         except TimeoutError:
             raise FleetError(f"Redis at {self.link.address} does not answer.") from None
 
-    async def watches(self) -> dict[str, Watch]:
-        names = sorted({*self._expected, *await crawl_names(self.link)})
-        self._watches = dict(
-            zip(names, await asyncio.gather(*map(self._watch, names)), strict=True)
-        )
-        return self._watches
+    async def _names(self) -> list[str]:
+        return sorted({*self._expected, *await crawl_names(self.link)})
+
+    async def find(self, name: str) -> Watch | None:
+        return await self._watch(name) if name in await self._names() else None
+
+    async def _that_have_run(self) -> list[Watch]:
+        return await self._each(self._watch, await crawl_names(self.link))
+
+    async def _each(self, read: Callable[[S], Awaitable[T]], subjects: Iterable[S]) -> list[T]:
+        async def in_turn(subject: S) -> T:
+            async with self._turns:
+                return await read(subject)
+
+        return await asyncio.gather(*map(in_turn, subjects))
 
     async def _watch(self, name: str) -> Watch:
         crawl = await find_crawl(self.link, name, "")
@@ -70,10 +86,12 @@ class Monitor:
         if watch is None or watch.spider != spider:
             spider_class = self._spiders.get(spider)
             watch = Watch(crawl, spider, spider_class, self._settings_of(spider_class))
+            watch.is_named = name in self._named
         if not recorded[1]:
             own = getattr(self._spiders.get(spider), "redis_key", None)
             crawl.seed_key = (own or seed_key(watch.settings, name)).replace("%(name)s", spider)
         watch.crawl = crawl
+        self._watches[name] = watch
         return watch
 
     def _settings_of(self, spider_class: Any) -> Settings:
@@ -83,13 +101,13 @@ class Monitor:
         return settings
 
     async def readings(self) -> list[tuple[Watch, Reading]]:
-        watches = list((await self.watches()).values())
-        return list(zip(watches, await asyncio.gather(*(w.read() for w in watches)), strict=True))
+        watches = await self._each(self._watch, await self._names())
+        return list(zip(watches, await self._each(Watch.read, watches), strict=True))
 
     async def targets(self) -> list[str]:
         """The addresses at which workers serve metrics."""
         now = monotonic()
-        for watch in (await self.watches()).values():
+        for watch in await self._that_have_run():
             for worker in await Inspector(watch.crawl).workers():
                 if address := worker.get("metrics"):
                     self._targets[address] = now + _TARGET_GRACE
@@ -115,5 +133,5 @@ class Monitor:
             await asyncio.sleep(SAMPLE_SECONDS)
 
     async def _sample(self) -> None:
-        for watch in (await self.watches()).values():
+        for watch in await self._that_have_run():
             watch.history.add(Sample.of(await watch.crawl.figures(), self.link.now()))

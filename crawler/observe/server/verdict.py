@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 #: The share of failed attempts above which a crawl needs a look.
 _FAILING = 0.2
+#: Fewer failures a second say little, whatever their share.
+_FEW_FAILURES = 0.1
+_LONG_HOLD = 60
 
 
 class Verdict(NamedTuple):
@@ -29,14 +32,21 @@ def _worries(view: Mapping[str, Any], is_working: bool) -> Iterator[str]:
             yield f"The breaker is open for {_many(view['open_breakers'], 'host')}."
         for route in [one for one in view["routes"] if one["state"] == "quarantined"][:3]:
             yield f"The route {route['name']} is quarantined: {route['reason']}"
-        pace = view["history"]["pace"]
-        if pace and pace["failed"] > _FAILING * (pace["finished"] + pace["failed"]):
-            yield f"{pace['failed']:,.1f} attempts a second fail."
-    yield from view["errors"].values()
+        for host in [one for one in view["held_hosts"] if one["reason"] == "Retry-After"][:3]:
+            if host["due_in"] > _LONG_HOLD:
+                yield f"{host['host']} asked for a pause: {host['due_in'] / 60:,.0f} min are left."
+        if (pace := view["history"]["pace"]) and pace["failed"] >= _FEW_FAILURES:
+            share = pace["failed"] / pace["attempts"]
+            if share > _FAILING:
+                yield f"{share:.0%} of the latest attempts failed."
+    for queue in view["queues"]:
+        if queue["holds"] == "records" and queue["ready"] and not queue["consumers"]:
+            yield f"Nothing reads {queue['queue']}, with {_many(queue['ready'], 'record')}."
+    yield from view["errors"]
 
 
 def verdict(view: Mapping[str, Any]) -> Verdict:
-    waiting = view["queued"] + view["delayed"] + view["leased"] + view["seeds"]
+    waiting = view["waiting"]
     is_open = view["run"] == "running"
     has_work = bool(waiting) or (is_open and view["start"] == "pending")
     reasons = list(_worries(view, has_work and bool(view["workers"])))
@@ -46,7 +56,9 @@ def verdict(view: Mapping[str, Any]) -> Verdict:
         left = f"{_many(waiting, 'job')} to do" if waiting else "start() has not finished"
         return Verdict("bad", "No workers", [f"No worker is alive, with {left}.", *reasons])
     if has_work:
-        return Verdict("warn" if reasons else "good", "Held up" if reasons else "Running", reasons)
+        return Verdict(
+            "warn" if reasons else "good", "Needs a look" if reasons else "Running", reasons
+        )
     if view["dead"]:
         reasons.append(f"It has {_many(view['dead'], 'dead letter')}.")
     word = "Waiting for seeds" if is_open and view["workers"] else "Finished"

@@ -1,13 +1,13 @@
 """Reads one crawl for ``fleet serve``. Redis must answer; a store or a broker need not."""
 
 import asyncio
-from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from scrapy.settings import Settings
 
+from crawler.brokers.operations import queue_views
 from crawler.errors import FleetError
 from crawler.fetching.status import route_views
 from crawler.frontier.crawl import Crawl, Figures
@@ -20,7 +20,7 @@ from crawler.observe.server.recent import Recent
 from crawler.observe.views import status_view
 
 #: How long a request waits for a slow reading before it makes do with the one before.
-_PATIENCE = 2
+_PATIENCE, _FOR_REDIS = 1.5, 5
 
 
 @dataclass
@@ -35,8 +35,9 @@ class Reading:
     pending_dates: int | None
     days: list[calendar.Day]
     routes: list[dict[str, Any]]
-    #: What could not be read, and why.
-    errors: dict[str, str]
+    queues: list[dict[str, Any]]
+    #: Why a store or a broker could not be read.
+    errors: list[str]
 
 
 class Watch:
@@ -47,6 +48,8 @@ class Watch:
         self.spider = spider
         self.settings = settings
         self.history = History()
+        #: Whether the operator asked for this crawl by name.
+        self.is_named = False
         self._spider_class = spider_class
         self._run = Run()
         link = crawl.link
@@ -54,6 +57,7 @@ class Watch:
         self._dead = Recent("the dead letters", lambda: take_census(self.crawl, "dead"))
         self._delayed = Recent("the delayed jobs", lambda: take_census(self.crawl, "delayed"))
         self._days = Recent(f"{spider}'s coverage", self._read_days, at_least=2)
+        self._queues = Recent("the brokers", self._read_queues, at_least=2)
 
     def expire(self) -> None:
         """After a change that its maker expects to see."""
@@ -61,46 +65,78 @@ class Watch:
         self._dead.expire()
 
     async def read(self) -> Reading:
-        crawl, inspector = self.crawl, Inspector(self.crawl)
+        crawl = self.crawl
         # In the order that work moves, so that none slips between two readings.
-        run = await inspector.run()
+        run = await Inspector(crawl).run()
         if (run.id, run.state, run.resolved) != (self._run.id, self._run.state, self._run.resolved):
             self._days.expire()
         self._run = run
-        days, status = await asyncio.gather(self._days.get(_PATIENCE), self._status.get(_PATIENCE))
+        days, queues, status = await asyncio.gather(
+            self._days.get(_PATIENCE), self._queues.get(_PATIENCE), self._status.get(_FOR_REDIS)
+        )
         if status is None:
             raise FleetError(self._status.error or f"Redis at {crawl.link.address} is slow.")
         has_seeds = any(await crawl.count_seeds())
         figures, load = await crawl.figures(), await read_load(crawl)
-        load.queued = Counter(
-            {n.removeprefix("queued:"): q for n, q in figures.level.items() if "queued:" in n}
+        for name, count in figures.level.items():
+            if name.startswith("queued:"):
+                load.queued[name.removeprefix("queued:")] = count
+        delayed, dead = await asyncio.gather(
+            _census(self._delayed, figures.level["delayed"]),
+            _census(self._dead, figures.level["dead"]),
         )
-        load.delayed = (await self._census(self._delayed, figures.level["delayed"])).pools
-        # Only a worker closes a run. One that is there has done so, or waits for seeds by design.
+        load.delayed = delayed.pools
         is_planned = run.state == "running" and run.start != "unplanned"
+        # Only a worker closes a run. One that is there has done so, or waits for seeds by design.
         is_attended = any(worker.get("role") != "plan" for worker in status["workers"])
-        awaits_worker = is_planned and (run.start == "pending" or not is_attended)
         wanted = demand(
-            load, paused=status["paused"], unfinished=bool(figures.open) or awaits_worker
+            load,
+            paused=status["paused"],
+            arriving=has_seeds or run.start == "pending" or broker_backlog(queues or []) > 0,
+            unfinished=bool(figures.open) or (is_planned and not is_attended),
         )
-        if (has_seeds or run.start == "pending") and not status["paused"]:
-            wanted["default"] = max(wanted["default"], 1)
-        pending = None
-        if calendar.plans_by_day(self._spider_class) and not (is_planned and days is None):
-            pending = calendar.pending(days or []) if is_planned else 0
-        dead = await self._census(self._dead, figures.level["dead"])
-        errors = {"store": self._days.error} if self._days.error else {}
-        routes = await route_views(crawl)
+        errors = [self._days.error, self._queues.error, *(one["error"] for one in queues or ())]
         return Reading(
-            status, run, figures, load, dead, wanted, pending, days or [], routes, errors
+            status=status,
+            run=run,
+            figures=figures,
+            load=load,
+            dead=dead,
+            demand=wanted,
+            pending_dates=self._pending_dates(days, is_planned),
+            days=days or [],
+            routes=await route_views(crawl),
+            queues=queues or [],
+            errors=list(dict.fromkeys(filter(None, errors))),
         )
 
-    @staticmethod
-    async def _census(recent: Recent[Census], total: int) -> Census:
-        return (total and await recent.get(_PATIENCE)) or Census()
+    def _pending_dates(self, days: list[calendar.Day] | None, is_planned: bool) -> int | None:
+        if not calendar.plans_by_day(self._spider_class):
+            return None
+        if not is_planned:
+            return 0
+        return None if days is None else calendar.pending(days)
 
     async def _read_days(self) -> list[calendar.Day]:
         if not self._run.id or not calendar.plans_by_day(self._spider_class):
             return []
         assert self._spider_class is not None
         return await calendar.read_days(self._spider_class, self.settings, self._run.resolved or {})
+
+    async def _read_queues(self) -> list[dict[str, Any]]:
+        # Or a queue that the settings name would count for each of the project's spiders.
+        return await queue_views(self.settings, self.crawl) if self._run.id or self.is_named else []
+
+
+def broker_backlog(queues: list[dict[str, Any]]) -> int:
+    """Seeds and spilled jobs. Records on their way out need no worker."""
+    return sum(
+        queue[state] or 0
+        for queue in queues
+        if queue["holds"] != "records"
+        for state in ("ready", "unacknowledged", "lag")
+    )
+
+
+async def _census(recent: Recent[Census], total: int) -> Census:
+    return (await recent.get(_PATIENCE) if total else None) or Census()

@@ -13,22 +13,24 @@ const table = (columns, rows) =>
 const button = (text, action, details = {}) =>
   el("button", { "data-action": action, "data-details": JSON.stringify(details) }, text);
 
+const outside = (crawl) => crawl.seeds + crawl.broker_backlog;
+
 function parts(crawl) {
   return [
     ["done", crawl.done], ["skipped", crawl.skipped], ["dead", crawl.dead_in_run],
-    ["leased", crawl.leased], ["delayed", crawl.delayed], ["queued", crawl.queued + crawl.seeds],
+    ["leased", crawl.leased], ["delayed", crawl.delayed], ["queued", crawl.queued + outside(crawl)],
   ];
 }
 
 function progress(crawl) {
   const ended = crawl.done + crawl.skipped + crawl.dead_in_run;
   const all = parts(crawl).reduce((sum, [, amount]) => sum + amount, 0);
-  const { seconds_left: left, growing } = crawl.history;
+  const { seconds_left: left, at_least: atLeast } = crawl.history;
   const isMoving = left && ended < all && crawl.workers.length && !crawl.paused;
   return {
     share: `${all ? Math.floor((100 * ended) / all) : 0}%`,
     jobs: `${count(ended)} of ${many(all, "job")}`,
-    left: isMoving && `${growing ? "at least" : "about"} ${duration(left)} left`,
+    left: isMoving && `${atLeast ? "at least" : "about"} ${duration(left)} left`,
   };
 }
 
@@ -55,7 +57,9 @@ export function summary(crawl) {
     dead: crawl.dead !== crawl.dead_in_run && `${count(crawl.dead)} kept now`,
     leased: crawl.lease_expirations > 0 && `${count(crawl.lease_expirations)} expired so far`,
     delayed: retries > 0 && `${count(retries)} ${retries === 1 ? "retry" : "retries"} so far`,
-    queued: crawl.seeds ? `${count(crawl.seeds)} as seeds` : oldest && `oldest ${duration(oldest)}`,
+    queued: outside(crawl)
+      ? `${count(outside(crawl))} ${crawl.broker_backlog ? "on a broker" : "as seeds"}`
+      : oldest && `oldest ${duration(oldest)}`,
   };
   const given = Object.entries(crawl.arguments).map(([name, value]) => `${name}=${value}`);
   return [

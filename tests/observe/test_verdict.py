@@ -1,0 +1,56 @@
+import pytest
+
+from crawler.observe.server.verdict import verdict
+
+HEALTHY = {
+    "run": "running",
+    "start": "done",
+    "paused": False,
+    "waiting": 10,
+    "dead": 0,
+    "workers": [{"name": "one"}],
+    "pools": {"default": {"queued": 10, "workers": 1}},
+    "paused_hosts": {},
+    "held_hosts": [{"host": "a.example", "reason": "its limits", "due_in": 300}],
+    "open_breakers": 0,
+    "routes": [{"name": "near", "state": "ok"}],
+    "queues": [],
+    "errors": [],
+    "history": {"pace": {"attempts": 10, "failed": 1}},
+}
+OVER = {"waiting": 0, "run": "finished", "workers": []}
+
+
+@pytest.mark.parametrize(
+    ("change", "level", "word"),
+    [
+        ({}, "good", "Running"),
+        ({"paused": True, "workers": []}, "warn", "Paused"),
+        ({"workers": []}, "bad", "No workers"),
+        ({"workers": [], "waiting": 0, "start": "pending"}, "bad", "No workers"),
+        ({"waiting": 0, "start": "unplanned"}, "idle", "Waiting for seeds"),
+        (OVER, "idle", "Finished"),
+        (OVER | {"dead": 2}, "warn", "Finished"),
+    ],
+)
+def test_the_word_for_a_crawl(change, level, word):
+    assert verdict(HEALTHY | change)[:2] == (level, word)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"paused_hosts": {"a.example": "drift: title"}}, "a.example is paused: drift: title"),
+        ({"pools": {"browser": {"queued": 1, "workers": 0}}}, "pool browser, with 1 job."),
+        ({"open_breakers": 2}, "open for 2 hosts"),
+        ({"held_hosts": [{"host": "a", "reason": "Retry-After", "due_in": 600}]}, "10 min"),
+        ({"routes": [{"name": "far", "state": "quarantined", "reason": "407"}]}, "far is quar"),
+        ({"history": {"pace": {"attempts": 10, "failed": 5}}}, "50% of the latest attempts"),
+        ({"queues": [{"holds": "records", "queue": "q", "ready": 3, "consumers": 0}]}, "reads q"),
+        ({"errors": ["Cannot use the store"]}, "Cannot use the store"),
+    ],
+)
+def test_a_crawl_that_needs_a_look_says_why(change, reason):
+    level, word, (given,) = verdict(HEALTHY | change)
+    assert (level, word) == ("warn", "Needs a look")
+    assert reason in given
