@@ -80,6 +80,10 @@ class Address:
         return self.server + (joint + self.queue if self.queue else "")
 
     @property
+    def login(self) -> tuple[str, str]:
+        return (self.user, self.password) if self.user else ("guest", "guest")
+
+    @property
     def dead_queue(self) -> str:
         return self.options.get("dead") or f"{self.queue}.dead"
 

@@ -186,12 +186,11 @@ class Connection:
 
     async def _try(self, host: str, port: int) -> BaseException | None:
         address, self.blocked = self._address, ""
-        login = (address.user, address.password) if address.user else ("guest", "guest")
         parameters = pika.ConnectionParameters(
             host,
             port,
             address.vhost,
-            pika.PlainCredentials(*login),
+            pika.PlainCredentials(*address.login),
             heartbeat=self._heartbeat,
             ssl_options=self._tls(host) if address.scheme == "amqps" else None,
             client_properties={"connection_name": "scrapy-fleet"},

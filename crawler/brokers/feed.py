@@ -56,7 +56,8 @@ class Feed:
     @property
     def _digs(self) -> bool:
         """Whether to read on past the hosts that fill Redis, for those that could be fetched."""
-        return bool(self._overflow) and self._gauge.is_starved and not self._gauge.room.is_full
+        can_spill = self._overflow is not None and not self._overflow.is_failing
+        return can_spill and self._gauge.is_starved and not self._gauge.room.is_full
 
     async def _lanes(self) -> Collection[int]:
         if self._gauge.room.reads() or self._digs:
@@ -100,7 +101,7 @@ class Feed:
                 urgent.add(job.id)
             jobs += own
         if self._overflow:
-            jobs = await self._overflow.sort(jobs, urgent, returning=False)
+            jobs = await self._overflow.divert(jobs, urgent)
         self._enqueue(jobs)
         return rejected
 
@@ -173,7 +174,7 @@ class SpillFeed(Feed):
                 arrivals.append((message.lane, read_spilled(message.body)))
             except BadSeed as error:
                 self._refuse(message, error, bury=True)
-        kept = await self._overflow.sort([job for _, job in arrivals], (), returning=True)
+        kept = await self._overflow.divert([job for _, job in arrivals], returning=True)
         self._enqueue(kept)
         # Hosts that share a lane go round while one of them has no room. That must not be a spin.
         stayed, lanes = {job.id for job in kept}, self._gauge.lanes
@@ -181,7 +182,7 @@ class SpillFeed(Feed):
         circled = Counter(
             lane
             for lane, job in arrivals
-            if job.id not in stayed and lanes.get(job.host, MAIN) == lane
+            if job.id not in stayed and lanes.get(job.host, MAIN) % self._broker.lanes == lane
         )
         for lane, count in circled.items():
             if count > 0.9 * read[lane]:

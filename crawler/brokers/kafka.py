@@ -25,8 +25,8 @@ PARTITIONS = 8
 _TIMEOUT = 10
 #: The header that keeps a message's id when it is copied to another offset.
 _ID = "fleet-id"
-#: A consumer that wants nothing still polls this often, to take part in rebalances.
-_IDLE_POLL = 2
+#: A partition is paused only once it has been unwanted for this long.
+_SHORT_REST = 1
 _NEVER = {KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.INVALID_RECORD}
 
 
@@ -45,7 +45,7 @@ class Kafka(Broker):
         self._most = BATCH
         #: For each partition that is ours, whether it is paused. None until that is decided.
         self._paused: dict[int, bool | None] = {}
-        self._polled_at = 0.0
+        self._wanted_at: dict[int, float] = {}
         self._handed: list[Message] = []
         #: The offsets to commit once what was handed out is settled.
         self._read_up_to: dict[int, int] = {}
@@ -117,10 +117,9 @@ class Kafka(Broker):
         return bool(await self._run("a", self._partitions, self.address.queue))
 
     async def declare(self) -> None:
-        self.lanes = min(await self._run("a", self._create, self.address.queue), Broker.lanes)
+        await self._run("a", self._create, self.address.queue)
 
-    def _create(self, topic: str) -> int:
-        """Returns its count of partitions."""
+    def _create(self, topic: str) -> None:
         refusal = ""
         if self.address.may_declare and not self._partitions(topic):
             cluster = self._metadata()
@@ -141,8 +140,9 @@ class Kafka(Broker):
             raise BrokerDown(
                 f"Kafka at {self.address.server} has no topic {topic!r}{refusal}. Create it."
             )
+        if topic == self.address.queue:
+            self.lanes = min(len(partitions), Broker.lanes)
         self._declared.add(topic)
-        return len(partitions)
 
     async def close(self) -> None:
         if not self._is_closed:
@@ -202,7 +202,7 @@ class Kafka(Broker):
         headers = message.headers | ({_ID: message.id} if message.lane == DEAD else {})
         options = {"headers": headers, "on_delivery": on_delivery}
         if self.address.purpose is Purpose.SPILL:
-            options["partition"] = message.lane
+            options["partition"] = message.lane % self.lanes
         while not self._is_closed:
             with suppress(BufferError):
                 topic, key = self._topic_for(message), message.key or None
@@ -223,8 +223,12 @@ class Kafka(Broker):
         return partition % self.lanes if self.address.purpose is Purpose.SPILL else MAIN
 
     async def receive(self, wait: float) -> list[Message]:
-        # Pausing throws away what was fetched ahead, so a short rest is taken without it.
-        if not self._wanted and monotonic() - self._polled_at < _IDLE_POLL:
+        now = monotonic()
+        self._wanted_at |= dict.fromkeys(self._wanted, now)
+        unwanted = {self._lane_of(p) for p, paused in self._paused.items() if not paused}
+        unwanted -= set(self._wanted)
+        # Pausing drops what was fetched ahead and resuming is slow, so a short rest skips both.
+        if any(now - self._wanted_at.get(lane, 0) < _SHORT_REST for lane in unwanted):
             await asyncio.sleep(wait)
         elif not self._handed:
             await self._run("r", self._poll, wait)
@@ -253,7 +257,7 @@ class Kafka(Broker):
             elif error.str() != self._last_error:
                 self._last_error = error.str()
                 logger.warning("Kafka at %s: %s.", self.address, error.str())
-        self._handed, self._polled_at = messages, monotonic()
+        self._handed = messages
 
     def _on_assign(self, _: Any, partitions: list[TopicPartition]) -> None:
         self._paused = dict.fromkeys(one.partition for one in partitions)

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 from scrapy.settings import BaseSettings, Settings
+from w3lib.http import basic_auth_header
 
 from crawler.brokers.address import Address, Purpose, parse
 from crawler.brokers.base import BATCH, Broker, BrokerDown, Depth, Message, deliver, reached
@@ -94,13 +95,13 @@ async def _count_unacknowledged(address: Address, depths: list[Depth], held: int
     if api := address.options.get("management"):
         import aiohttp
 
-        login = (address.user, address.password) if address.user else ("guest", "guest")
+        login = {"Authorization": basic_auth_header(*address.login, encoding="utf-8").decode()}
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(2)) as session:
             for depth in depths:
                 path = "/".join(quote(part, safe="") for part in (address.vhost, depth.queue))
                 url = f"{api.rstrip('/')}/api/queues/{path}"
                 with suppress(aiohttp.ClientError, TimeoutError, KeyError, ValueError):
-                    async with session.get(url, auth=aiohttp.BasicAuth(*login)) as response:
+                    async with session.get(url, headers=login) as response:
                         depth.unacknowledged = (await response.json())["messages_unacknowledged"]
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, fields
 from time import monotonic
 from typing import Any
 
-from crawler.brokers.base import MAIN, Broker, BrokerDown, Waiting, deliver
+from crawler.brokers.base import MAIN, Broker, BrokerDown, deliver
 from crawler.brokers.envelopes import spill_message
 from crawler.brokers.gauge import Gauge, read_lanes
 from crawler.frontier.jobs import NewJob, derive_id, member
@@ -56,8 +56,7 @@ class Overflow:
         self._crawl = worker.crawl
         self._gauge = gauge
         self._rests_until = 0.0
-        self._is_failing = False
-        self._waiting = Waiting(broker.address)
+        self._has_warned = False
 
     async def put_in_use(self, hosts: Collection[str] = (), clear: bool = False) -> None:
         """Tell every worker to read the spill queue, and give ``hosts`` their lanes."""
@@ -65,34 +64,34 @@ class Overflow:
         reply = await self._crawl.link.call("broker_lanes", [self._crawl.home.crawl], arguments)
         self._gauge.lanes = read_lanes(reply)
 
-    async def divert(self, jobs: list[NewJob]) -> list[NewJob]:
-        """The jobs to queue in Redis. Heartbeats wait for this, so on trouble that is all."""
+    @property
+    def is_failing(self) -> bool:
+        return monotonic() < self._rests_until or self.broker.holdup is not None
+
+    async def divert(
+        self, jobs: list[NewJob], urgent: Collection[bytes] = (), returning: bool = False
+    ) -> list[NewJob]:
+        """The jobs to queue in Redis, which on any trouble is all of them.
+
+        Waiting is no choice: heartbeats wait for this, and so does the reading that would end a
+        broker's memory alarm.
+        """
         movable = [job for job in jobs if may_divert(job)]
-        if not movable or self._gauge.lets_in(len(movable)) or monotonic() < self._rests_until:
+        if not movable or self._gauge.lets_in(len(movable)) or self.is_failing:
             return jobs
         try:
             async with asyncio.timeout(self._worker.config.terms.lease_seconds / 3):
-                gone = await self._spill(movable, (), Patience(), returning=False)
+                gone = await self._spill(movable, urgent, returning)
         except (BrokerDown, TimeoutError) as error:
-            if not self._is_failing:
-                why = self.broker.holdup or str(error) or f"{self.broker.address} is too slow."
-                logger.warning("%s Jobs stay in Redis, above FLEET_HIGH_WATER, meanwhile.", why)
-            self._is_failing, self._rests_until = True, monotonic() + _REST
+            if not self._has_warned:
+                why = str(error) or f"The spill queue {self.broker.address} is too slow."
+                logger.warning("%s Jobs stay in Redis meanwhile, even above the mark.", why)
+            self._has_warned, self._rests_until = True, monotonic() + _REST
             return jobs
-        self._is_failing = False
-        return [job for job in jobs if id(job) not in gone]
-
-    async def sort(
-        self, jobs: list[NewJob], urgent: Collection[bytes], returning: bool
-    ) -> list[NewJob]:
-        """The same for jobs that come from a broker, where they can wait out any trouble."""
-        if self._gauge.lets_in(len(jobs)):
-            return jobs
-        gone = await self._spill(jobs, urgent, self._waiting, returning)
         return [job for job in jobs if id(job) not in gone]
 
     async def _spill(
-        self, jobs: list[NewJob], urgent: Collection[bytes], patience: Patience, returning: bool
+        self, jobs: list[NewJob], urgent: Collection[bytes], returning: bool
     ) -> set[int]:
         """Returns the ``id()`` of each job that the spill queue now has."""
         room = await self._gauge.read()
@@ -120,16 +119,20 @@ class Overflow:
         self._gauge.note_let_in(room.waiting - before)
         if leaving:
             # One that the broker will never take, such as a huge one, stays in Redis.
-            refused = await self._send(list(leaving.values()), crowded, patience)
+            refused = await self._send(list(leaving.values()), crowded)
             gone |= {id(job) for job in leaving.values() if job.id not in refused}
         return gone
 
-    async def _send(self, jobs: list[NewJob], crowded: set[str], patience: Patience) -> set[bytes]:
+    async def _send(self, jobs: list[NewJob], crowded: set[str]) -> set[bytes]:
+        if not self._gauge.lanes:
+            # Once it is in use, no run can end without looking into it.
+            await self.broker.declare()
         if not self._gauge.lanes or crowded - self._gauge.lanes.keys():
             await self.put_in_use(crowded)
         lanes, count = self._gauge.lanes, self.broker.lanes
         messages = [spill_message(job, lanes.get(job.host, MAIN) % count) for job in jobs]
-        refusals = await deliver(self.broker, messages, patience)
+        refusals = await deliver(self.broker, messages, Patience())
+        self._has_warned = False
         refused = {job.id for job, refusal in zip(jobs, refusals, strict=True) if refusal}
         for shard, own in self._by_shard(job for job in jobs if job.id not in refused).items():
             for page in pages(own, JOBS_A_CALL):
@@ -139,7 +142,8 @@ class Overflow:
 
     async def lanes_with_room(self) -> set[int]:
         """Those worth reading while Redis is nearly full."""
-        lanes, room = dict(self._gauge.lanes), self._gauge.room
+        lanes = {host: lane % self.broker.lanes for host, lane in self._gauge.lanes.items()}
+        room = self._gauge.room
         _, waiting = await self._survey([], lanes.keys() - {""})
         wanted = {lane for host, lane in lanes.items() if room.wants_more_of(waiting[host])}
         # A lane that no host is known to have was filled before Redis forgot.

@@ -12,9 +12,6 @@ from crawler.stores.record import Outcome, Quarantined, Record, Rejected
 
 
 class BrokerSink(Sink):
-    #: FLEET_CRAWL, which names a queue that the URL does not.
-    crawl = ""
-
     def __init__(self, url: str) -> None:
         self._address = parse(url, Purpose.RECORDS, "FLEET_STORE")
         self._brokers: dict[str, Broker] = {}

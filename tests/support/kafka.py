@@ -35,7 +35,9 @@ class KafkaServer(Server):
         return (self.directory / "brokers").read_text()
 
     def url(self, topic: str = "", **options) -> str:
-        return f"kafka://{self.brokers}/{topic}?{urlencode(options)}".removesuffix("?")
+        # The mock takes a whole session over each rebalance, and 3 s over the first.
+        quick = {"session.timeout.ms": 4000, "heartbeat.interval.ms": 300}
+        return f"kafka://{self.brokers}/{topic}?{urlencode(quick | options)}"
 
     def put(self, topic: str, *bodies: bytes | str) -> None:
         producer = Producer({"bootstrap.servers": self.brokers})

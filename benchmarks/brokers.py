@@ -1,0 +1,202 @@
+"""Long runs through the brokers, on loopback. Each exits with 1 if its promise does not hold.
+
+  chaos    seeds -> workers -> records -> etl -> PostgreSQL, while processes are killed and frozen
+           and RabbitMQ is restarted: nothing lost or stored twice, a poison message dead once
+  backlog  Redis's memory for waiting jobs while a large backlog is on RabbitMQ
+  speed    pages a second when seeds come from a broker, against the Redis list
+
+Kafka is librdkafka's mock cluster.
+"""
+
+import json
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks.arguments import parser_for, positive
+from benchmarks.throughput.site import Site
+from tests.brokers.helpers import dead_letters, publish, queue_views, queued
+from tests.support.databases import PostgresServer
+from tests.support.fleet import Fleet
+from tests.support.kafka import KafkaServer
+from tests.support.rabbitmq import RabbitServer
+from tests.support.servers import RedisServer
+from tests.support.wait import wait_for
+
+SERVERS = {"rabbitmq": RabbitServer, "kafka": KafkaServer}
+SPIDER = """
+    import scrapy
+
+    class Seeded(scrapy.Spider):
+        name = "seeded"
+
+        def parse(self, response):
+            yield {"url": response.url, "title": response.css("title::text").get()}
+"""
+
+
+class _OnePage(dict):
+    def get(self, path, default=None):
+        return self[b"/page/0"]
+
+
+def endless_site() -> Site:
+    """Answers every path with the same page of 20 KB."""
+    site = Site(1, 0)
+    site.answers = _OnePage(site.answers)
+    return site
+
+
+class Stage:
+    def __init__(self, stack: ExitStack, *brokers: str):
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fleet-brokers-")))
+        self.brokers = {name: stack.enter_context(SERVERS[name](folder / name)) for name in brokers}
+        self.redis = stack.enter_context(RedisServer(folder / "redis"))
+        self.site = stack.enter_context(endless_site())
+        self.fleet = stack.enter_context(
+            Fleet(
+                folder / "fleet",
+                REDIS_URL=self.redis.url,
+                CONCURRENT_REQUESTS=64,
+                ITEM_PIPELINES={},
+            )
+        )
+        self.fleet.write_spider(SPIDER)
+
+    def wait_for_requests(self, count: float) -> None:
+        def logs() -> str:
+            return f"{count} requests:\n" + "\n".join(one.log[-1500:] for one in self.fleet.workers)
+
+        wait_for(lambda: len(self.site.requests) >= count, 120, logs)
+
+
+def chaos(stack: ExitStack, options) -> bool:
+    stage, count = Stage(stack, options.broker), options.jobs or 20_000
+    broker, fleet, site = stage.brokers[options.broker], stage.fleet, stage.site
+    url, database = broker.url(), stack.enter_context(PostgresServer()).new_database()
+    fleet.settings["FLEET_LEASE_SECONDS"] = 3
+    urls = [site.url(number) for number in range(count)]
+    publish(url, "seeded", [*urls[: count // 2], "poison", *urls[count // 2 :]])
+
+    def start_worker():
+        return fleet.start_worker(FLEET_SEEDS=url, FLEET_STORE=url, FLEET_HIGH_WATER=2000)
+
+    def start_etl(*more):
+        return fleet.start("etl", "seeded", "--from", url, *more, FLEET_STORE=database)
+
+    began = time.monotonic()
+    workers, etls = [start_worker(), start_worker()], [start_etl(), start_etl()]
+    faults = ["kill", "freeze", "poison", "kill", "restart", "kill", "freeze", "kill"]
+    for step, fault in enumerate(faults, 1):
+        stage.wait_for_requests(count * step / (len(faults) + 1))
+        turn = step % 2
+        if fault == "kill":
+            for group, start in ((workers, start_worker), (etls, start_etl)):
+                group[turn].kill()
+                group[turn] = start()
+        elif fault == "freeze":
+            # Long enough to lose their leases, their connections and their partitions.
+            for process in (workers[turn], etls[turn]):
+                process.freeze()
+            time.sleep(8)
+            for process in (workers[turn], etls[turn]):
+                process.thaw()
+        elif fault == "poison":
+            broker.put("seeded.records", "poison")
+        elif options.broker == "rabbitmq":
+            broker.restart()
+        else:
+            continue
+        print(f"{time.monotonic() - began:5.0f} s  {len(site.requests):6} requests  {fault}")
+    codes = [worker.wait(240) for worker in workers]
+    for etl in etls:
+        etl.terminate()
+    codes += [etl.wait() for etl in etls] + [start_etl("--until-empty").wait()]
+
+    exported = fleet.run("export", "seeded", FLEET_STORE=database).stdout.splitlines()
+    stored = [json.loads(line)["url"] for line in exported]
+    views = queue_views(stage.redis.url, "seeded", FLEET_SEEDS=url, FLEET_STORE=url)
+    dead = [views[queue]["dead"] for queue in ("seeded", "seeded.records")]
+    letters = sorted((one["failure"], one["url"]) for one in dead_letters(url, "seeded"))
+    lost, twice = len(set(urls) - set(stored)), len(stored) - len(set(stored))
+    print(
+        f"{options.broker}: {count:,} jobs in {time.monotonic() - began:.0f} s, "
+        f"{len(site.requests):,} requests, {lost} lost, {twice} stored twice, exit codes {codes}\n"
+        f"messages in the dead-letter queues of seeds and records: {dead}, listed as {letters}"
+    )
+    is_once = dead == [1, 1] and letters == [("bad_record", "poison"), ("bad_seed", "poison")]
+    return not lost and not twice and not any(codes) and is_once
+
+
+def backlog(stack: ExitStack, options) -> bool:
+    stage, count, mark = Stage(stack, "rabbitmq"), options.jobs or 1_000_000, 20_000
+    rabbit, site = stage.brokers["rabbitmq"], stage.site
+    began = time.monotonic()
+    publish(rabbit.url(), "seeded", map(site.url, range(count)))
+    print(f"Published {count:,} seeds in {time.monotonic() - began:.0f} s.")
+    stage.fleet.start_worker(FLEET_SEEDS=rabbit.url(), FLEET_HIGH_WATER=mark)
+    stage.wait_for_requests(1)
+    print("second    fetched  on RabbitMQ  in Redis  bytes of waiting jobs  all of Redis")
+    sizes, levels, client = [], [], stage.redis.client()
+    for second in range(1, options.seconds + 1):
+        time.sleep(1)
+        keys = client.keys("*:queue:*")
+        sizes.append(sum(client.memory_usage(key, samples=0) or 0 for key in keys))
+        levels.append(queued(stage.redis, "seeded"))
+        if second % 10 == 0:
+            print(
+                f"{second:6} {len(site.requests):10,} {rabbit.depth('seeded'):12,} {levels[-1]:9,} "
+                f"{sizes[-1]:22,} {client.info('memory')['used_memory']:13,}"
+            )
+    early, late = max(sizes[: len(sizes) // 2]), max(sizes[len(sizes) // 2 :])
+    print(f"At most {max(levels):,} jobs waited: {early:,} bytes early on, {late:,} later.")
+    return max(levels) <= mark and late <= 1.1 * early
+
+
+def speed(stack: ExitStack, options) -> bool:
+    stage, count = Stage(stack, *SERVERS), options.jobs or 10_000
+    site = stage.site
+    urls = [site.url(number) for number in range(count)]
+    rates: dict[str, list[float]] = {source: [] for source in ("lpush", *SERVERS)}
+    for trial in range(options.trials):
+        for source, own in rates.items():
+            # A low mark, so that the broker is read all through the run.
+            settings = {"FLEET_CRAWL": f"{source}{trial}", "FLEET_HIGH_WATER": count // 2}
+            if source == "lpush":
+                stage.redis.client().lpush(f"{source}{trial}:start_urls", *urls)
+            else:
+                settings["FLEET_SEEDS"] = stage.brokers[source].url()
+                publish(settings["FLEET_SEEDS"], settings["FLEET_CRAWL"], urls)
+            site.requests.clear()
+            worker = stage.fleet.start_worker(**settings)
+            stage.wait_for_requests(1)
+            began = time.monotonic()
+            stage.wait_for_requests(count)
+            own.append(count / (time.monotonic() - began))
+            assert worker.wait() == 0, worker.log
+    shares = []
+    for source, own in rates.items():
+        shares.append(statistics.median(own) / statistics.median(rates["lpush"]))
+        each = ", ".join(f"{rate:.0f}" for rate in own)
+        print(f"{source:9} {statistics.median(own):6.0f} pages/s  {shares[-1]:4.0%}  ({each})")
+    return min(shares) >= 0.9
+
+
+def main() -> int:
+    runs = {run.__name__: run for run in (chaos, backlog, speed)}
+    parser = parser_for("benchmarks.brokers", __doc__)
+    parser.add_argument("run", choices=runs)
+    parser.add_argument("--broker", choices=SERVERS, default="rabbitmq", help="for chaos")
+    parser.add_argument("--jobs", type=positive)
+    parser.add_argument("--seconds", type=positive, default=60, help="how long backlog watches")
+    parser.add_argument("--trials", type=positive, default=3, help="for speed")
+    options = parser.parse_args()
+    with ExitStack() as stack:
+        return 0 if runs[options.run](stack, options) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,133 @@
+from collections import Counter
+
+import pytest
+
+from crawler.brokers.room import Room
+from tests.brokers.helpers import publish, queue_views, queued
+from tests.support.relay import Relay
+from tests.support.wait import wait_for
+
+
+def test_many_stuck_hosts_leave_room_for_another():
+    room = Room(20_000)
+    for _ in range(50):
+        own = 0
+        while room.takes(own):
+            own, room.waiting = own + 1, room.waiting + 1
+    assert room.takes(0)
+    assert not Room(20_000, waiting=20_000).takes(0, urgent=True)
+
+
+def watch_until(done, redis_server, crawl):
+    """The most jobs that waited in Redis meanwhile."""
+    levels = [0]
+    wait_for(lambda: levels.append(queued(redis_server, crawl)) or done(), 120)
+    return max(levels)
+
+
+def test_a_paused_hosts_backlog_stays_on_the_broker_and_stalls_nobody(
+    seeded, site, broker, name, redis_server
+):
+    site.build(pages=500)
+    stuck = [site.url(f"/page/{number}", 0) for number in range(500)]
+    others = {site.url(f"/page/{number}", 1 + number % 3) for number in range(120)}
+    seeded.settings |= {"FLEET_SEEDS": broker.url(), "FLEET_HIGH_WATER": 200}
+    release = site.hold("*", host=0)
+    publish(broker.url(), name, [*stuck, *others])
+    worker = seeded.start_worker(CONCURRENT_REQUESTS=32, CONCURRENT_REQUESTS_PER_DOMAIN=4)
+
+    assert 100 < watch_until(lambda: others <= seeded.stored_urls(), redis_server, name) <= 200
+    assert seeded.stored_urls() == others
+    release.set()
+    assert watch_until(lambda: not worker.running, redis_server, name) <= 200
+    assert worker.wait() == 0
+    assert Counter(hit.url for hit in site.hits()) == Counter([*stuck, *others])
+
+
+def test_a_paused_crawl_leaves_its_seeds_alone_but_for_urgent_ones(
+    seeded, site, rabbit, name, redis_server
+):
+    site.build(pages=400)
+    seeded.settings |= {"FLEET_SEEDS": rabbit.url(), "FLEET_HIGH_WATER": 100}
+    worker = seeded.start_worker(FLEET_ROLE="work")
+    worker.wait_for_log("Waiting for seeds")
+    assert seeded.run("pause", "seeded").returncode == 0
+    publish(rabbit.url(), name, site.urls)
+
+    def view():
+        return queue_views(redis_server.url, name, FLEET_SEEDS=rabbit.url())[name]
+
+    wait_for(lambda: queued(redis_server, name) >= 70 and not view()["consumers"])
+    wait_for(lambda: view()["ready"] + queued(redis_server, name) == 400)
+    assert view()["ready"] >= 320
+    wait_for(lambda: view()["unacknowledged"] == 0)
+    before = queued(redis_server, name)
+    rabbit.put("127.0.0.1.high", site.url("/page/0?urgent"), exchange=name)
+    wait_for(lambda: queued(redis_server, name) > before)
+    assert seeded.run("resume", "seeded").returncode == 0
+    site.wait_for_requests(20)
+    assert "/page/0?urgent" in [hit.path for hit in site.hits()[:20]]
+
+
+def crawl_with_overflow(fleet, site, redis_server, url, name):
+    site.build(pages=400, hosts=4, links=5, branches=100)
+    worker = fleet.start_worker(FLEET_CRAWL=name, FLEET_SPILL=url, FLEET_HIGH_WATER=60)
+    assert watch_until(lambda: not worker.running, redis_server, name) <= 60
+    assert worker.wait() == 0
+    assert Counter(hit.url for hit in site.hits()) == Counter(site.urls)
+    assert "'fleet/broker/spilled'" in worker.log
+
+
+def test_links_beyond_the_mark_go_to_the_broker_and_come_back(
+    fleet, site, broker, name, redis_server
+):
+    crawl_with_overflow(fleet, site, redis_server, broker.url(), name)
+
+
+@pytest.mark.parametrize("any_redis", ["cluster"], indirect=True)
+def test_overflow_works_on_a_cluster(any_redis, fleet, site, rabbit, name):
+    crawl_with_overflow(fleet, site, any_redis, rabbit.url(), name)
+
+
+def test_a_link_that_is_found_again_is_spilled_once(fleet, site, rabbit, name, redis_server):
+    site.build(pages=300)
+    fleet.write_spider(
+        """
+        import scrapy
+
+        class Twice(scrapy.Spider):
+            name = "twice"
+
+            async def start(self):
+                for number in range(300):
+                    yield scrapy.Request(f"{self.settings['START_URL']}?{number}")
+                raise scrapy.exceptions.CloseSpider("so that start() runs again")
+
+            def parse(self, response):
+                yield {"url": response.url}
+        """,
+        FLEET_CRAWL=name,
+        FLEET_SPILL=rabbit.url(),
+        FLEET_HIGH_WATER=100,
+    )
+    for _ in range(2):
+        fleet.crawl(FLEET_ROLE="plan")
+        view = queue_views(redis_server.url, name, FLEET_SPILL=rabbit.url())[f"{name}.spill"]
+        assert view["ready"] == 300 - queued(redis_server, name) >= 200
+
+
+def test_jobs_stay_in_redis_while_the_spill_queue_is_away(fleet, site, rabbit, name):
+    site.build(pages=200, branches=200)
+    release = site.hold("/page/0")
+    with Relay(rabbit.port) as relay:
+        url = relay.through(rabbit.url())
+        worker = fleet.start_worker(FLEET_CRAWL=name, FLEET_SPILL=url, FLEET_HIGH_WATER=20)
+        site.wait_for_requests(1)
+        relay.refusing = True
+        relay.cut()
+        release.set()
+        wait_for(lambda: fleet.stored_urls() == site.urls)
+        assert "Jobs stay in Redis" in worker.log
+        assert worker.running
+        relay.refusing = False
+        assert worker.wait() == 0
