@@ -6,14 +6,7 @@ import shutil
 import sys
 
 from scripts.sync_venv import CHECKOUT, TOOLS, run, setup_lock
-from tests.support.servers import program
-
-
-def is_installed(name: str) -> bool:
-    try:
-        return bool(program(name))
-    except FileNotFoundError:
-        return False
+from tests.support.servers import find_program, is_ci
 
 
 @functools.cache
@@ -24,6 +17,7 @@ def update_apt() -> None:
 def from_apt(package: str) -> bool:
     if os.geteuid() != 0 or not shutil.which("apt-get"):
         return False
+    print(f"Installing {package} with apt", file=sys.stderr)
     update_apt()
     options = ["-y", "-qq", "--no-install-recommends"]
     run("apt-get", "install", *options, package, DEBIAN_FRONTEND="noninteractive")
@@ -34,6 +28,7 @@ def from_conda(package: str) -> bool:
     installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
     if not installer:
         return False
+    print(f"Installing {package} from conda-forge", file=sys.stderr)
     # An environment cannot be built elsewhere and moved, so a mark tells of an interrupted one.
     mark = TOOLS / f"{package}.unfinished"
     mark.touch()
@@ -47,24 +42,37 @@ INSTALLERS = {"apt": from_apt, "conda": from_conda}
 
 
 def install(name: str, sources: list[str]) -> bool:
-    print(f"Installing {name}", file=sys.stderr)
-    pairs = (source.split(":") for source in sources)
-    return any(INSTALLERS[kind](package) for kind, package in pairs) and is_installed(name)
+    for source in sources:
+        kind, package = source.split(":")
+        try:
+            if INSTALLERS[kind](package) and find_program(name):
+                return True
+        except SystemExit as failure:
+            print(failure, file=sys.stderr)
+            remove_unfinished()
+    return False
 
 
-def main() -> None:
+def remove_unfinished() -> None:
     for mark in TOOLS.glob("*.unfinished"):
         shutil.rmtree(mark.with_suffix(""), ignore_errors=True)
         mark.unlink()
+
+
+def main() -> None:
+    remove_unfinished()
     missing = []
     for line in (CHECKOUT / "scripts/programs.txt").read_text().splitlines():
         if words := line.partition("#")[0].split():
             name, *sources = words
-            if not is_installed(name) and not install(name, sources):
+            if not find_program(name) and not install(name, sources):
                 missing.append(f"  {name} ({' or '.join(sources)})")
     if missing:
         advice = "Put them on PATH, or install micromamba (apt needs root) and try again."
-        sys.exit("\n".join(["The tests need these programs:", *missing, advice]))
+        report = "\n".join(["These programs could not be installed:", *missing, advice])
+        if is_ci():
+            sys.exit(report)
+        print(report, "The tests that need them will be skipped.", sep="\n", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -64,7 +64,8 @@ def main(dev):
         print(f"Setting up {VENV}", file=sys.stderr)
         # --inexact keeps what else was installed there, such as the test tools.
         options = ["--quiet", "--frozen", "--inexact", "--all-extras", "--project", CHECKOUT]
-        options.append("--dev" if dev else "--no-dev")
+        # Where bytecode cannot be written later, every process would compile Scrapy anew.
+        options += ["--compile-bytecode", "--dev" if dev else "--no-dev"]
         run(install_uv(), "sync", *options, UV_PROJECT_ENVIRONMENT=str(VENV))
         stamp.write_text(wanted)
 

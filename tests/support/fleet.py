@@ -54,7 +54,7 @@ def clean_environment(**extra: str) -> dict[str, str]:
         for name, value in os.environ.items()
         if not name.lower().endswith("_proxy")
         and not name.startswith(("FLEET_", "REDIS_", "SCRAPY_"))
-        and name not in SHARED_NAMES
+        and name not in {*SHARED_NAMES, "PYTHONDONTWRITEBYTECODE"}
     }
     return kept | {"PYTHONPATH": str(CHECKOUT), "PYTHONUNBUFFERED": "1"} | extra
 
