@@ -2,16 +2,10 @@
 
 import re
 from collections.abc import Collection, Iterable
-from datetime import UTC, date, datetime, timedelta
 from difflib import get_close_matches
 
 from crawler.errors import ConfigError
 from spiders.extract.html import web_url
-from spiders.extract.times import parse_time
-
-
-def today() -> date:
-    return datetime.now(UTC).date()
 
 
 def refuse_misspelt(given: Iterable[str], known: Collection[str]) -> None:
@@ -20,19 +14,6 @@ def refuse_misspelt(given: Iterable[str], known: Collection[str]) -> None:
         close = get_close_matches(name.lower().removesuffix("_date"), known, 1, 0.8)
         if close and name not in known:
             raise ConfigError(f"There is no argument {name!r}. Did you mean -a {close[0]}=...?")
-
-
-def parse_day(value: str, name: str, now: date) -> date:
-    text = value.strip().strip("'\"").lower()
-    text = {"today": "-0d", "yesterday": "-1d"}.get(text, text)
-    if ago := re.fullmatch(r"-\s*(\d{1,4})\s*(d|days?|w|weeks?)", text):
-        return now - timedelta(days=int(ago[1]) * (7 if ago[2][0] == "w" else 1))
-    if re.search(r"\d{4}", text) and (moment := parse_time(text.upper())):
-        return moment.date()
-    raise ConfigError(
-        f"{name} is {value!r}, which is not a date or could be two. "
-        "Give YYYY-MM-DD, today, yesterday, or days ago such as -7d."
-    )
 
 
 def parse_url(value: str, name: str) -> str:

@@ -12,10 +12,11 @@ from scrapy.http import Response
 from twisted.python.failure import Failure
 
 from crawler import Skip
+from crawler.dates import today
 from crawler.options import flag, number
 from crawler.signals import run_finished
 from crawler.stores import Store, store_of
-from spiders.arguments import refuse_misspelt, today
+from spiders.arguments import refuse_misspelt
 from spiders.base import LISTING_META, BundledSpider, decoded, off_loop
 from spiders.bbc import plan, urls
 from spiders.bbc.ledger import Ledger

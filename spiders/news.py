@@ -13,8 +13,9 @@ from twisted.python.failure import Failure
 from w3lib.url import safe_url_string
 
 from crawler import Skip
+from crawler.dates import parse_day, today
 from crawler.stores import store_of
-from spiders.arguments import parse_day, parse_urls, refuse_misspelt, today
+from spiders.arguments import parse_urls, refuse_misspelt
 from spiders.base import LISTING_META, BundledSpider, content_type, decoded, off_loop
 from spiders.extract.article import Article
 from spiders.extract.general import read_article
@@ -151,7 +152,9 @@ class News(BundledSpider):
         known = await (await store_of(self.crawler)).known(self.name, urls)
         for key, url in urls.items():
             if key not in known:
-                yield Request(url, cb_kwargs={"listed": True}, meta={"fleet_task": {"id": key}}, priority=1)
+                yield Request(
+                    url, cb_kwargs={"listed": True}, meta={"fleet_task": {"id": key}}, priority=1
+                )
 
     def _robots_request(self, url: str) -> Request:
         return Request(

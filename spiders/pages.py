@@ -12,7 +12,7 @@ from scrapy.settings import BaseSettings
 
 import crawler
 from crawler.errors import ConfigError
-from crawler.options import flag
+from crawler.options import flag, is_default
 from crawler.outcomes import JobFailed
 from spiders.arguments import parse_urls, refuse_misspelt
 from spiders.base import BundledSpider, add_middleware, content_type, decoded, off_loop
@@ -26,17 +26,22 @@ _NOT_PAGES = frozenset(f".{extension}" for extension in IGNORED_EXTENSIONS)
 #: What a seed says that also holds for the pages reached from it.
 _INHERITED = ("fields", "follow", "fetch_mode", "market", "session_key")
 _START_PAGE = "start_page"
+#: Ends an endless chain of links, such as a calendar's "next month".
+DEPTH_LIMIT = 100
 
 
 class Pages(BundledSpider):
     name = "pages"
     argument_names = ("url", "follow", "fields")
+    _has_warned = False
 
     @classmethod
     def update_settings(cls, settings: BaseSettings) -> None:
         super().update_settings(settings)
         # Ahead of robots.txt, so that the other site is not even asked for that.
         add_middleware(settings, "spiders.sites.StayOnSite", 40)
+        if is_default(settings, "DEPTH_LIMIT"):
+            settings.set("DEPTH_LIMIT", DEPTH_LIMIT, "spider")
 
     def run_arguments(self, given: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
         refuse_misspelt(given, self.argument_names)
@@ -76,7 +81,9 @@ class Pages(BundledSpider):
         except (BadSelector, ConfigError) as error:
             raise JobFailed("bad_seed", str(error)) from None
         yield item
-        if links:
+        if links and 0 < self.settings.getint("DEPTH_LIMIT") <= meta.get("depth", 0):
+            self._warn_of_depth(response.url)
+        elif links:
             # After a redirect, the start page has an address that the seen set may not know.
             start_page = meta.get(_START_PAGE, response.url)
             inherited = {name: meta[name] for name in _INHERITED if name in meta}
@@ -84,6 +91,16 @@ class Pages(BundledSpider):
             others = [link for link in links if link != start_page]
             for request in crawler.follow_new(response, others, meta=inherited):
                 yield request
+
+    def _warn_of_depth(self, url: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            self.logger.warning(
+                "Not following the links of %s, or of other pages that are %d links from the "
+                "start. If the site really goes on, raise DEPTH_LIMIT.",
+                url,
+                self.settings.getint("DEPTH_LIMIT"),
+            )
 
 
 def _follows(options: dict[str, Any]) -> bool:

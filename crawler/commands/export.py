@@ -2,15 +2,15 @@
 
 import argparse
 import os
-import re
 import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
-from datetime import UTC, date, datetime, timedelta
+from datetime import date
 from pathlib import Path
 from typing import IO
 
 from crawler.cli.command import FleetCommand
+from crawler.dates import parse_day, today
 from crawler.errors import ConfigError, FleetError
 from crawler.stores import Record, Selection, Store, open_store
 from crawler.stores.export import EXPORTERS, Row, row_of
@@ -100,18 +100,7 @@ def _selection(opts: argparse.Namespace) -> Selection:
 
 
 def _day(option: str, given: str | None) -> date | None:
-    if given is None:
-        return None
-    text = given.strip().lower()
-    text = {"today": "-0d", "yesterday": "-1d"}.get(text, text)
-    try:
-        if ago := re.fullmatch(r"-(\d+)d", text):
-            return datetime.now(UTC).date() - timedelta(days=int(ago[1]))
-        return date.fromisoformat(text)
-    except (ValueError, OverflowError):
-        raise ConfigError(
-            f"{option} is {given!r}. Give a day such as 2025-01-31, today, yesterday or -7d."
-        ) from None
+    return None if given is None else parse_day(given, option, today())
 
 
 @contextmanager

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from crawler.dates import iso
 from spiders.extract.article import Article, distinct, names_in
 from spiders.extract.html import tidy
-from spiders.extract.times import iso
 
 _NEXT = re.compile(r"""__NEXT_DATA__["']?[^<>{]*>\s*(?=\{)""")
 _WEBCORE = re.compile(r"""__INITIAL_DATA__\s*=\s*(?=["{])""")

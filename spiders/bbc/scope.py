@@ -7,8 +7,9 @@ from datetime import date, timedelta
 
 from scrapy.settings import BaseSettings
 
+from crawler.dates import parse_day
 from crawler.errors import ConfigError
-from spiders.arguments import parse_day, parse_url
+from spiders.arguments import parse_url
 from spiders.bbc.sections import holds, parse_sections
 from spiders.bbc.urls import SITE
 

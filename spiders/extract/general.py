@@ -7,10 +7,10 @@ from difflib import SequenceMatcher
 from lxml import etree
 from lxml.html import HtmlElement
 
+from crawler.dates import iso
 from spiders.extract.article import Article, distinct
 from spiders.extract.html import text_of, tidy
 from spiders.extract.metadata import Metadata
-from spiders.extract.times import iso
 
 # A label that sends the reader elsewhere, alone on its line or followed by a headline.
 _POINTER = re.compile(

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from lxml import etree
 
+from crawler.dates import parse_time
 from spiders.extract.charset import decode
 from spiders.extract.html import web_url
-from spiders.extract.times import parse_time
 
 #: The sitemap protocol allows 50 MB and 50,000 entries, and some sites exceed it.
 MAX_BYTES = 64 * 1024 * 1024

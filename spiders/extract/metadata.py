@@ -7,9 +7,9 @@ from typing import Any
 
 from lxml.html import HtmlElement
 
+from crawler.dates import iso
 from spiders.extract.article import Article, distinct, names_in
 from spiders.extract.html import tidy, web_url
-from spiders.extract.times import iso
 
 _ARTICLE_TYPE = re.compile(r"(Article|BlogPosting|Report|Review)$")
 _PUBLISHED = (

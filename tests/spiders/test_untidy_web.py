@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 
 import pytest
 
+from crawler.dates import parse_time
 from spiders.extract import listing
 from spiders.extract.charset import decode
 from spiders.extract.listing import UnreadableListing, read_listing
-from spiders.extract.times import parse_time
 from tests.spiders.helpers import needs_saved_pages, saved
 
 BASE = "https://news.invalid/sitemap.xml"

@@ -126,7 +126,7 @@ def test_an_export_holds_only_a_part_of_the_records(format_, url, export, tmp_pa
 @pytest.mark.parametrize(
     ("arguments", "code", "complaint"),
     [
-        (["--start", "01/02/2025"], 2, "Give a day such as"),
+        (["--start", "01/02/2025"], 2, "Give YYYY-MM-DD"),
         (["--start", "today", "--end", "yesterday"], 2, "is after --end"),
         (["--section", ""], 2, "empty name"),
         (["--quarantine", "--revisions"], 2, "takes no"),

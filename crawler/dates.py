@@ -1,9 +1,11 @@
-"""Reads the times that pages, sitemaps and feeds really carry."""
+"""Reads the days that people type, and the times that pages, sitemaps and feeds carry."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from dateutil import parser
+
+from crawler.errors import ConfigError
 
 _ZONE_HOURS = {
     "UT": 0, "WET": 0, "BST": 1, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3,
@@ -16,6 +18,25 @@ _YEARS = range(1971, 2200)
 _AMBIGUOUS = re.compile(r"(0?[1-9]|1[0-2])[/.-](?!\1[/.-])(0?[1-9]|1[0-2])[/.-]\d\d")
 # dateutil would swap the month and the day.
 _NO_SUCH_MONTH = re.compile(r"\d{4}[/.-](1[3-9]|[2-9]\d)")
+
+
+def today() -> date:
+    return datetime.now(UTC).date()
+
+
+def parse_day(value: str, name: str, now: date) -> date:
+    """The day that the setting or option ``name`` gives."""
+    text = value.strip().strip("'\"").lower()
+    text = {"today": "-0d", "now": "-0d", "yesterday": "-1d"}.get(text, text)
+    text = re.sub(r"^(\d+\s*[a-z]+)\s+ago$", r"-\1", text)
+    if ago := re.fullmatch(r"[-\u2212\u2013]\s*(\d{1,4})\s*(d|days?|w|weeks?)", text):
+        return now - timedelta(days=int(ago[1]) * (7 if ago[2][0] == "w" else 1))
+    if re.search(r"\d{4}", text) and (moment := parse_time(text.upper())):
+        return moment.date()
+    raise ConfigError(
+        f"{name} is {value!r}, which is not a date or could be two. "
+        "Give YYYY-MM-DD, today, yesterday, or days ago such as -7d."
+    )
 
 
 def parse_time(value: object) -> datetime | None:
