@@ -11,15 +11,21 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import IO, Any, NamedTuple
 
+from crawler.dates import iso
 from crawler.errors import ConfigError
 from crawler.policy.seeds import ENVELOPE, LARGEST_SEED, BadSeed, parse_seed
 
 #: A JSON array is read whole. JSON Lines has no such limit.
-LARGEST_ARRAY = 256 * 1024 * 1024
+LARGEST_ARRAY = 64 * 1024 * 1024
 _SAMPLE_LINES = 200
+# A file's shape is judged by this much of each line.
+_SAMPLE_WIDTH = 64 * 1024
 _SEPARATORS = "\t,;|"
 _URL_HEADINGS = ("url", "urls", "link", "links", "loc", "href", "uri", "address", "website")
 _IS_URL = re.compile(r"\s*https?://", re.IGNORECASE)
+# As spreadsheets and data frames write one. 1.000 could be a thousand.
+_WHOLE_NUMBER = re.compile(r"[+-]?\d{1,15}(\.0{1,2}|(\.\d{1,15})?[eE]\+?\d\d?)?")
+_TOO_LONG = f"it is longer than a seed's limit of {LARGEST_SEED:,} bytes"
 _BLANKS = " \t\r\n\u00a0\u200b\ufeff\x1a"
 
 Line = tuple[int, str]
@@ -66,7 +72,7 @@ def _text(stream: Any) -> IO[str]:
 def _lines(text: IO[str]) -> Iterator[Line]:
     for number, line in enumerate(iter(lambda: text.readline(LARGEST_ARRAY), ""), 1):
         if len(line) == LARGEST_ARRAY:
-            raise ConfigError(f"Line {number} is over 256 MiB long. Put one seed on each line.")
+            raise ConfigError(f"Line {number} is over 64 MiB long. Put one seed on each line.")
         if not line.isascii() and re.search("[\udc80-\udcff]", line):
             line = line.encode(errors="surrogateescape").decode("cp1252", "replace")
         yield number, line
@@ -74,7 +80,7 @@ def _lines(text: IO[str]) -> Iterator[Line]:
 
 def _is_content(text: str) -> bool:
     return bool(text.strip(_BLANKS + _SEPARATORS + '"')) and not text.lstrip(_BLANKS).startswith(
-        ("#", "//")
+        ("#", "//", "```")
     )
 
 
@@ -83,9 +89,10 @@ def _content(lines: Iterator[Line]) -> Iterator[Line]:
 
 
 def _by_shape(lines: Iterator[Line], notes: set[str]) -> Iterator[Entry]:
-    head = list(islice(lines, _SAMPLE_LINES))
+    taken = _first_lines(lines)
+    lines = chain(taken, lines)
+    head = [(number, text[:_SAMPLE_WIDTH]) for number, text in taken]
     sample = [text.strip(_BLANKS) for _, text in head if _is_content(text)]
-    lines = chain(head, lines)
     if sample and (sample[0].startswith("[") or sample[0] == "{" or _holds_a_list(sample[0])):
         return _json_document(_content(lines), notes)
     for position, (_, text) in enumerate(head):
@@ -98,11 +105,21 @@ def _by_shape(lines: Iterator[Line], notes: set[str]) -> Iterator[Entry]:
     return _plain(lines, notes)
 
 
+def _first_lines(lines: Iterator[Line]) -> list[Line]:
+    taken, size = [], 0
+    for line in islice(lines, _SAMPLE_LINES):
+        taken.append(line)
+        if (size := size + len(line[1])) > LARGEST_SEED:
+            break
+    return taken
+
+
 def _holds_a_list(text: str) -> bool:
     return bool(re.match(r'\{\s*"(start_)?(urls|seeds|links)"\s*:\s*\[', text))
 
 
 def _cells(text: str, separator: str) -> list[str]:
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * LARGEST_SEED))
     try:
         return next(
             csv.reader([text.strip("\r\n")], delimiter=separator, skipinitialspace=True), []
@@ -157,7 +174,8 @@ def _headless_separator(sample: list[str]) -> str | None:
 
 def _plain(lines: Iterator[Line], notes: set[str]) -> Iterator[Entry]:
     for number, text in _content(lines):
-        text = re.sub(r"\s+#.*|[\t,;]+$", "", text.strip(_BLANKS)) if "{" not in text[:3] else text
+        if "{" not in text[:3]:
+            text = re.split(r"\s#", text, maxsplit=1)[0].rstrip(_BLANKS + ",;")
         yield _entry(f"line {number}", text.strip(_BLANKS), notes)
 
 
@@ -167,17 +185,28 @@ def _table(
     if unused := [name for name in names or () if name and name not in ENVELOPE]:
         notes.add(f"These columns are not a seed's fields and were left out: {', '.join(unused)}.")
     for number, text in _content(lines):
-        # A quoted cell may hold line breaks.
-        while text.count('"') % 2 and re.search(f'(^|[{separator}])\\s*"', text):
-            more = next(lines, None)
-            if more is None or len(text) > LARGEST_SEED:
-                raise ConfigError(f"Line {number} opens a quote that is never closed.")
-            text += more[1]
+        if len(text) > LARGEST_SEED:
+            yield Entry(f"line {number}", b"", _TOO_LONG)
+            continue
+        if text.count('"') % 2 and re.search(f'(^|[{separator}]) *"', text):
+            text += _rest_of_row(number, lines)
         cells = [cell.strip(_BLANKS) for cell in _cells(text, separator)]
         if names and len(names) == 1 and '"' not in text:
             cells = [text.strip(_BLANKS)]
         if not names or "url" not in map(_heading, cells):  # Joined files repeat their header.
             yield _row(f"line {number}", cells, names, notes)
+
+
+def _rest_of_row(number: int, lines: Iterator[Line]) -> str:
+    """A quoted cell may hold line breaks."""
+    rest = io.StringIO()
+    for _, text in lines:
+        rest.write(text)
+        if rest.tell() > LARGEST_SEED:
+            break
+        if text.count('"') % 2:
+            return rest.getvalue()
+    raise ConfigError(f"Line {number} opens a quote that is never closed.")
 
 
 def _row(place: str, cells: list[str], names: list[str] | None, notes: set[str]) -> Entry:
@@ -200,15 +229,15 @@ def _row(place: str, cells: list[str], names: list[str] | None, notes: set[str])
 
 
 def _json_document(lines: Iterator[Line], notes: set[str]) -> Iterator[Entry]:
-    parts, size, last = [], 0, 0
+    whole, last = io.StringIO(), 0
     for number, text in lines:
         # Keeps the parser's line numbers those of the file.
-        parts.append("\n" * (number - last - 1) + text)
-        size, last = size + len(text), number
-        if size > LARGEST_ARRAY:
-            raise ConfigError("The JSON array is over 256 MiB. Save it as JSON Lines.")
+        left_out, last = number - last - 1, number
+        if whole.tell() + left_out + len(text) > LARGEST_ARRAY:
+            raise ConfigError("The JSON array is over 64 MiB. Save it as JSON Lines.")
+        whole.write("\n" * left_out + text)
     try:
-        document = json.loads("".join(parts).strip("\x1a\u00a0"))
+        document = json.loads(whole.getvalue().strip("\x1a\u00a0"))
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"The file is not valid JSON: {error}.") from None
     if isinstance(document, dict):
@@ -218,7 +247,19 @@ def _json_document(lines: Iterator[Line], notes: set[str]) -> Iterator[Entry]:
         yield _entry(f"element {number}", value, notes)
 
 
+def _tidy(fields: dict[str, Any]) -> None:
+    """Respell numbers and times as a seed has them. What could mean two things is left alone."""
+    for name in fields.keys() & {"priority", "attempt", "max_attempts"}:
+        text = str(fields[name]).replace("\u2212", "-")
+        if _WHOLE_NUMBER.fullmatch(text) and float(text).is_integer():
+            fields[name] = int(float(text))
+    if isinstance(deadline := fields.get("deadline_at"), str):
+        fields["deadline_at"] = iso(deadline) or deadline
+
+
 def _entry(place: str, value: Any, notes: set[str]) -> Entry:
+    if isinstance(value, str) and len(value) > LARGEST_SEED:
+        return Entry(place, b"", _TOO_LONG)
     if isinstance(value, str) and value.startswith(("{", '"')):
         try:
             value = json.loads(value)
@@ -228,6 +269,7 @@ def _entry(place: str, value: Any, notes: set[str]) -> Entry:
         value = {
             n.strip().lower() if n.strip().lower() in ENVELOPE else n: v for n, v in value.items()
         }
+        _tidy(value)
         if len(notes) < 20 and (unknown := sorted(value.keys() - ENVELOPE)):
             notes.add(
                 f"As in scrapy-redis, these keys are sent as form data: {', '.join(unknown)}."

@@ -17,6 +17,8 @@ SHAPES = {
     "tsv": f"id\tLINK\n1\t{A}\n2\t{B}\n",
     "no header": f"1;{A}\n2;{B}\n",
     "array": json.dumps([A, {"URL": B}], indent=2, ensure_ascii=False),
+    "fenced table": f'```csv\nurl,name\n"{A}",a\n{B},b\n```\n',
+    "fenced array": f"```json\n{json.dumps([A, B])}\n```\n",
     "wrapped": json.dumps({"urls": [A, B]}),
     "json lines": f'{{"url": "{A}"}}\n\n"{B}"\n',
 }
@@ -33,6 +35,32 @@ def test_every_way_of_saving_gives_the_same_seeds(shape):
             content = SHAPES[shape].replace("\n", ending).encode(encoding)
             for saved in (content, gzip.compress(content)):
                 assert [(e.seed.decode(), e.problem) for e in read(saved)] == [(A, ""), (B, "")]
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "value"),
+    [
+        ("priority", "3.0", 3),
+        ("priority", "\u22123", -3),
+        ("priority", "1.5E+03", 1500),
+        ("priority", "1.000", None),
+        ("priority", "2.5", None),
+        ("deadline_at", "4 Mar 2030", "2030-03-04T00:00:00+00:00"),
+        ("deadline_at", "2030/03/04 12:00", "2030-03-04T12:00:00+00:00"),
+        ("deadline_at", "04/03/2030", None),
+    ],
+)
+def test_a_spreadsheets_number_or_date_is_read_unless_it_could_be_two(name, cell, value):
+    (entry,) = read(f"url,{name}\n{B},{cell}\n".encode())
+    if value is None:
+        assert name in entry.problem
+    else:
+        assert (json.loads(entry.seed)[name], entry.problem) == (value, "")
+
+
+def test_a_cell_may_be_as_long_as_a_seed():
+    (entry,) = read(f"url,body\n{B},{'x' * 500_000}\n".encode())
+    assert len(json.loads(entry.seed)["body"]) == 500_000
 
 
 def test_columns_named_like_a_seeds_fields_are_used():
