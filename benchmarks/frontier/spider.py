@@ -1,6 +1,7 @@
 """Times a scheduler's ``enqueue_request`` inside a real crawler, on ready-made requests."""
 
 import asyncio
+import gc
 import json
 import os
 import time
@@ -27,6 +28,7 @@ class Enqueue(scrapy.Spider):
         engine.pause()
         requests = [linked_request(n, 32) for n in range(self.settings.getint("COUNT"))]
         worker = getattr(engine.scheduler, "worker", None)
+        gc.freeze()  # A crawl would not hold all these at once for the collector to walk.
         began = time.perf_counter()
         for count, request in enumerate(requests):
             engine.scheduler.enqueue_request(request)

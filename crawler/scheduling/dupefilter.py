@@ -18,9 +18,7 @@ KNOWN_LINKS = 50_000
 #: Requests that differ in one of these meta keys are not duplicates.
 SCOPES = ("market", "session_key", "_fleet_restart")
 NOT_PLAIN = frozenset({*SCOPES, "verbatim_url"})
-_CANONICAL = re.compile(
-    r"https?://[a-z0-9-]+(\.[a-z0-9-]+)*(:[1-9]\d{3,4})?(/[\w~-][\w.~-]*)*/?", re.A
-)
+_CANONICAL = re.compile(r"https?://[a-z0-9.-]++(?::[1-9][0-9]{3,4})?/[a-zA-Z0-9_./~-]*+")
 
 
 def url_id(url: str, method: str = "GET", body: bytes = b"", verbatim: bool = False) -> bytes:
@@ -28,7 +26,7 @@ def url_id(url: str, method: str = "GET", body: bytes = b"", verbatim: bool = Fa
 
     It hashes what Scrapy's fingerprint hashes, so both call the same requests duplicates.
     """
-    is_canonical = verbatim or (url.count("/") > 2 and _CANONICAL.fullmatch(url))
+    is_canonical = verbatim or (_CANONICAL.fullmatch(url) and "/." not in url)
     quoted = _quote(url if is_canonical else canonicalize_url(url))
     text = f'{{"body": "{body.hex()}", "method": {_quote(method)}, "url": {quoted}}}'
     return hashlib.sha1(text.encode()).digest()[:8]
@@ -71,23 +69,20 @@ class DupeFilter(BaseDupeFilter):
         if key in self._recent:
             return True
         if key in self._older:
-            self._remember(key)
+            self.remember(key)
             return True
         return False
 
     def knows_plain(self, request: Request) -> bool:
         return self.knows(request.url) and self._is_plain(request)
 
-    def _key(self, request: Request) -> str | bytes:
+    def key(self, request: Request) -> str | bytes:
         return request.url if self._is_plain(request) else self.request_id(request)
 
     def request_seen(self, request: Request) -> bool:
-        return self.knows(self._key(request))
+        return self.knows(self.key(request))
 
-    def remember(self, request: Request) -> None:
-        self._remember(self._key(request))
-
-    def _remember(self, key: str | bytes) -> None:
+    def remember(self, key: str | bytes) -> None:
         if len(self._recent) >= KNOWN_LINKS:
             self._older, self._recent = self._recent, set()
         self._recent.add(key)

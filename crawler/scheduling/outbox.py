@@ -88,7 +88,8 @@ class Outbox:
         if source is not None and source.inherited:
             request.meta.update(source.inherited | request.meta)
         filtered = self._filters and not request.dont_filter
-        if filtered and self.dupefilter.request_seen(request):
+        key = self.dupefilter.key(request) if filtered else b""
+        if filtered and self.dupefilter.knows(key):
             self.known_links += 1
             return False
         from_start = source is not None and source.id == START
@@ -108,7 +109,7 @@ class Outbox:
         if from_start:
             job.extras = (job.extras or {}) | {"tally": "starts"}
         if filtered:
-            self.dupefilter.remember(request)
+            self.dupefilter.remember(key)
         self._session.enqueue(job)
         self.enqueued += 1
         return True

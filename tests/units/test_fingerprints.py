@@ -6,7 +6,16 @@ from scrapy_redis.dupefilter import RFPDupeFilter
 
 from crawler.scheduling.dupefilter import url_id
 
-HOSTS = ["example.com", "EXAMPLE.com", "example.com:80", "example.com:8080", "bücher.de", "[::1]"]
+HOSTS = [
+    "example.com",
+    "EXAMPLE.com",
+    "example.com:80",
+    "example.com:8080",
+    "bücher.de",
+    "example.com.",
+    "a..b",
+    "[::1]",
+]
 PIECES = ["", "a", "A", ".", "..", "a.b", "~", "%7E", "%2f", "é", " ", "-_", ";p", '"', "\\"]
 ENDINGS = ["", "/", "?", "?b=2&a=1", "?a=1&b=2", "?a", "?a=", "#top"]
 

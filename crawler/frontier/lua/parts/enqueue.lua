@@ -3,28 +3,48 @@
 -- Extras: mark (a member that lets `why` know the URL), job_id, tally, front, dead (a class),
 -- revisit (the job is known while its next visit is recorded).
 -- Returns the positions, from 0, of the jobs that were already known.
+local function is_new(set, member, extras)
+  if not add(set, member) then return false end
+  if extras.revisit and redis.call('HEXISTS', key.revisits, member) == 1 then return false end
+  return not extras.job_id
+         or redis.call('SET', key.job_id(extras.job_id), 1, 'NX', 'PX', call.job_id_ttl)
+end
+
+local function note_extras(set, extras)
+  if extras.mark then add(set, extras.mark) end
+  -- An unfiltered request is the URL's visit, and records the next one itself.
+  if extras.revisit and extras.mark and redis.call('HDEL', key.revisits, extras.mark) == 1 then
+    redis.call('ZREM', key.revisit_due, extras.mark)
+  end
+  if extras.tally then count('tally', extras.tally, 1) end
+end
+
 local function enqueue(jobs)
-  local known = {}
+  if #jobs == 0 then return {} end
+  local kinds = {[0] = open_set(key.seen(call.generation), call.bloom), open_set(key.once(call.run))}
+  local known, none, header = {}, {}, make_entry('', now, 0, '')
+  -- A host's jobs in a row with one pool and priority are pushed by one command.
+  local gathered = {}
   for position, new in ipairs(jobs) do
-    local extras = new[8] or {}
-    local set = new[2] == 0 and open_set(key.seen(call.generation), call.bloom)
-                or open_set(key.once(call.run))
-    if add(set, new[1])
-        and not (extras.revisit and redis.call('HEXISTS', key.revisits, new[1]) == 1)
-        and (not extras.job_id
-             or redis.call('SET', key.job_id(extras.job_id), 1, 'NX', 'PX', call.job_id_ttl)) then
-      local job = {new[3], new[4], new[5], make_entry(new[6], now, 0, new[7])}
-      if extras.dead then bury(job, extras.dead) else push(job, call.lifo or extras.front) end
-      if extras.mark then add(set, extras.mark) end
-      -- An unfiltered request is the URL's visit, and records the next one itself.
-      if extras.revisit and extras.mark and redis.call('HDEL', key.revisits, extras.mark) == 1 then
-        redis.call('ZREM', key.revisit_due, extras.mark)
+    local set, host, extras = kinds[new[2]], new[3], new[8] or none
+    if is_new(set, new[1], extras) then
+      local entry, row = new[6] .. header .. new[7], gathered[host]
+      if extras.dead then
+        bury({host, new[4], new[5], entry}, extras.dead)
+      elseif extras.front then
+        push({host, new[4], new[5], entry}, true)
+      elseif row and row[POOL] == new[4] and row[PRIORITY] == new[5] then
+        row.entries[#row.entries + 1] = entry
+      else
+        if row then push_all(row, row.entries, call.lifo) end
+        gathered[host] = {host, new[4], new[5], entries = {entry}}
       end
-      if extras.tally then count('tally', extras.tally, 1) end
-      count('level', 'added', 1)
+      if extras ~= none then note_extras(set, extras) end
     else
       known[#known + 1] = position - 1
     end
   end
+  for _, row in pairs(gathered) do push_all(row, row.entries, call.lifo) end
+  count('level', 'added', #jobs - #known)
   return known
 end

@@ -13,18 +13,22 @@ local function born_of(entry) return (struct.unpack('>I6', entry, 9)) end
 local function expiries_of(entry) return string.byte(entry, 15) end
 local function payload_of(entry) return string.sub(entry, 16) end
 
-local function push(job, front)
+-- `entries` all belong where `job` does.
+local function push_all(job, entries, front)
   local host, priority = job[HOST], job[PRIORITY]
-  local pool = job[POOL] .. (expiries_of(job[ENTRY]) >= SUSPECT_AFTER and SOLO or '')
-  if redis.call(front and 'LPUSH' or 'RPUSH', key.queue(pool, host, priority), job[ENTRY]) == 1 then
+  local pool = job[POOL] .. (expiries_of(entries[1]) >= SUSPECT_AFTER and SOLO or '')
+  local queue = key.queue(pool, host, priority)
+  if redis.call(front and 'LPUSH' or 'RPUSH', queue, unpack(entries)) == #entries then
     redis.call('ZADD', key.lanes(pool, host), -priority, priority)
     if redis.call('ZADD', key.ready(pool), 'NX', now, host) == 1 then
       redis.call('SADD', key.pools, job[POOL])
     end
   end
-  count('level', 'queued', 1)
-  count('level', 'queued:' .. job[POOL], 1)
+  count('level', 'queued', #entries)
+  count('level', 'queued:' .. job[POOL], #entries)
 end
+
+local function push(job, front) push_all(job, {job[ENTRY]}, front) end
 
 local function top_priority(pool, host)
   return tonumber(redis.call('ZRANGE', key.lanes(pool, host), 0, 0)[1])

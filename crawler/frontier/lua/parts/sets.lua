@@ -13,7 +13,7 @@ local function open_set(name, bloom)
   if not sets[name] then
     local saved = redis.call('HMGET', name, 'size', 'parts', 'capacity', 'error')
     local set = {name = name, size = tonumber(saved[1]) or 0, parts = tonumber(saved[2]) or 1,
-                 capacity = tonumber(saved[3]), error = tonumber(saved[4])}
+                 capacity = tonumber(saved[3]), error = tonumber(saved[4]), part_names = {}}
     if bloom and not saved[1] then set.capacity, set.error = bloom[1], bloom[2] end
     sets[name] = set
   end
@@ -29,9 +29,12 @@ local function round_size(parts)
 end
 
 local function exact_part(set, member)
-  local round = round_size(set.parts)
-  local index = spread(member) % (2 * round)
-  return set.name .. ':' .. (index < set.parts and index or index - round)
+  set.round = set.round or round_size(set.parts)
+  local index = spread(member) % (2 * set.round)
+  if index >= set.parts then index = index - set.round end
+  -- Lua turns numbers into text slowly.
+  set.part_names[index] = set.part_names[index] or string.format('%s:%d', set.name, index)
+  return set.part_names[index]
 end
 
 local function split(set)
@@ -44,7 +47,7 @@ local function split(set)
     redis.call('SADD', set.name .. ':' .. set.parts, unpack(moved))
     redis.call('SREM', source, unpack(moved))
   end
-  set.parts = set.parts + 1
+  set.parts, set.round = set.parts + 1, nil
 end
 
 -- Each layer takes twice the members at half the error, so the errors sum to less than the stated.
