@@ -14,6 +14,7 @@ from crawler.config import Config, class_path, queue_class_name
 from crawler.errors import ConfigError
 from crawler.exits import running_command
 from crawler.fetching.wiring import wire_fetching
+from crawler.known_settings import misspelt
 from crawler.observe.wiring import wire_logs, wire_observation
 from crawler.scheduling.internals import spider_arguments
 from crawler.wiring import add, force, replace
@@ -178,3 +179,5 @@ def _warn_of_unused(settings: Settings) -> None:
         )
     for name, advice in unused.items():
         logger.warning("%s has no effect in a fleet: %s.", name, advice)
+    for warning in misspelt(settings):
+        logger.warning("%s", warning)

@@ -155,10 +155,11 @@ def _politeness(settings: BaseSettings) -> Politeness:
         jitter=_jitter(settings),
     )
     default = _override(default, hosts.pop("*", {}), "FLEET_HOSTS['*']")
-    domains = {
-        host_name(name, "FLEET_HOSTS"): _override(default, given, f"FLEET_HOSTS[{name!r}]")
-        for name, given in hosts.items()
-    }
+    domains: dict[str, Limits] = {}
+    for name, given in hosts.items():
+        limits = _override(default, given, f"FLEET_HOSTS[{name!r}]")
+        if domains.setdefault(host := host_name(str(name), "FLEET_HOSTS"), limits) != limits:
+            raise ConfigError(f"FLEET_HOSTS gives {host} two limits. A port is not another host.")
     slots = {
         name: _override(default, given, f"DOWNLOAD_SLOTS[{name!r}]")
         for name, given in options.mapping(settings, "DOWNLOAD_SLOTS").items()

@@ -1,9 +1,12 @@
 """Reads single settings, with errors that name the setting and the form it takes."""
 
+import ast
 import json
 import math
 import os
 import re
+from collections.abc import Mapping
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +35,16 @@ SHARED_NAMES = frozenset(
         "USER_AGENT",
     }
 )
-_UNIT_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_UNITS = {
+    0.001: "ms msec millisecond milliseconds",
+    1: "s sec secs second seconds",
+    60: "m min mins minute minutes",
+    3600: "h hr hrs hour hours",
+    86400: "d day days",
+    604800: "w week weeks",
+}
+_UNIT_SECONDS = {unit: seconds for seconds, units in _UNITS.items() for unit in units.split()}
+_AMOUNT = r"(\d+(?:\.\d*)?(?:e[+-]?\d\d?)?|\.\d+)"
 
 
 def apply_environment(settings: BaseSettings) -> None:
@@ -89,11 +101,17 @@ def flag(settings: BaseSettings, name: str, default: bool = False) -> bool:
 
 
 def parse_duration(value: object, name: str) -> float:
-    """Seconds from a number, or from text such as ``90s``, ``15m``, ``2h`` or ``7d``."""
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(ms|[smhdw]?)", str(value).strip().lower())
-    if not match:
+    """Seconds from a number, or from text such as ``90s``, ``15 min``, ``1h30m`` or ``7 days``."""
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    text = str(value).strip().strip("'\"").lower()
+    if re.fullmatch(_AMOUNT, text):
+        return float(text)
+    part = rf"{_AMOUNT}\s*([a-z]+)\s*"
+    parts = re.findall(part, text)
+    if not parts or re.sub(part, "", text) or any(unit not in _UNIT_SECONDS for _, unit in parts):
         raise ConfigError(f"{name} is {value!r}. Give seconds, or a duration such as 15m, 2h, 7d.")
-    return float(match[1]) * _UNIT_SECONDS[match[2]]
+    return sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in parts)
 
 
 def duration(settings: BaseSettings, name: str, default: float, minimum: float = 0) -> float:
@@ -119,9 +137,19 @@ def words(settings: BaseSettings, name: str) -> list[str]:
 
 
 def mapping(settings: BaseSettings, name: str) -> dict[str, Any]:
-    """A dict, or a JSON object as text."""
+    """A dict, or as text a JSON object or a dict copied from a settings file."""
     value = _given(settings, name, {})
-    try:
-        return dict(json.loads(value) if isinstance(value, str) else value)
-    except (TypeError, ValueError) as error:
-        raise ConfigError(f"{name} must be a dict or a JSON object ({error}).") from None
+    if isinstance(value, str):
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError) as error:
+            try:
+                value = ast.literal_eval(value.strip())
+            except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+                raise ConfigError(
+                    f"{name} must be a dict or a JSON object ({error}). "
+                    "In a shell, put single quotes around it."
+                ) from None
+    if not isinstance(value, Mapping):
+        raise ConfigError(f"{name} must be a dict or a JSON object, not {type(value).__name__}.")
+    return dict(value)

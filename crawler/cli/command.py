@@ -11,6 +11,7 @@ from scrapy.exceptions import UsageError
 from scrapy.settings import Settings
 
 from crawler.errors import FleetError
+from crawler.known_settings import misspelt
 from crawler.options import apply_environment
 
 
@@ -21,6 +22,7 @@ class FleetCommand(ScrapyCommand):
     settings: Settings
     #: The positional arguments. One in square brackets may be left out.
     positionals: tuple[str, ...] = ("SPIDER",)
+    warns_of_misspellings = True
 
     def syntax(self) -> str:
         return " ".join((*self.positionals, "[options]"))
@@ -32,6 +34,8 @@ class FleetCommand(ScrapyCommand):
         if not len(required) <= len(args) <= len(self.positionals):
             raise UsageError(f"Expected: {self.syntax()}", print_help=False)
         apply_environment(self.settings)
+        for warning in misspelt(self.settings) if self.warns_of_misspellings else ():
+            print(warning, file=sys.stderr)
         try:
             asyncio.run(self.execute(args, opts))
             sys.stdout.flush()

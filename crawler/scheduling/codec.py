@@ -8,6 +8,7 @@ from crawler.frontier.jobs import Field
 from crawler.scheduling.values import Values, class_name, loaded_class
 
 Payload = dict[int, Any]
+LARGEST_JOB = 16 * 1024 * 1024
 
 # Plain integers, since msgpack would hand each member of the enum to the slow path.
 _URL, _CALLBACK, _ERRBACK = int(Field.URL), int(Field.CALLBACK), int(Field.ERRBACK)
@@ -51,12 +52,18 @@ class Codec:
             payload = self._describe(request)
             if carried:
                 payload |= {int(field): value for field, value in carried.items()}
-            return self._values.pack(payload)
+            packed = self._values.pack(payload)
         except TypeError as error:
             raise CodecError(
                 f"The request for {request.url} cannot be queued: {self._culprit(request)} holds "
                 f"{error}. Use plain data, items and methods of the spider."
             ) from None
+        if len(packed) > LARGEST_JOB:
+            raise CodecError(
+                f"The request for {request.url[:200]} has {len(packed):,} bytes, and a job's limit "
+                f"is {LARGEST_JOB:,}. Keep large data in a store, and pass its key in meta."
+            )
+        return packed
 
     def _describe(self, request: Request) -> Payload:
         payload: Payload = {_URL: request.url}

@@ -25,8 +25,7 @@ def interval_of(request: Request, default: float) -> float:
     if not own or request.method != "GET":
         return 0
     try:
-        seconds = own.total_seconds() if hasattr(own, "total_seconds") else own
-        return parse_duration(seconds, "meta['revisit_after']")
+        return parse_duration(own, "meta['revisit_after']")
     except ConfigError as error:
         raise CodecError(str(error)) from None
 
