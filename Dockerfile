@@ -44,7 +44,7 @@ RUN uv sync --frozen --no-dev --no-editable --inexact --extra browser
 
 FROM system AS browser
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends chromium fonts-liberation \
+    && apt-get install -y --no-install-recommends chromium-headless-shell fonts-liberation \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build-browser /opt/fleet /opt/fleet
 USER 10001:10001

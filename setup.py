@@ -10,7 +10,8 @@ class Egg(Distribution):
 
 setup(
     distclass=Egg,
-    name="scrapy-fleet",
+    # Not the distribution's name, or the egg-info left in the checkout would stand in for that.
+    name="scrapy-fleet-egg",
     version="0",  # Scrapyd keeps versions of its own.
     packages=find_packages(include=["crawler*", "pipelines*", "spiders*"]),
     package_data={"": ["lua/**/*.lua", "schemas/*.json", "static/*"]},

@@ -81,6 +81,9 @@ class WorkerMetrics(Collector):
             if problem := _CLASS_PROBLEMS.get(label):
                 self._problems[self._host(job.lease.job.host), problem] += 1
             label = self._reason(label) if outcome == "skip" else self._failure(label)
+        elif outcome == "back" and job.request.meta.get("_fleet_407"):
+            # The route is blamed, so the job has no failure.
+            self._problems[self._host(job.lease.job.host), "407"] += 1
         self._endings[outcome, label] += 1
         if outcome in {"done", "skip", "dead", "retry"}:
             self._attempt.observe(monotonic() - job.since)

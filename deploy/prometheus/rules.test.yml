@@ -123,6 +123,10 @@ tests:
   - name: health
     interval: 1m
     input_series:
+      - {series: 'fleet_quarantined_routes{crawl="good"}', values: 1x30}
+      - {series: 'fleet_workers{crawl="good"}', values: 0x30}
+      - {series: 'fleet_quarantined_routes{crawl="bad"}', values: 1x30}
+      - {series: 'fleet_workers{crawl="bad"}', values: 2x30}
       - {series: fleet_redis_up, values: 1x10 0x20}
       - {series: 'fleet_worker_ready{crawl="good"}', values: 1x27 0 1 1}
       - {series: 'fleet_worker_ready{crawl="bad"}', values: 0x30}
@@ -149,6 +153,11 @@ tests:
         exp_alerts:
           - exp_labels: {crawl: bad, host: b.example, problem: "403", severity: warning}
             exp_annotations: {summary: bad keeps getting 403 for b.example.}
+      - alertname: FleetRoutesQuarantined
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {crawl: bad, severity: warning}
+            exp_annotations: {summary: "A proxy is down or refuses its password: fleet status bad"}
       - alertname: FleetDeadLetters
         eval_time: 30m
         exp_alerts:

@@ -93,6 +93,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.crawl }} keeps getting {{ $labels.problem }} for {{ $labels.host }}."
+      - alert: FleetRoutesQuarantined
+        expr: max by (crawl) (fleet_quarantined_routes) > 0 and on (crawl) fleet_workers > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A proxy is down or refuses its password: fleet status {{ $labels.crawl }}"
       - alert: FleetDeadLetters
         expr: max by (crawl) (increase(fleet_finished_jobs_total{outcome="dead"}[15m])) >= 50
         labels: {severity: warning}

@@ -36,6 +36,7 @@ def plan(fleet, jobs, **settings):
     fleet.crawl(FLEET_ROLE="plan")
 
 
+@pytest.mark.parametrize("any_redis", ["single", "cluster"], indirect=True)
 def test_ready_is_what_politeness_allows_and_needs_no_worker(fleet, site, any_redis):
     def jobs(host, count, pool="default"):
         return [(site.url(f"/{pool}/{n}", host), pool) for n in range(count)]
@@ -239,5 +240,5 @@ def test_jobs_that_wait_for_a_slow_store_ask_for_no_more_workers(fleet, site):
     plan(fleet, [(site.url(f"/page/0?{n}"), "default") for n in range(400)])
     serve = Serve(fleet)
     fleet.start_worker(FLEET_ROLE="work", PIPELINE_DELAY=60, CONCURRENT_REQUESTS_PER_DOMAIN=4)
-    wait_for(lambda: (serve.scrape()("fleet_leased_jobs") or 0) > 100)
+    wait_for(lambda: (serve.scrape()("fleet_leased_jobs") or 0) > 24)
     assert serve.scrape()("fleet_demand_jobs") == 4

@@ -171,7 +171,7 @@ const STATES = {
 export function answer(view) {
   return [
     [view, ...(view.others ?? [])].map((job) => [
-      el("p", key(job.state, el("b", job.state)), " ", STATES[job.state](job)),
+      el("p", key(job.state, el("b", `${job.state}:`)), " ", STATES[job.state](job)),
       job.redirected_to && el("p.text", `It was redirected to ${job.redirected_to}`),
       attempts(job),
     ]),
