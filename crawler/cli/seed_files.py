@@ -23,6 +23,8 @@ _SAMPLE_WIDTH = 64 * 1024
 _SEPARATORS = "\t,;|"
 _URL_HEADINGS = ("url", "urls", "link", "links", "loc", "href", "uri", "address", "website")
 _IS_URL = re.compile(r"\s*https?://", re.IGNORECASE)
+# No header: a URL, JSON, or an address without its scheme, any of which may hold the word "url".
+_IS_DATA = re.compile(r"://|^\s*(\{|[\w-]+(\.[\w-]+)+/)")
 # As spreadsheets and data frames write one. 1.000 could be a thousand.
 _WHOLE_NUMBER = re.compile(r"[+-]?\d{1,15}(\.0{1,2}|(\.\d{1,15})?[eE]\+?\d\d?)?")
 _TOO_LONG = f"it is longer than a seed's limit of {LARGEST_SEED:,} bytes"
@@ -96,7 +98,7 @@ def _by_shape(lines: Iterator[Line], notes: set[str]) -> Iterator[Entry]:
     if sample and (sample[0].startswith("[") or sample[0] == "{" or _holds_a_list(sample[0])):
         return _json_document(_content(lines), notes)
     for position, (_, text) in enumerate(head):
-        if "://" in text and _is_content(text):
+        if _IS_DATA.search(text) and _is_content(text):
             break
         if header := _header(text, [t for _, t in head[position + 1 :] if _is_content(t)]):
             return _table(islice(lines, position + 1, None), *header, notes)

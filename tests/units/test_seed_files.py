@@ -72,6 +72,8 @@ def test_columns_named_like_a_seeds_fields_are_used():
     ("content", "place", "words"),
     [
         (f"{B}\nexample.com\n", "line 2", "http://"),
+        (f'{{"url": "example.com"}}\n{{"url": "{B}"}}\n', "line 1", "http://"),
+        (f"example.com/url/list\n{B}\n", "line 1", "http://"),
         (f"name,url\na,{A}\n", "line 2", "quotes"),
         (f'{B}\n\n{{"url": \n', "line 3", "JSON"),
         (f'["{B}", 7]', "element 2", "neither"),
