@@ -8,6 +8,8 @@ from crawler.cli.crawl_command import show
 
 class Command(FleetCommand):
     positionals = ()
+    # They are among its findings.
+    warns_of_misspellings = False
 
     def short_desc(self) -> str:
         return "Check the settings, Redis, stores, brokers, proxies and the browser"
