@@ -48,7 +48,10 @@ def _function(name: Any, spider: Spider, always: bool = False) -> Any:
     if not isinstance(name, str) or not (always or name.startswith(_MARK)):
         return name
     if (function := _find(name, spider)) is None:
-        raise ValueError(f"{name.removeprefix(_MARK)} is no function of the spider's own package")
+        raise ValueError(
+            f"{name.removeprefix(_MARK)} must be a function of the spider's own package, in a "
+            "module that the spider imports"
+        )
     return function
 
 

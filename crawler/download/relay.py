@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from scrapy import exceptions
 
 from crawler.download.guard import Guard
-from crawler.fetching.knock import connect, status_of
+from crawler.fetching.knock import PATIENCE, connect, status_of
 from crawler.outcomes import JobFailed
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -38,6 +38,14 @@ class Relay:
     async def open(self) -> str:
         self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, limit=_LONGEST_HEAD)
         return f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+
+    async def check_proxy(self) -> None:
+        """For a page that lost a part: if the proxy went away, that may be why."""
+        try:
+            if self.proxy:
+                (await asyncio.wait_for(connect(self.proxy, self._verify), PATIENCE))[1].close()
+        except OSError as error:
+            self.proxy_error = exceptions.DownloadConnectionRefusedError(str(error))
 
     def close(self) -> None:
         if self._server:

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import re
 from contextlib import suppress
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin
 
@@ -17,7 +18,7 @@ from crawler.download.browsers import PATIENCE, Browser, Browsers
 from crawler.download.callables import METHODS, find_callables
 from crawler.download.handover import Handover
 from crawler.download.relay import Relay
-from crawler.download.watch import RedirectStop, Settling
+from crawler.download.watch import Arrival, Settling
 from crawler.evidence.exchange import SCREENSHOT
 from crawler.fetching.jar import site_of
 from crawler.fetching.logins import CONTEXT, PROXY_LOGIN, address_of
@@ -56,8 +57,8 @@ class Visit:
         self._relay: Relay | None = None
         self._context_proxy: dict[str, str] | None = None
         self._handover: Handover | None = None
-        self._redirects = RedirectStop(stops_within_host=not self._is_spiders)
-        self._is_persistent = self._is_lent = False
+        self._arrival = Arrival(self._is_spiders)
+        self._is_persistent = self._is_lent = self._lacks_parts = False
         self._closing: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
@@ -104,6 +105,7 @@ class Visit:
         self._page = await browser.handler._create_page(opening, hub.worker.spider)
         if not self._is_spiders or hub.crawler.settings.get("FLEET_BROWSER_BLOCK"):
             browser.sparing.add(self._page)
+        self._page.on("requestfailed", self._part_failed)
         if self._handover:
             await self._handover.give(self._page.context)
         elif header := self._request.headers.get(b"Cookie"):
@@ -112,7 +114,11 @@ class Visit:
             cookies = [{"name": name, "value": value, "url": url} for name, _, value in pairs]
             await self._page.context.add_cookies(cookies)
         if browser.is_chromium:
-            await self._redirects.attach(self._page)
+            await self._arrival.attach(self._page)
+
+    def _part_failed(self, part: Any) -> None:
+        # ERR_FAILED is what a blocked image gets.
+        self._lacks_parts |= "ERR_FAILED" not in (part.failure or "")
 
     async def _connect(self, browser: Browser, given: dict[str, Any]) -> None:
         """Put the relay between the context and the network, wherever that is possible."""
@@ -150,16 +156,21 @@ class Visit:
         if not self._is_spiders:
             # The stores read it. The note keeps it from requests that are made from this one.
             meta["playwright"] = meta.setdefault(NOTES, {})["rendered"] = True
+        began = monotonic()
         try:
             response = await self._render()
+            meta.setdefault("download_latency", monotonic() - began)
+            most = meta.get("download_maxsize", self._hub.crawler.settings["DOWNLOAD_MAXSIZE"])
+            if 0 < int(most) < len(response.body):
+                raise exceptions.DownloadCancelledError(f"The page is larger than {most} bytes.")
             await self._keep_state()
-            if self._redirects.response and self._way.was_escalated:
-                meta[RENDER] = [self._way.key, request.dont_filter]
-            elif not self._redirects.response:
+            if not 300 <= response.status < 400:
                 await self._review(response)
+            elif self._way.was_escalated:
+                meta[RENDER] = [self._way.key, request.dont_filter]
             return response
         finally:
-            if meta.get("playwright_include_page") and not self._redirects.response:
+            if meta.get("playwright_include_page") and not self._arrival.response:
                 self._lend()
             else:
                 await self.close()
@@ -193,17 +204,22 @@ class Visit:
             async with asyncio.timeout(timeout := meta.get("download_timeout", 180)):
                 response: Response = await self._browser.handler.download_request(inner)
         except Exception as error:
-            if self._redirects.response:
-                return self._redirects.response
+            if self._arrival.response:
+                return self._arrival.response
+            if self._arrival.head and "ERR_HTTP_RESPONSE_CODE_FAILURE" in str(error):
+                return self._arrival.head  # An error with no body.
             raise self._explain(error, timeout) from None
+        if relay and self._lacks_parts:
+            await relay.check_proxy()
         if relay and relay.proxy_error:
             raise relay.proxy_error
         meta |= {name: inner.meta[name] for name in _RESULTS if name in inner.meta}
         for name in inner.meta.keys() & _REDIRECTS:
             meta[name] = meta[name] + inner.meta[name] if name in meta else inner.meta[name]
-        most = meta.get("download_maxsize", self._hub.crawler.settings.getint("DOWNLOAD_MAXSIZE"))
-        if 0 < most < len(response.body):
-            raise exceptions.DownloadCancelledError(f"The page is larger than {most} bytes.")
+        if not self._is_spiders:
+            # They describe the shell, which stays the same when the content changes.
+            for header in (b"ETag", b"Last-Modified"):
+                response.headers.pop(header, None)
         response.request = self._request
         return response
 
@@ -223,7 +239,7 @@ class Visit:
                 return JobFailed("tls", text)
             return exceptions.DownloadFailedError(text)
         if isinstance(error, TimeoutError) or ("goto" in text and "Timeout" in text):
-            if not self._redirects.has_arrived:
+            if self._arrival.head is None:
                 return exceptions.DownloadTimeoutError(f"No page came within {timeout:g} s.")
             text = f"the page did not finish within {timeout:g} s"
         return JobFailed("browser_error", text[:500] or type(error).__name__)
@@ -251,7 +267,7 @@ class Visit:
         if self._way.was_escalated and response.status not in {404, 410}:
             self._hub.modes.learn(request, needed_browser=False)
         evidence = options.choice(settings, "FLEET_EVIDENCE", ("failures", "all", "off"))
-        if settings.get("FLEET_STORE") and evidence != "off" and response.status not in {404, 410}:
+        if settings.get("FLEET_STORE") and evidence != "off" and not self._arrival.response:
             with suppress(Exception):
                 request.meta[SCREENSHOT] = await self._page.screenshot(timeout=5000)
 

@@ -1,6 +1,7 @@
 """The settings of routes, sessions, fetch modes and safe targets, as typed config."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from ipaddress import ip_network
 from pathlib import Path
@@ -18,7 +19,8 @@ from crawler.policy.routes import Policy
 
 BROWSER_POOL = "browser"
 BLOCKABLE = ("image", "font", "media", "stylesheet", "texttrack", "manifest", "other")
-_FILE_SUFFIXES = {".toml", ".json", ".txt", ".list", ".csv", ".yaml", ".yml"}
+# A comma that is followed by the rest of a login is inside a password.
+_BETWEEN_PROXIES = re.compile(r"\s+|,(?![^\s:/@]*@)")
 _SHORTEST_KEY = 16
 
 
@@ -70,11 +72,10 @@ class FetchConfig:
 
 
 def _file_named(text: str) -> Path | None:
-    if any(mark in text for mark in ("://", "@", "\n", "{")):
-        return None
-    path = Path(text).expanduser()
-    is_file = "/" in text.rstrip("/") or path.suffix.lower() in _FILE_SUFFIXES or ":" not in text
-    return path if is_file else None
+    """What may hold a password is never taken for a missing file, whose name would be shown."""
+    path = os.path.expanduser(text)
+    may_be_proxy = ":" in text[2:] or "@" in text or "{" in text
+    return Path(path) if os.path.exists(path) or not may_be_proxy else None
 
 
 def _policy(settings: BaseSettings) -> Policy | None:
@@ -90,7 +91,7 @@ def _policy(settings: BaseSettings) -> Policy | None:
         elif isinstance(given, str) and given.startswith(("{", '["', "[{", "[ ", "[\n", "[[")):
             given = route_file.load(given.encode(), "")
         elif isinstance(given, str):
-            given = given.replace(",", " ").split()
+            given = [word for word in _BETWEEN_PROXIES.split(given) if word]
         return route_file.read_policy(given, os.environ, host_name)
     except OSError as error:
         advice = "Give a policy file, or proxy URLs such as http://host:3128"

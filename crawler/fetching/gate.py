@@ -108,6 +108,7 @@ class Gate(FleetMiddleware):
         elif "render" in notes:
             way.in_browser = way.was_escalated = True
             request.dont_filter = notes["render"]
+            request.meta["dont_cache"] = True  # An HTTP cache has the shell under the same key.
         elif (mode := modes.of(request)) == "auto" and modes.skips_http(request, way.key):
             self.crawler.stats.inc_value("fleet/escalations_foreseen")
             return _for_browser(request, way.key)
@@ -138,8 +139,11 @@ class Gate(FleetMiddleware):
             return response
         if hub.modes.of(request) != "auto" or not hub.modes.judge(request, response):
             return response
+        # Such as when a middleware answers in the browser's place.
+        if "render" in request.meta.get(NOTES, ()) or not request.url.startswith("http"):
+            return response
         self.crawler.stats.inc_value("fleet/escalations")
-        return _for_browser(request, request.meta.get(NOTES, {}).get("key") or job.id)
+        return _for_browser(request, job.id)
 
 
 def _for_browser(request: Request, key: bytes) -> Request:

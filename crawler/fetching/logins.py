@@ -105,9 +105,12 @@ class Logins:
         if "private" in notes:
             request.cookies, headers = self._sealer.open(notes["private"])
             request.headers.update(headers)
-        if "login" in notes:
-            if (login := self._find(notes["login"])) is None:
+        login = self._find(notes["login"]) if "login" in notes else None
+        if login is None and "login" in notes:
+            if "login_optional" not in notes:
                 return False
+            meta.pop("proxy", None)
+        if login:
             route = Route("", meta.get("proxy") or "", login[0], login[-1])
             # In the URL, since only that is passed on to the request for robots.txt.
             if len(login) == 2 and route.address and self._crawler.settings["HTTPPROXY_ENABLED"]:

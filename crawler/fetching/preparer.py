@@ -69,6 +69,8 @@ class Preparer:
             hub.logins.hide(request, notes)
         except (TypeError, ValueError) as error:
             raise CodecError(f"The request for {request.url} cannot be queued: {error}") from None
+        if "login" in notes and _has_middlewares_proxy(request, parent):
+            notes["login_optional"] = True
         if is_for_browser and meta.get("fleet_pool") is None:
             meta["fleet_pool"], notes["pool"] = BROWSER_POOL, True
         session = hub.sessions.held.get(parent) if parent else None
@@ -89,6 +91,16 @@ class Preparer:
             notes["cookies_later"] = jars.version
         elif parent and site_of(urlparse_cached(parent.request).hostname or "") in jars.sites:
             notes["cookies_later"] = jars.version
+
+
+def _has_middlewares_proxy(request: Request, parent: Job | None) -> bool:
+    """A redirect carries the proxy that the project's middleware gave, and will give again."""
+    if parent is None or parent.reached_callback:
+        return False
+    before = parent.request.meta
+    notes = before.get(NOTES, ())
+    was_given = "login" not in notes or "login_optional" in notes
+    return was_given and "proxy" in before and before["proxy"] == request.meta.get("proxy")
 
 
 def _carry_context(request: Request, parent: Job | None) -> None:

@@ -198,6 +198,7 @@ class Router:
         self.health.quarantine(route, trouble)
         self.health.note_ending(route, is_usable=False)
         request.meta[NOT_THE_HOST], way.has_gone_by_route = True, False
+        request.meta["_fleet_407"] = trouble == WRONG_LOGIN  # For the metrics.
         if way.job or ROBOTS_FETCH in request.meta:
             raise HandBack from None
         raise DownloadFailedError(f"The proxy of route {route.name} {trouble}.") from None

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 #:   cookies, cookies_later   the default jar's version, needed before the request or the callback
 #:   epoch                    the life of its session that it belongs to
 #:   key, route               what its route is picked by, and the route of its last attempt
-#:   login, context_login, private   see ``logins.py``
+#:   login, login_optional, context_login, private   see ``logins.py``
 #:   pool                     its pool was not named by the spider
 #:   render                   it was escalated
 NOTES = "_fleet"

@@ -26,6 +26,12 @@ def wire_fetching(settings: Settings) -> None:
     _wrap_handlers(settings)
 
 
+def wire_offline(settings: Settings) -> None:
+    """For ``fetch``, ``shell`` and the like, which have no Redis but must not go direct."""
+    if FetchConfig.read(settings).policy:
+        add(settings, "DOWNLOADER_MIDDLEWARES", "crawler.fetching.offline.OfflineRoutes", 740)
+
+
 def _wrap_handlers(settings: Settings) -> None:
     handlers = settings.getwithbase("DOWNLOAD_HANDLERS")
     inner = {scheme: handlers[scheme] for scheme in ("http", "https") if handlers.get(scheme)}

@@ -25,12 +25,14 @@ _ASKS_FOR_SCRIPTS = re.compile(
     rb"(?:required|disabled|enabled|needed)",
     re.I,
 )
-_EMPTY = rb"[^<>]{0,300}>\s*+(?:<[^<>/]{1,200}>\s*+){0,3}(?:%s)?(?:</\w+>\s*+){0,3}</" % _WAIT
+_EMPTY = rb"\s*+(?:%s)?" % _WAIT
+_SPINNER = rb"\s*+<(?P<inner>div|span|p)\b[^<>]{0,200}>%s</(?P=inner)>\s*+" % _EMPTY
+_MOUNT = (
+    rb"app-root|main\b|(?:div|section)(?=[^<>]{0,200}?\sid=[\"']?"
+    rb"(?:root|app|__next|__nuxt|___gatsby|svelte|q-app|react-root|app-root|main|content)(?![\w-]))"
+)
 _EMPTY_MOUNT = re.compile(
-    rb"<(?:app-root|main\b|(?:div|section)\b[^<>]{0,200}?\bid=[\"']?"
-    rb"(?:root|app|__next|__nuxt|___gatsby|svelte|q-app|react-root|app-root|main|content)"
-    rb"(?![\w-]))" + _EMPTY + rb"(?:div|main|section|app-root)",
-    re.I,
+    rb"<(?P<tag>%s)[^<>]{0,300}>(?:%s|%s)</(?P=tag)" % (_MOUNT, _EMPTY, _SPINNER), re.I
 )
 _WRITES_PAGE = re.compile(rb"document\.write\(\s*[\"'`]<(?!scr|img|iframe)|\.innerHTML\s*\+?=")
 _VARYING = re.compile(r".*\d.*|.{25,}")

@@ -30,11 +30,13 @@ _NAME = re.compile(r"[\w .:#\[\]-]{1,100}")
 
 def split_proxy(text: str, expand: Callable[[str], str] = str) -> Route:
     """The route of a proxy's URL, named for its address. Raises ValueError, quoting nothing."""
-    if found := _URL.fullmatch(text.strip()):
-        scheme, username, password, host, port = found.groups("")
+    url, listed = _URL.fullmatch(text.strip()), _VENDOR.fullmatch(text.strip())
+    # In the vendors' form, an @ is part of the password.
+    if url and (url[5] or not listed):
+        scheme, username, password, host, port = url.groups("")
         username, password = unquote(username), unquote(password)
-    elif found := _VENDOR.fullmatch(text.strip()):
-        scheme, host, port, username, password = found.groups("")
+    elif listed:
+        scheme, host, port, username, password = listed.groups("")
     elif (whole := expand(text)) != text:
         return split_proxy(whole)
     else:
@@ -143,7 +145,7 @@ def _flag(table: dict[str, Any], key: str, where: str, default: bool) -> bool:
 
 
 def _tag(name: str, value: str) -> str:
-    value = value.strip().lower()
+    value = market_name(value)
     return value.removeprefix("as") if name == "asn" else value
 
 

@@ -1,6 +1,7 @@
 """Routes, the rules that say which a job may use, and the choice of one."""
 
 import hashlib
+import unicodedata
 from base64 import b64encode
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -95,7 +96,8 @@ def is_within(host: str, domain: str) -> bool:
 
 
 def market_name(given: object) -> str:
-    return "" if given is None else str(given).strip().lower().replace("_", "-")
+    text = "" if given is None else unicodedata.normalize("NFKC", str(given))
+    return text.strip(" .\t\r\n").lower().replace("_", "-")
 
 
 def _one_of(routes: Sequence[Route], key: bytes) -> Route:

@@ -3,7 +3,13 @@ import contextlib
 import pytest
 
 from tests.fetching.helpers import PASSWORDS
+from tests.support.servers import find_program, program
 from tests.support.squid import Squid
+
+
+@pytest.fixture
+def chromium():
+    return find_program("chromium-headless-shell") or program("chromium")
 
 
 @pytest.fixture(scope="session")

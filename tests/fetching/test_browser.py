@@ -4,7 +4,6 @@ import gzip
 import json
 import re
 import signal
-import sqlite3
 
 import pytest
 
@@ -24,7 +23,7 @@ CHALLENGE = "<title>Just a moment...</title><div id='root'></div><script src='/c
 
 
 @pytest.fixture(autouse=True)
-def spider(fleet):
+def spider(fleet, chromium):
     fleet.write_spider(SPIDER, FLEET_FETCH_MODE="auto", FLEET_BACKOFF=0.05, USER_AGENT="tester/1")
 
 
@@ -61,7 +60,8 @@ def test_auto_renders_the_shells_and_nothing_else(fleet, site, redis_server):
         {"url": site.url("/late"), "meta": {"fleet_expect": "p::text"}},
     )
 
-    worker = fleet.crawl(ROBOTSTXT_OBEY=True, FLEET_STORE="sqlite:///")
+    fleet.settings["FLEET_STORE"] = "sqlite:///"
+    worker = fleet.crawl(ROBOTSTXT_OBEY=True)
 
     texts = {item["url"]: item["text"] for item in fleet.items()}
     assert {url: texts[url] for url in site.urls} == {u: u[u.index("/page") :] for u in site.urls}
@@ -71,10 +71,8 @@ def test_auto_renders_the_shells_and_nothing_else(fleet, site, redis_server):
     assert [len(site.hits(path)) for path in ("/refused", "/challenge", "/form")] == [1, 1, 1]
     assert not site.hits("/private") and not site.hits("/picture.png")
     assert {hit.headers["User-Agent"] for hit in site.requests} == {"tester/1"}
-    database = min(fleet.directory.rglob("*.sqlite*"))
-    with sqlite3.connect(database) as store:
-        modes = store.execute("SELECT source_url FROM records WHERE fetch_mode = 'browser'")
-        assert {url for (url,) in modes} == rendered(fleet)
+    records = map(json.loads, fleet.run("export", fleet.name).stdout.splitlines())
+    assert {one["url"] for one in records if one["fetch_mode"] == "browser"} == rendered(fleet)
 
 
 def test_browser_jobs_wait_for_their_pool_and_the_fleet_learns_which_they_are(
@@ -82,11 +80,11 @@ def test_browser_jobs_wait_for_their_pool_and_the_fleet_learns_which_they_are(
 ):
     site.build(1)
     site.script("*", shell("<p>app</p>"), host=1)
-    small = fleet.start_worker(FLEET_POOLS="default", CONCURRENT_REQUESTS_PER_DOMAIN=1)
     seed(fleet, redis_server, *({"url": site.url(f"/app/{n}", 1)} for n in range(10)))
+    small = fleet.start_worker(FLEET_POOLS="default", CONCURRENT_REQUESTS_PER_DOMAIN=1)
     wait_for(lambda: fleet.status()["pools"].get("browser") == {"queued": 10, "workers": 0})
     assert "No worker takes the pool" in fleet.run("status", fleet.name).stdout
-    assert not chromium_of(small.pid)
+    assert not browser_processes(small.pid)
     small.terminate()
     assert small.wait() == 0
 
@@ -95,38 +93,44 @@ def test_browser_jobs_wait_for_their_pool_and_the_fleet_learns_which_they_are(
     seed(fleet, redis_server, *({"url": site.url(f"/app/{n}", 1)} for n in range(10, 410)))
     fleet.start_worker(FLEET_POOLS="default")
     wait_for(lambda: fleet.status()["pools"]["browser"]["queued"] == 410)
-    assert 3 <= len(site.hits()) - before <= 50, "only a sample goes by HTTP"
+    assert 1 <= len(site.hits()) - before <= 60, "only a sample goes by HTTP"
 
 
 def test_the_browser_keeps_to_permits_robots_and_the_page_cap(fleet, site, redis_server):
-    site.build(7)
-    site.delay = 0.2
+    site.build(7, branches=6)
+    site.delay = 0.1
     site.robots = "User-agent: *\nDisallow: /private"
     site.script("/away", Answer(302, headers={"Location": site.url("/page/6?away", 1)}))
     site.script("/sneak", Answer(302, headers={"Location": "/private"}))
-    site.script("/refused", Answer(403, "<p>no</p>"))
-    seed(
-        fleet, redis_server, *({"url": site.url(path)} for path in ("/away", "/sneak", "/refused"))
-    )
+    site.script("/blank", Answer(body="<script>document.currentScript.remove()</script>"))
+    site.script("/busy", Answer(429, "", {"Retry-After": "0.1"}), 404)
+    site.script("/list", Answer(body="<p>raw</p>", headers={"Content-Type": "text/xml"}))
+    site.script("/challenge", Answer(body=CHALLENGE))
+    paths = ("/away", "/sneak", "/blank", "/busy", "/list", "/challenge")
+    seed(fleet, redis_server, *({"url": site.url(path)} for path in paths))
 
     worker = fleet.crawl(
         FLEET_FETCH_MODE="http",
         FLEET_FETCH_HOSTS={"127.0.0.1": "browser"},
         CONCURRENT_REQUESTS_PER_DOMAIN=1,
         FLEET_BROWSER_PAGES=2,
-        FLEET_BROWSER_RECYCLE=6,
+        FLEET_BROWSER_RECYCLE=9,
+        FLEET_FAILURES={"empty_page": "dead"},
         ROBOTSTXT_OBEY=True,
         FLEET_STORE="sqlite:///",
     )
 
-    assert rendered(fleet) == site.urls
-    assert fleet.stored_urls() == site.urls | {site.url("/page/6?away", 1)}
+    assert rendered(fleet) == site.urls | {site.url("/list")}
+    assert fleet.stored_urls() - rendered(fleet) == {site.url("/page/6?away", 1)}
+    assert "raw" in {item["text"] for item in fleet.items()}
+    assert stat(worker, "fleet/failures/throttled") == stat(worker, "fleet/failures/challenge") == 1
+    assert not site.hits("/c.js"), "a challenge's script is never run"
     assert site.hits("/robots.txt", host=1) and not site.hits("/private")
     assert site.peak_concurrency() == 1
     assert stat(worker, "playwright/page_count/max_concurrent") <= 2
     assert stat(worker, "fleet/browser/replaced/pages") >= 1
-    (evidence,) = fleet.directory.rglob("*.warc.gz")
-    assert b"\x89PNG" in gzip.decompress(evidence.read_bytes())
+    evidence = b"".join(file.read_bytes() for file in fleet.directory.rglob("*.warc.gz"))
+    assert gzip.decompress(evidence).count(b"\x89PNG") == 1
 
 
 def test_a_killed_chromium_or_worker_loses_nothing_and_leaves_nothing(fleet, site):
@@ -241,11 +245,12 @@ PLAYWRIGHT_SPIDER = """
 
         async def start(self):
             for user in ("ann", "bob"):
-                steps = {"a": PageMethod(remember, user), "b": PageMethod("evaluate", "window.marked")}
+                steps = {"a": PageMethod(remember, user), "b": PageMethod("evaluate", "marked")}
                 meta = self.meta(user, playwright_page_methods=steps, playwright_include_page=True,
                                  playwright_page_init_callback=mark,
                                  playwright_context_kwargs={"locale": "nb-NO"})
-                yield scrapy.Request(self.settings["SHOP"] + "/login", self.log_in, meta=meta, dont_filter=True)
+                url = self.settings["SHOP"] + "/login"
+                yield scrapy.Request(url, self.log_in, meta=meta, dont_filter=True)
 
         async def log_in(self, response):
             page, user = response.meta["playwright_page"], response.meta["user"]

@@ -219,6 +219,16 @@ def test_a_sites_failure_is_not_held_against_the_proxy(fleet, site, squids):
     assert "quarantined" not in worker.log
 
 
+def test_a_proxy_that_answers_but_reaches_nothing_is_quarantined(fleet, site, squids):
+    site.build(150)
+    site.script("*", 502, host=9)  # Stands for a proxy.
+    routes = [squids[0].url(), {"name": "hollow", "url": site.url("", 9)}]
+    worker = fleet.crawl(FLEET_PROXIES={"routes": routes}, FLEET_BACKOFF=0.01, RETRY_TIMES=1)
+    assert fleet.stored_urls() == site.urls
+    assert "Route hollow is quarantined" in worker.log
+    assert len(site.hits(host=9)) < 60
+
+
 @pytest.mark.parametrize("knows_by", ["key", "environment", "nothing"])
 def test_a_spiders_own_proxy_login_stays_out_of_redis(fleet, site, squids, redis_server, knows_by):
     north = squids[0]
@@ -243,7 +253,7 @@ def test_a_spiders_own_proxy_login_stays_out_of_redis(fleet, site, squids, redis
     assert not leaks(fleet, redis_server, SECRETS)
 
 
-async def test_doctor_tells_a_wrong_password_from_a_stopped_proxy(squids):
+async def test_doctor_tells_a_wrong_password_from_a_stopped_proxy(squids, chromium):
     north, south = squids
     south.kill()
     proxies = [north.url(), north.url(WRONG_PASSWORD), south.url()]

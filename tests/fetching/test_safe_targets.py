@@ -35,7 +35,9 @@ def test_only_http_and_https_are_fetched(fleet, site, tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["http", "browser"])
-def test_private_addresses_are_refused_by_name_number_and_redirect(fleet, site, redis_server, mode):
+def test_private_addresses_are_refused_by_name_number_and_redirect(
+    fleet, site, redis_server, chromium, mode
+):
     private = [site.url("/a", 0), site.url("/b", "localhost"), site.url("/c", "2130706433")]
     links = "".join(f'<a href="{url}">on</a>' for url in [*private, site.url("/hop", 1)])
     parts = f'<script src="{site.url("/hop", 1)}"></script><iframe src="{private[0]}"></iframe>'

@@ -16,10 +16,11 @@ SHOPPER = """
         name = "shopper"
 
         def log_in(self, user):
-            meta = {"user": user} | self.settings.getdict("META")
+            meta = {"user": user}
             if key := self.settings.get("KEY_NAME"):
                 meta[key] = user
-            return scrapy.Request(self.settings["SHOP"] + "/login", self.form, meta=meta, dont_filter=True)
+            url = self.settings["SHOP"] + "/login"
+            return scrapy.Request(url, self.form, meta=meta, dont_filter=True)
 
         async def start(self):
             for user in self.settings.getlist("USERS"):
@@ -33,13 +34,15 @@ SHOPPER = """
             return meta
 
         def form(self, response):
-            body = urlencode({"user": response.meta["user"], "token": response.css("input").attrib["value"]})
-            yield scrapy.Request(response.url, self.page, "POST", body=body, meta=self.passed_on(response))
+            meta, token = self.passed_on(response), response.css("input").attrib["value"]
+            body = urlencode({"user": meta["user"], "token": token})
+            yield scrapy.Request(response.url, self.page, "POST", body=body, meta=meta)
 
         def page(self, response):
+            meta = self.passed_on(response)
             if user := response.css("h1::text").get():
-                yield {"url": response.url, "user": user, "asked": response.meta["user"], "by": os.getpid()}
-            yield from response.follow_all(css="a", callback=self.page, meta=self.passed_on(response))
+                yield {"url": response.url, "user": user, "asked": meta["user"], "by": os.getpid()}
+            yield from response.follow_all(css="a", callback=self.page, meta=meta)
 """
 HOOK = """
         def session_lost(self, request):
@@ -92,6 +95,12 @@ def test_two_logins_finish_apart_while_a_worker_is_killed(fleet, shop, redis_ser
     assert pages_by_user(fleet) == {"ann": shop.pages(), "bob": shop.pages()}
     assert all(cookies["pending"] == user for _, user, cookies, _ in shop.hits if user)
     assert not leaks(fleet, redis_server, ["s3cret-cookie"])
+
+
+def test_a_login_by_the_browser_keeps_the_cookie_of_a_redirect(fleet, shop, chromium):
+    shop.orders = 1
+    fleet.crawl(FLEET_FETCH_MODE="browser", KEY_NAME="")
+    assert pages_by_user(fleet) == {"ann": shop.pages()}
 
 
 def test_a_long_queue_of_one_session_runs_in_turn_without_spinning(fleet, shop, any_redis):

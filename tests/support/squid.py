@@ -19,6 +19,7 @@ class Squid(Server):
     stop_signal = signal.SIGKILL
 
     def __init__(self, name: str, password: str, username: str = "crawler"):
+        self._program = program("squid")
         # Squid leaves root for a user who cannot enter pytest's folders.
         super().__init__(Path(tempfile.mkdtemp(prefix="fleet-squid-")))
         self.directory.chmod(0o777)
@@ -52,7 +53,7 @@ class Squid(Server):
         )
 
     def command(self) -> list:
-        return [program("squid"), "-N", "-n", f"t{self.port}", "-f", self.directory / "squid.conf"]
+        return [self._program, "-N", "-n", f"t{self.port}", "-f", self.directory / "squid.conf"]
 
     @property
     def address(self) -> str:
@@ -61,9 +62,6 @@ class Squid(Server):
     def url(self, password: str | None = None) -> str:
         login = f"{self.username}:{quote(password or self.password, safe='')}"
         return f"http://{login}@{self.host}:{self.port}"
-
-    def freeze(self) -> None:
-        self.process.send_signal(signal.SIGSTOP)
 
     def stop(self) -> None:
         self.kill()
