@@ -1,8 +1,9 @@
 """What a worker holds: leases on jobs, and permits for hosts. Times are on the monotonic clock."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import msgpack
 
@@ -43,6 +44,30 @@ class Lease:
     permit: Permit | None
     #: The job is suspected of crashing workers, and must be the only one that this worker has.
     solo: bool
+
+
+class Holder(Protocol):
+    """The worker, as its session sees it."""
+
+    def want(self) -> int: ...
+    def is_empty_handed(self) -> bool: ...
+    def is_well_stocked(self) -> bool:
+        """Whether it has jobs to go on with, so that the next exchange can wait to fill up."""
+
+    def waiting_hosts(self) -> Collection[str]:
+        """The hosts for which it has permits that it has not used yet."""
+
+    def on_leased(self, leases: list[Lease]) -> None: ...
+    def on_hold(self, host: str, seconds: float) -> None: ...
+    def on_lost(self) -> None:
+        """All its leases and permits are void, and Redis may have forgotten jobs that it queued."""
+
+
+@dataclass(slots=True)
+class Refusal:
+    retry_in: float
+    #: "down" (given up), "pause", or nothing for a host that is only busy.
+    hold: str = ""
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ import uuid
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any, Protocol
+from typing import Any
 
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import NewJob, StoredJob
 from crawler.frontier.keys import Keys, shard_index
-from crawler.frontier.leases import Lease, Permit, Terms
+from crawler.frontier.leases import Holder, Lease, Permit, Refusal, Terms
 from crawler.frontier.runs import Run
 
 logger = logging.getLogger(__name__)
@@ -30,30 +30,6 @@ FASTEST_POLL, IDLE_POLL = 0.005, 0.1
 HOLD_POLL = 0.04
 #: A permit is not used on older news than this.
 FRESH_FOR = 0.25
-
-
-class Holder(Protocol):
-    """The worker, as its session sees it."""
-
-    def want(self) -> int: ...
-    def is_empty_handed(self) -> bool: ...
-    def is_well_stocked(self) -> bool:
-        """Whether it has jobs to go on with, so that the next exchange can wait to fill up."""
-
-    def waiting_hosts(self) -> Collection[str]:
-        """The hosts for which it has permits that it has not used yet."""
-
-    def on_leased(self, leases: list[Lease]) -> None: ...
-    def on_hold(self, host: str, seconds: float) -> None: ...
-    def on_lost(self) -> None:
-        """All its leases and permits are void, and Redis may have forgotten jobs that it queued."""
-
-
-@dataclass(slots=True)
-class Refusal:
-    retry_in: float
-    #: "down" (given up), "pause", or nothing for a host that is only busy.
-    hold: str = ""
 
 
 @dataclass(eq=False)
@@ -96,6 +72,7 @@ class Session:
         self._woken = asyncio.Event()
         self._flushes: list[asyncio.Future[bool]] = []
         self._draining_until = 0.0
+        self._late_at = math.inf
         self._leaving = False
         self._begin()
 
@@ -163,6 +140,16 @@ class Session:
     def is_fresh(self, host: str) -> bool:
         return monotonic() - self._shard(host).news_at < FRESH_FOR + self.round_trip
 
+    async def make_way(self) -> None:
+        """Await this before work that may block the loop, so that a heartbeat that is late goes
+        first. Otherwise many short blocks in a row would cost a live worker its leases."""
+        if monotonic() < self._late_at:
+            return
+        for _ in range(200):
+            if monotonic() < self._late_at or self.crawl.link.away_since or self.is_full:
+                return
+            await asyncio.sleep(FASTEST_POLL)
+
     def leave(self) -> None:
         """Make ``work`` send what is left, hand back every lease, and return."""
         self._leaving = True
@@ -198,6 +185,7 @@ class Session:
             for future in flushes:
                 if not future.done():
                     future.set_result(not lost)
+        self._late_at = min(s.synced_at for s in self._shards) + self._terms.lease_seconds / 3
         wanting, waiting = self._holder.want() > 0, self._waiting()
         return min(self._due(shard, wanting, waiting) for shard in self._shards) - monotonic()
 

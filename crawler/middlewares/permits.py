@@ -11,8 +11,7 @@ from scrapy.exceptions import DownloadConnectionRefusedError, DownloadTimeoutErr
 from scrapy.http import Response
 
 from crawler.frontier.jobs import Field
-from crawler.frontier.leases import Permit
-from crawler.frontier.session import Refusal
+from crawler.frontier.leases import Permit, Refusal
 from crawler.middlewares._base import FleetMiddleware
 from crawler.policy import failures
 from crawler.scheduling.classify import classify_exception, retry_after

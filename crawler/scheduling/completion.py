@@ -83,6 +83,7 @@ class Completion:
         if step and response is not None and not classify_status(response.status):
             # Its status would take it to the callback, but it is not the page.
             result = Raised(JobFailed(step.failure.name, step.failure.detail))
+        await self._hand.session.make_way()
         await self._engine.scrape(result, request)
         if job.reached_callback:
             step = None

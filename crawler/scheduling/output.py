@@ -12,6 +12,7 @@ from scrapy.utils.asyncgen import as_async_generator
 from twisted.python.failure import Failure as Raised
 
 from crawler.errors import StoreUnavailable
+from crawler.frontier.session import Session
 from crawler.outcomes import DuplicateItem, InvalidItem, JobFailed, Skip
 from crawler.policy.failures import Failure
 from crawler.scheduling.classify import describe
@@ -35,8 +36,9 @@ def note_exception(source: Source, error: BaseException, otherwise: str) -> None
 
 
 class Output:
-    def __init__(self, crawler: Crawler, engine: Engine) -> None:
+    def __init__(self, crawler: Crawler, engine: Engine, session: Session) -> None:
         self._engine = engine
+        self._session = session
         self._most_items = max(crawler.settings.getint("CONCURRENT_ITEMS"), 1)
         crawler.signals.connect(self._spider_error, signals.spider_error)
         crawler.signals.connect(self._item_error, signals.item_error)
@@ -66,13 +68,17 @@ class Output:
                         done, running = await asyncio.wait(running, return_when=FIRST_COMPLETED)
                         await self._finish(done, source)
                     source.items += 1
-                    running.add(asyncio.create_task(self._engine.process_item(one, result)))
+                    running.add(asyncio.create_task(self._process(one, result)))
         except asyncio.CancelledError:
             for task in running:
                 task.cancel()
             raise
         finally:
             await self._finish(running, source)
+
+    async def _process(self, item: Any, result: Response | Raised | None) -> None:
+        await self._session.make_way()
+        await self._engine.process_item(item, result)
 
     @staticmethod
     async def _finish(running: set["asyncio.Task[None]"], source: Source) -> None:

@@ -79,7 +79,7 @@ class Worker:
         key = getattr(spider, "redis_key", None) or seed_key(crawler.settings, name)
         self.crawl = Crawl(self.link, name, key)
         self.hand = hand = Hand(crawler, self.engine, self.crawl, config.terms, self.name)
-        output = Output(crawler, self.engine)
+        output = Output(crawler, self.engine, hand.session)
         completion = Completion(
             crawler, self.engine, hand, Endings(crawler, hand, self.name, self.stop)
         )
@@ -237,6 +237,10 @@ class Worker:
         if not is_drained and (not is_idle or not self.config.terms.pools):
             self._idle_since = monotonic()
         if quiet and not self.is_quiet:
+            # A Redis that has just lost everything looks out of work too.
+            run = membership.run
+            await membership.beat(may_start=not self.engine.is_closing)
+            quiet = (membership.run.id, membership.run.start) == (run.id, run.start)
             self.engine.wake()
         self.is_quiet = quiet
         if membership.waits:

@@ -114,6 +114,28 @@ def test_a_page_that_kills_every_worker_is_the_only_dead_letter(fleet, site):
     assert fleet.stored_urls() == site.urls - {site.page_url(3)}
 
 
+def test_a_pipeline_that_blocks_the_loop_in_short_spells_costs_no_lease(fleet, site):
+    fleet.write_spider(
+        """
+        import time, scrapy
+        class Blocks(scrapy.Spider):
+            name = "blocks"
+            async def start(self):
+                yield scrapy.Request(self.settings["START_URL"])
+            def parse(self, response):
+                yield from ({"url": n} for n in range(60))
+        class Slow:
+            def process_item(self, item):
+                time.sleep(0.1)
+                return item
+        """,
+        FLEET_LEASE_SECONDS=4,
+    )
+    fleet.settings["ITEM_PIPELINES"]["project.spider.Slow"] = 1
+    assert [worker.wait() for worker in crawls.start_workers(fleet, 2)] == [0, 0]
+    assert (len(site.hits()), crawls.status(fleet)["lease_expirations"]) == (1, 0)
+
+
 def test_a_callback_that_hangs_loses_its_lease(fleet, site):
     fleet.write_spider(
         """
@@ -155,8 +177,10 @@ def test_a_redis_that_comes_back_empty_gets_the_crawl_again(fleet, site, redis_s
     release = site.hold("/page/1")
     worker = fleet.start_worker()
     site.wait_for_requests(1, "/page/1")
+    worker.freeze()
     for node in redis_server.primaries:
         node.ask("FLUSHALL")
+    worker.thaw()
     release.set()
     assert worker.wait() == 0
     assert fleet.stored_urls() == site.urls
