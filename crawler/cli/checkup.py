@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 
 from scrapy.settings import BaseSettings
 
+from crawler import options
 from crawler.brokers import operations as brokers
 from crawler.config import Config, redis_address
 from crawler.errors import FleetError
+from crawler.evidence.shelf import shelf_of
 from crawler.fetching import doctor as fetching
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.link import Link, connected
 from crawler.known_settings import misspelt
+from crawler.observe.wiring import metrics_port, wants_json
 from crawler.stores import Store
 from crawler.stores.schema import load_schemas
 from crawler.stores.sqlite import SQLiteStore
@@ -40,6 +43,7 @@ async def examine(settings: BaseSettings) -> list[Finding]:
         "settings": _settings,
         "redis": _redis,
         "store": _stores,
+        "evidence": _evidence,
         "broker": _graded(brokers.check),
         "fetching": _graded(fetching.check),
     }
@@ -75,7 +79,7 @@ async def _settings(settings: BaseSettings) -> list[Result]:
     if not any(addon.rstrip("'>").endswith(".Fleet") for addon in addons):
         advice = 'Add ADDONS = {"crawler.Fleet": 0} to its settings.'
         results.append((WARNING, f"This project's spiders do not run as a fleet. {advice}"))
-    for read in (Config.read, load_schemas):
+    for read in (Config.read, load_schemas, metrics_port, wants_json):
         try:
             read(settings)
         except FleetError as error:
@@ -153,6 +157,20 @@ async def _store(store: Store) -> Result:
     finally:
         await store.close()
     return OK, f"{store.description} can be used."
+
+
+async def _evidence(settings: BaseSettings) -> list[Result]:
+    mode = options.choice(settings, "FLEET_EVIDENCE", ("failures", "all", "off"))
+    if mode == "off" or not settings.get("FLEET_STORE"):
+        return []
+    shelf = shelf_of(settings, "doctor")
+    place = shelf.location.removesuffix("/doctor")
+    try:
+        await asyncio.to_thread(shelf.names)
+    except OSError as error:
+        advice = "Check FLEET_EVIDENCE_STORE and, for S3, the AWS_* settings."
+        return [(BROKEN, f"Cannot read the evidence in {place} ({error}). {advice}")]
+    return [(OK, f"Evidence goes to {place}.")]
 
 
 def _unwritable(file: Path) -> Path | None:

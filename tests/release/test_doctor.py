@@ -31,6 +31,10 @@ def test_the_command_names_each_fault_and_its_cure_and_exits_1(fleet, tmp_path):
             FLEET_STORE=f"sqlite:///{tmp_path}/notes.db,postgresql://me:hush@{refusing}/x",
             FLEET_SEEDS=f"amqp://me:hush@{refusing}/",
             FLEET_PROXIES=f"http://me:hush@{refusing}",
+            FLEET_EVIDENCE_STORE="s3://pages",
+            AWS_ENDPOINT_URL=f"http://{refusing}",
+            AWS_ACCESS_KEY_ID="me",
+            AWS_SECRET_ACCESS_KEY="hush",
             FLEET_LEASE_SECOND=5,
             FLEET_ROLE="boss",
         )
@@ -45,6 +49,7 @@ def test_the_command_names_each_fault_and_its_cure_and_exits_1(fleet, tmp_path):
         ("redis broken", "maxmemory-policy noeviction"),
         ("store broken", "notes.db"),
         ("store broken", refusing),
+        ("evidence broken", "AWS_*"),
         ("broker broken", refusing),
         ("fetching broken", "FLEET_PROXIES"),
     ]:
