@@ -2,7 +2,7 @@
 
 Run it before a release, with the oldest and the newest Python that pyproject.toml declares:
 
-    .venv/bin/python -m scripts.check_install python3.11 python3.14
+    .venv/bin/python -m scripts.check_install python3.11 python3.15
 
 The git URL gives the last commit, and the wheel the work tree. Both need a package index.
 """

@@ -113,7 +113,7 @@ def save_messages(target: Path) -> None:
         "record": envelopes.record_message("sample", article(2)).body,
         "quarantined": envelopes.quarantine_message("sample", article(3, title="")).body,
         "spilled": envelopes.spill_message(job, 0).body,
-        "task": envelopes.job_as_seed("sample", payload, job.pool, job.host, url=url, priority=5),
+        "task": envelopes.job_as_seed("sample", payload, url=url, priority=5),
     }
     sample.save(target / "messages.json.gz", messages)
 

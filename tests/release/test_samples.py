@@ -136,10 +136,9 @@ def test_saved_broker_messages_are_read(saved):
     bodies = {kind: text.encode("latin-1") for kind, text in texts.items()}
     assert envelopes.read_record(bodies["record"], SCHEMAS) == ("sample", article(2))
     assert envelopes.read_record(bodies["quarantined"], SCHEMAS) == ("sample", article(3, title=""))
-    for job in (
-        envelopes.read_spilled(bodies["spilled"]),
-        envelopes.job_in_seed(bodies["task"], "sample"),
-    ):
-        assert (job.host, job.pool, job.priority) == ("shop.invalid", "later", 5)
+    spilled = envelopes.read_spilled(bodies["spilled"])
+    assert (spilled.host, spilled.pool) == ("shop.invalid", "later")
+    for job in (spilled, envelopes.job_in_seed(bodies["task"], "sample")):
+        assert job.priority == 5
         request, _ = Codec(Spider("sample")).decode(job.payload)
         assert (request.url, request.cb_kwargs) == (f"{SITE}/queued", sample.VALUES)
