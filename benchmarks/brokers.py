@@ -9,11 +9,14 @@ Kafka is librdkafka's mock cluster.
 """
 
 import json
+import multiprocessing
 import statistics
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from benchmarks.arguments import parser_for, positive
@@ -131,12 +134,23 @@ def chaos(stack: ExitStack, options) -> bool:
     return not lost and not twice and not any(codes) and is_once
 
 
+def _publish_part(url: str, until: float, urls: list[str]) -> None:
+    if time.time() < until:
+        publish(url, "seeded", urls)
+
+
 def backlog(stack: ExitStack, options) -> bool:
     stage, count, mark = Stage(stack, "rabbitmq"), options.jobs or 1_000_000, 20_000
     rabbit, site = stage.brokers["rabbitmq"], stage.site
     began = time.monotonic()
-    publish(rabbit.url(), "seeded", map(site.url, range(count)))
-    print(f"Published {count:,} seeds in {time.monotonic() - began:.0f} s.")
+    urls = [site.url(number) for number in range(count)]
+    parts = [urls[at : at + 10_000] for at in range(0, count, 10_000)]
+    until = time.time() + options.publish_for
+    # Two publishers, so that one prepares a batch while the other waits for its confirms.
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(partial(_publish_part, rabbit.url(), until), parts))
+    published = rabbit.depth("seeded")
+    print(f"Published {published:,} of {count:,} seeds in {time.monotonic() - began:.0f} s.")
     stage.fleet.start_worker(FLEET_SEEDS=rabbit.url(), FLEET_HIGH_WATER=mark)
     stage.wait_for_requests(1)
     print("second    fetched  on RabbitMQ  in Redis  bytes of waiting jobs  all of Redis")
@@ -146,14 +160,14 @@ def backlog(stack: ExitStack, options) -> bool:
         keys = client.keys("*:queue:*")
         sizes.append(sum(client.memory_usage(key, samples=0) or 0 for key in keys))
         levels.append(queued(stage.redis, "seeded"))
-        if second % 10 == 0:
+        if second % 5 == 0:
             print(
                 f"{second:6} {len(site.requests):10,} {rabbit.depth('seeded'):12,} {levels[-1]:9,} "
                 f"{sizes[-1]:22,} {client.info('memory')['used_memory']:13,}"
             )
     early, late = max(sizes[: len(sizes) // 2]), max(sizes[len(sizes) // 2 :])
     print(f"At most {max(levels):,} jobs waited: {early:,} bytes early on, {late:,} later.")
-    return max(levels) <= mark and late <= 1.1 * early
+    return published == count and max(levels) <= mark and late <= 1.1 * early
 
 
 def speed(stack: ExitStack, options) -> bool:
@@ -176,6 +190,7 @@ def speed(stack: ExitStack, options) -> bool:
             began = time.monotonic()
             stage.wait_for_requests(count)
             own.append(count / (time.monotonic() - began))
+            print(f"trial {trial + 1}: {source} {own[-1]:.0f} pages/s", flush=True)
             assert worker.wait() == 0, worker.log
     shares = []
     for source, own in rates.items():
@@ -192,6 +207,9 @@ def main() -> int:
     parser.add_argument("--broker", choices=SERVERS, default="rabbitmq", help="for chaos")
     parser.add_argument("--jobs", type=positive)
     parser.add_argument("--seconds", type=positive, default=60, help="how long backlog watches")
+    parser.add_argument(
+        "--publish-for", type=positive, default=1800, help="the most seconds that backlog publishes"
+    )
     parser.add_argument("--trials", type=positive, default=3, help="for speed")
     options = parser.parse_args()
     with ExitStack() as stack:

@@ -135,18 +135,16 @@ def seed_message(raw: bytes) -> Message:
     return Message(raw, host, HIGH if seed.priority > 0 else MAIN)
 
 
-def job_as_seed(spider: str, payload: bytes, pool: str, host: str, **fields: Any) -> bytes:
+def job_as_seed(spider: str, payload: bytes, **fields: Any) -> bytes:
     """A seed that anyone can read. The same spider also finds its callback and arguments in it."""
     packed = base64.b64encode(payload).decode()
-    job = {"version": JOB_VERSION, "spider": spider, "pool": pool, "host": host, "request": packed}
+    job = {"version": JOB_VERSION, "spider": spider, "request": packed}
     fields["meta"] = fields.get("meta", {}) | {"fleet_job": job}
     return json.dumps(fields).encode()
 
 
 class Carried(NamedTuple):
     payload: bytes
-    pool: str
-    host: str
     priority: int
     job_id: str | None
 
@@ -159,7 +157,7 @@ def job_in_seed(raw: bytes, spider: str) -> Carried | None:
     match seed.meta.get("fleet_job"):
         case {"version": int(version)} if version > JOB_VERSION:
             raise BadSeed(_newer("the seed's job", version, JOB_VERSION))
-        case {"spider": name, "request": str(packed), "pool": str(pool), "host": str(host)}:
+        case {"spider": name, "request": str(packed)}:
             try:
                 payload = base64.b64decode(packed, validate=True)
                 url = unpack_payload(payload)[Field.URL]
@@ -168,5 +166,5 @@ def job_in_seed(raw: bytes, spider: str) -> Carried | None:
             # Whoever changed the URL on the way meant the new one.
             if name == spider and url == seed.url:
                 job_id = seed.meta.get("job_id")
-                return Carried(payload, pool, host, seed.priority, job_id and str(job_id))
+                return Carried(payload, seed.priority, job_id and str(job_id))
     return None

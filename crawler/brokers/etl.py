@@ -8,6 +8,7 @@ from time import monotonic
 
 from crawler.brokers.base import BATCH, MAIN, Broker, Message, Waiting, insist
 from crawler.brokers.envelopes import Unreadable, death_headers, read_record
+from crawler.errors import StoreUnavailable
 from crawler.stores.base import Sink
 from crawler.stores.items import Capture, refuse
 from crawler.stores.merge import MergeRule
@@ -41,6 +42,13 @@ class Etl:
             store.patience = Waiting(f"The store {store.description}", self.stopping.is_set)
 
     async def run(self, until_empty: bool) -> None:
+        try:
+            await self._move(until_empty)
+        except StoreUnavailable as error:
+            # Only a request to stop ends the waiting.
+            logger.warning("%s Stopping. What was not stored stays on the broker.", error)
+
+    async def _move(self, until_empty: bool) -> None:
         busy_at = reported_at = monotonic()
         while True:
             is_last = self.stopping.is_set()

@@ -11,11 +11,10 @@ from crawler.brokers.base import BATCH, HIGH, MAIN, Broker, Message, Waiting, in
 from crawler.brokers.envelopes import Carried, death_headers, job_in_seed, read_spilled
 from crawler.brokers.gauge import PULSE, Gauge
 from crawler.brokers.overflow import Overflow, Placed
-from crawler.config import POOL_NAME
 from crawler.frontier.jobs import Field, NewJob, derive_id
 from crawler.policy.seeds import BadSeed
-from crawler.scheduling.codec import CodecError
-from crawler.scheduling.job import dead_letter
+from crawler.scheduling.classify import describe
+from crawler.scheduling.job import Source, dead_letter
 from crawler.scheduling.worker import Worker
 
 logger = logging.getLogger(__name__)
@@ -116,16 +115,15 @@ class Feed:
         return self._worker.intake.jobs_for(name, message.body)
 
     def _carried_job(self, name: bytes, carried: Carried) -> NewJob:
+        outbox = self._worker.hand.outbox
         try:
-            self._worker.hand.outbox.codec.decode(carried.payload)
-        except CodecError as error:
-            raise BadSeed(str(error).rstrip(".")) from None
-        if not POOL_NAME.fullmatch(carried.pool):
-            raise BadSeed(f"{carried.pool!r} cannot be the name of a pool")
-        job_id = derive_id(name, carried.payload)
-        job = NewJob(job_id, carried.host, carried.payload, carried.pool, carried.priority, False)
+            request, _ = outbox.codec.decode(carried.payload, carried.priority)
+            job = outbox.job_for(request, Source(id=name, outbox=outbox), False, {})
+        except Exception as error:
+            raise BadSeed(describe(error).rstrip(".")) from None
         if carried.job_id:
-            job.extras = {"job_id": derive_id(carried.job_id.encode(errors="replace")).hex()}
+            job_id = derive_id(carried.job_id.encode(errors="replace"))
+            job.extras = (job.extras or {}) | {"job_id": job_id.hex()}
         return job
 
     def _refuse(self, message: Message, error: BadSeed, bury: bool) -> None:

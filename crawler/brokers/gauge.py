@@ -50,9 +50,13 @@ class Gauge:
         """This worker has little to do, though Redis may be full of jobs that are not due."""
         return self._hungry_pulses >= 2
 
+    @property
+    def let_in_lately(self) -> int:
+        return self._recent + self._older
+
     def lets_in(self, count: int) -> bool:
         """Whether there is surely room for ``count`` more jobs, which are then counted."""
-        fits = self.room.takes_all(self._recent + self._older + count)
+        fits = self.room.takes_all(self.let_in_lately + count)
         self._recent += count * fits
         return fits
 

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from time import monotonic
 from typing import Any, TypeVar
@@ -15,7 +16,7 @@ from confluent_kafka.cimpl import NewTopic
 
 from crawler.brokers.address import Address, Purpose
 from crawler.brokers.base import BATCH, DEAD, MAIN, Broker, BrokerDown, Depth, Message, Sieve
-from crawler.brokers.kafka_config import client_config, log
+from crawler.brokers.librdkafka import ID_HEADER, client_config, error_text, log, read_message
 from crawler.errors import ConfigError
 
 logger = logging.getLogger(__name__)
@@ -23,8 +24,6 @@ T = TypeVar("T")
 
 PARTITIONS = 8
 _TIMEOUT = 10
-#: The header that keeps a message's id when it is copied to another offset.
-_ID = "fleet-id"
 #: A partition is paused only once it has been unwanted for this long.
 _SHORT_REST = 1
 _NEVER = {KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.INVALID_RECORD}
@@ -56,7 +55,7 @@ class Kafka(Broker):
             thread = self._threads[use]
             return await asyncio.get_running_loop().run_in_executor(thread, function, *args)
         except KafkaException as error:
-            raise self._down(_text(error.args[0])) from None
+            raise self._down(error_text(error.args[0])) from None
 
     def _down(self, cause: str) -> BrokerDown:
         address, detail = self.address, self._last_error and f"; {self._last_error}"
@@ -75,7 +74,7 @@ class Kafka(Broker):
             client = kind(config | {"error_cb": self._note_error, "logger": log})
         except KafkaException as error:
             raise ConfigError(
-                f"{self.address.setting} has a wrong Kafka option: {_text(error.args[0])}"
+                f"{self.address.setting} has a wrong Kafka option: {error_text(error.args[0])}"
             ) from None
         self._clients.append(client)
         return client
@@ -129,7 +128,7 @@ class Kafka(Broker):
                 try:
                     admin.create_topics([new], request_timeout=_TIMEOUT)[topic].result()
                 except KafkaException as error:
-                    refusal = f" ({_text(error.args[0])})"
+                    refusal = f" ({error_text(error.args[0])})"
             # A cluster that would not be told to may still make one when a producer asks.
             deadline = monotonic() + _TIMEOUT
             while not self._producer.list_topics(topic, timeout=_TIMEOUT).topics[topic].partitions:
@@ -199,7 +198,7 @@ class Kafka(Broker):
         return [None if e is None else f"Kafka refuses it ({e.str()})" for e in errors]
 
     def _send(self, message: Message, on_delivery: Callable[..., None]) -> None:
-        headers = message.headers | ({_ID: message.id} if message.lane == DEAD else {})
+        headers = message.headers | ({ID_HEADER: message.id} if message.lane == DEAD else {})
         options = {"headers": headers, "on_delivery": on_delivery}
         if self.address.purpose is Purpose.SPILL:
             options["partition"] = message.lane % self.lanes
@@ -249,7 +248,7 @@ class Kafka(Broker):
         messages = []
         for raw in self._consumer.consume(self._most, wait):
             if (error := raw.error()) is None:
-                messages.append(_message(raw, self._lane_of(raw.partition())))
+                messages.append(read_message(raw, self._lane_of(raw.partition())))
                 self._read_up_to[raw.partition()] = raw.offset() + 1
             elif error.code() == KafkaError._PARTITION_EOF:
                 # A transaction's marker takes an offset, and would count as lag for ever.
@@ -267,8 +266,12 @@ class Kafka(Broker):
 
     async def settle(self, rejected: Sequence[tuple[Message, dict[str, str]]] = ()) -> None:
         letters = [Message(m.body, m.key, DEAD, m.id, headers) for m, headers in rejected]
-        for refusal in filter(None, await self.publish(letters) if letters else ()):
-            raise self._down(f"a dead letter cannot be kept: {refusal}; raise message.max.bytes")
+        refusals = await self.publish(letters) if letters else []
+        # The start of one that is too large will do: its id says where the whole of it is.
+        if cut := [letter for letter, no in zip(letters, refusals, strict=True) if no]:
+            starts = [replace(letter, body=letter.body[:10_000]) for letter in cut]
+            for refusal in filter(None, await self.publish(starts)):
+                raise self._down(f"a dead letter cannot be kept: {refusal}")
         if self._handed:
             await self._run("r", self._commit)
             self._handed = []
@@ -285,7 +288,9 @@ class Kafka(Broker):
             self._read_up_to = {one.partition: one.offset for one in done if one.error}
         except KafkaException as error:
             # As during a rebalance, which only the next poll can complete.
-            logger.debug("Kafka at %s will commit later: %s", self.address, _text(error.args[0]))
+            logger.debug(
+                "Kafka at %s will commit later: %s", self.address, error_text(error.args[0])
+            )
             if error.args[0].code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
                 raise
 
@@ -344,19 +349,6 @@ class Kafka(Broker):
                 raise KafkaException(raw.error())
             if raw.error() or raw.offset() >= stop:
                 return page, stop
-            page.append(_message(raw, DEAD))
+            page.append(read_message(raw, DEAD))
             at = raw.offset() + 1
         return page, at
-
-
-def _text(error: Any) -> str:
-    return str(error.str() if isinstance(error, KafkaError) else error)
-
-
-def _message(raw: Any, lane: int) -> Message:
-    pairs = (raw.headers() or ()) if lane == DEAD else ()
-    headers = {name: (value or b"").decode(errors="replace") for name, value in pairs}
-    # With the time, it stays unique when a topic is deleted and made again.
-    place = f"{raw.topic()}:{raw.partition()}:{raw.offset()}:{raw.timestamp()[1]}"
-    key = (raw.key() or b"").decode(errors="replace")
-    return Message(raw.value() or b"", key, lane, headers.get(_ID, place), headers)

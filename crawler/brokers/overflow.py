@@ -95,6 +95,9 @@ class Overflow:
     ) -> set[int]:
         """Returns the ``id()`` of each job that the spill queue now has."""
         room = await self._gauge.read()
+        if len(self._crawl.shards) > 1:
+            # Each shard's jobs come here in turn, before any of them is sent.
+            room.waiting += self._gauge.let_in_lately
         before = room.waiting
         if room.takes_all(len(jobs)):
             self._gauge.note_let_in(len(jobs))

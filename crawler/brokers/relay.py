@@ -148,7 +148,7 @@ class Tasks(_Relay):
             if request.method != "GET":
                 seed |= {"method": request.method, "body": request.body.decode()}
             seed["meta"] = plain(about) if isinstance(about, dict) else {}
-            body = job_as_seed(self._worker.spider.name, job.payload, job.pool, job.host, **seed)
+            body = job_as_seed(self._worker.spider.name, job.payload, **seed)
             if len(body) > LARGEST_SEED // 2:
                 raise ValueError(f"it has {len(body):,} bytes")
         except ValueError as error:
@@ -226,7 +226,7 @@ class DeadCopies(_Relay):
         else:
             seed = {"url": fields.get(Field.URL, ""), "priority": job.priority}
             payload = pack_payload(renewed(fields))
-            body = job_as_seed(self._worker.spider.name, payload, job.pool, job.host, **seed)
+            body = job_as_seed(self._worker.spider.name, payload, **seed)
         at = timestamp(datetime.fromtimestamp(letter.at, UTC))
         headers = death_headers(letter.label, view["detail"], view["attempts"], at)
         return Message(body, job.host, DEAD, f"{job.id.hex()}@{at}", headers)

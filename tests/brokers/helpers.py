@@ -25,10 +25,6 @@ def replay(url, crawl, /, **selection):
     return asyncio.run(operations.replay_dead(url, crawl, Selection(**selection)))
 
 
-def purge(url, crawl, /, **selection):
-    return asyncio.run(operations.purge_dead(url, crawl, Selection(**selection)))
-
-
 def queue_views(redis_url, crawl, **settings):
     async def read():
         given = Settings({"REDIS_URL": redis_url, **settings})

@@ -15,6 +15,8 @@ from tests.support.databases import MongoServer
 from tests.support.relay import Relay
 from tests.support.servers import free_port
 
+pytestmark = pytest.mark.xdist_group("brokers")
+
 DAYS = [date(2024, 3, day) for day in range(1, 6)]
 
 

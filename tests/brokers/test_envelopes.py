@@ -46,7 +46,7 @@ def test_a_spilled_job_keeps_everything_and_a_newer_one_stops_the_reader():
 
 def test_only_the_same_spider_finds_the_job_in_a_seed():
     payload = pack_payload({0: "https://a.test/", 1: "parse_story"})
-    seed = envelopes.job_as_seed("news", payload, "default", "a.test", url="https://a.test/")
+    seed = envelopes.job_as_seed("news", payload, url="https://a.test/")
     assert envelopes.job_in_seed(seed, "news").payload == payload
     assert envelopes.job_in_seed(seed, "pages") is None
     assert envelopes.job_in_seed(seed.replace(b"a.test/", b"b.test/"), "news") is None

@@ -13,6 +13,8 @@ from tests.support.rabbitmq import LARGEST_MESSAGE
 from tests.support.relay import Relay
 from tests.support.wait import wait_for
 
+pytestmark = pytest.mark.xdist_group("brokers")
+
 
 def test_records_reach_a_database_through_the_broker(fleet, site, broker, name):
     url = broker.url()
@@ -23,7 +25,9 @@ def test_records_reach_a_database_through_the_broker(fleet, site, broker, name):
 
     unknown = envelopes[0] | {"schema_version": "shelf-v1"}
     newer = envelopes[1] | {"fleet_record": 2}
-    broker.put(f"{name}.records", *map(json.dumps, (envelopes[0], unknown, newer)), b"\xff")
+    broker.put(
+        f"{name}.records", *map(json.dumps, (envelopes[0], unknown, newer)), b"\xff" * 1_100_000
+    )
     etl = ("etl", name, "--from", url, "--until-empty")
     [counts] = fleet.json_lines(*etl)
     assert (counts["new"], counts["unchanged"], counts["dead"]) == (20, 1, 3)
@@ -113,7 +117,8 @@ def test_etl_acknowledges_nothing_that_its_store_has_not_committed(fleet, rabbit
         relay.cut()
         rabbit.put(name, *(record_message("news", article(n)).body for n in range(30)))
         etl.wait_for_log("Cannot use the store")
-        etl.kill()
+        etl.terminate()
+        assert etl.wait() == 0
     wait_for(lambda: rabbit.depth(name) == 30)
 
     etl = fleet.start("etl", "--from", rabbit.url(name), FLEET_STORE=database)

@@ -7,6 +7,8 @@ from tests.brokers.helpers import publish, queue_views, queued
 from tests.support.relay import Relay
 from tests.support.wait import wait_for
 
+pytestmark = pytest.mark.xdist_group("brokers")
+
 
 def test_many_stuck_hosts_leave_room_for_another():
     room = Room(20_000)
@@ -114,6 +116,8 @@ def test_a_link_that_is_found_again_is_spilled_once(fleet, site, rabbit, name, r
         fleet.crawl(FLEET_ROLE="plan")
         view = queue_views(redis_server.url, name, FLEET_SPILL=rabbit.url())[f"{name}.spill"]
         assert view["ready"] == 300 - queued(redis_server, name) >= 200
+    assert fleet.run("reset", "twice", "--yes").returncode == 0
+    wait_for(lambda: not any(rabbit.depth(f"{name}.spill{lane}") for lane in ("", ".1")))
 
 
 def test_jobs_stay_in_redis_while_the_spill_queue_is_away(fleet, site, rabbit, name):

@@ -1,13 +1,17 @@
 import json
 from collections import Counter, defaultdict
 
+import pytest
+
 from crawler.brokers import operations
 from crawler.brokers.address import Purpose, parse
 from crawler.brokers.base import MAIN, reached
-from tests.brokers.helpers import dead_letters, publish, purge, queue_views, replay
+from tests.brokers.helpers import dead_letters, publish, queue_views, replay
 from tests.support.relay import Relay
 from tests.support.servers import free_port
 from tests.support.wait import wait_for
+
+pytestmark = pytest.mark.xdist_group("brokers")
 
 
 def test_seeds_become_jobs_and_unreadable_ones_dead_letters(
@@ -30,7 +34,8 @@ def test_seeds_become_jobs_and_unreadable_ones_dead_letters(
     assert wait_for(lambda: replay(url, name, url="{not json")) == 1
     assert broker.bodies(name).count(b"{not json") == before + 1
     wait_for(lambda: len(dead_letters(url, name)) == 2)
-    assert wait_for(lambda: purge(url, name)) == 2
+    purged = seeded.json_lines("dead", "purge", "seeded", "--from", url, "--yes")
+    assert purged == [{"purged": 2}]
     assert dead_letters(url, name) == []
 
 

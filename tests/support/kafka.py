@@ -40,7 +40,7 @@ class KafkaServer(Server):
         return f"kafka://{self.brokers}/{topic}?{urlencode(quick | options)}"
 
     def put(self, topic: str, *bodies: bytes | str) -> None:
-        producer = Producer({"bootstrap.servers": self.brokers})
+        producer = Producer({"bootstrap.servers": self.brokers, "message.max.bytes": 4_000_000})
         for body in bodies:
             producer.produce(topic, body)
         assert producer.flush(60) == 0

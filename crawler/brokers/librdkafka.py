@@ -1,15 +1,20 @@
-"""librdkafka's settings for an address."""
+"""librdkafka's settings, errors and messages."""
 
 import logging
 from typing import Any
 
+from confluent_kafka import KafkaError
+
 from crawler.brokers.address import Address
+from crawler.brokers.base import DEAD, Message
 from crawler.errors import ConfigError
 
 #: The client logs each failed connection, where we say what happened once.
 log = logging.getLogger("librdkafka")
 log.setLevel(logging.CRITICAL + 1)
 
+#: The header that keeps a message's id when it is copied to another offset.
+ID_HEADER = "fleet-id"
 #: What keeps a message from being lost, so that a URL may not change it.
 _FIXED = {
     "Producer": {"enable.idempotence": True, "acks": "all"},
@@ -54,3 +59,16 @@ def client_config(
             "queued.max.messages.kbytes": 8192,
         }
     return config | given | _FIXED.get(kind, {})
+
+
+def error_text(error: Any) -> str:
+    return str(error.str() if isinstance(error, KafkaError) else error)
+
+
+def read_message(raw: Any, lane: int) -> Message:
+    pairs = (raw.headers() or ()) if lane == DEAD else ()
+    headers = {name: (value or b"").decode(errors="replace") for name, value in pairs}
+    # With the time, it stays unique when a topic is deleted and made again.
+    place = f"{raw.topic()}:{raw.partition()}:{raw.offset()}:{raw.timestamp()[1]}"
+    key = (raw.key() or b"").decode(errors="replace")
+    return Message(raw.value() or b"", key, lane, headers.get(ID_HEADER, place), headers)
