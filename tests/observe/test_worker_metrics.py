@@ -1,11 +1,13 @@
+import json
 import socket
 import subprocess
 
 from crawler.observe.labels import BoundedLabel
 from tests.support.crawls import wait_for_status
-from tests.support.prometheus import Scrape, fetch, port_in_log
+from tests.support.prometheus import Scrape, Serve, fetch, port_in_log
 from tests.support.servers import free_port, program
 from tests.support.site import Answer
+from tests.support.squid import Squid
 from tests.support.wait import wait_for
 
 CHALLENGE = Answer(403, headers={"Cf-Mitigated": "challenge"})
@@ -71,6 +73,35 @@ def test_a_worker_counts_what_the_site_did_to_it(fleet, site):
         [program("promtool"), "check", "metrics"], input=read.text, text=True, capture_output=True
     )
     assert lint.returncode == 0, lint.stderr
+
+
+def test_trouble_with_routes_and_work_for_a_browser_are_counted(fleet, site, redis_server):
+    shell = '<html><body><div id="root"></div><script src="/app.js"></script></body></html>'
+    site.script("/app", Answer(body=shell))
+    seeds = [
+        {"url": site.url("/page/0", 0)},
+        {"url": site.url("/page/0", 1), "market": "JP"},
+        {"url": site.url("/app", 2), "fetch_mode": "auto", "meta": {"proxy": None}},
+    ]
+    redis_server.ask("RPUSH", "walk:start_urls", *map(json.dumps, seeds))
+    with Squid("proxy", "right") as squid:
+        serve = Serve(fleet)
+        worker = fleet.start_worker(
+            FLEET_ROLE="work",
+            FLEET_POOLS="default",
+            FLEET_PROXIES=squid.url("wrong"),
+            FLEET_ROUTE_WAIT=1,
+            FLEET_METRICS_PORT=free_port(),
+        )
+        port = port_in_log(worker)
+        serve.wait_for("fleet_dead_letters", 2)
+        serve.wait_for("fleet_quarantined_routes", 1)
+        serve.wait_for("fleet_demand_jobs", 1, pool="browser")
+        serve.wait_for("fleet_demand_jobs", 0, pool="default")
+    read = Scrape(port)
+    assert read("fleet_worker_browser_escalations_total") == 1
+    assert read("fleet_worker_host_problems_total", host=site.host(1), problem="no_route") == 1
+    assert read("fleet_worker_host_problems_total", host=site.host(0), problem="407") >= 1
 
 
 def test_workers_share_one_port_setting_and_are_unready_while_redis_is_away(fleet, redis_server):
