@@ -13,7 +13,7 @@ from crawler.brokers.wiring import wire_brokers
 from crawler.config import Config, class_path, queue_class_name
 from crawler.errors import ConfigError
 from crawler.exits import running_command
-from crawler.fetching.wiring import wire_fetching
+from crawler.fetching.wiring import wire_fetching, wire_offline
 from crawler.known_settings import misspelt
 from crawler.observe.wiring import wire_logs, wire_observation
 from crawler.scheduling.internals import spider_arguments
@@ -82,9 +82,9 @@ class Fleet:
     def update_settings(self, settings: Settings) -> None:
         options.apply_environment(settings)
         add(settings, "SPIDER_MIDDLEWARES", "crawler.middlewares.callbacks.Callbacks", 100_000)
-        if any(kind.__module__ in _OFFLINE_COMMANDS for kind in type(running_command()).__mro__):
-            return
         try:
+            if _OFFLINE_COMMANDS & {kind.__module__ for kind in type(running_command()).__mro__}:
+                return wire_offline(settings)
             self._read_config(settings)
             _warn_of_unused(settings)
             self._wire_scheduling(settings)
@@ -118,6 +118,7 @@ class Fleet:
         if class_path(settings["DUPEFILTER_CLASS"]) != _NO_DUPEFILTER:
             force(settings, "DUPEFILTER_CLASS", "crawler.scheduling.dupefilter.DupeFilter")
         add(settings, "EXTENSIONS", "crawler.observe.report.Report", 0)
+        settings.set("LOG_FORMATTER", "crawler.observe.formatter.Formatter", "addon")
         # The frontier steers the shared delay instead.
         replace(settings, "EXTENSIONS", "scrapy.extensions.throttle.AutoThrottle", None)
 

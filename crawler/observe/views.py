@@ -20,11 +20,13 @@ def iso(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, depth: int = 0) -> Any:
+    if depth > 64:
+        return "(nested too deep to show)"
     if isinstance(value, dict):
-        return {str(_plain(name)): _plain(part) for name, part in value.items()}
+        return {str(_plain(name)): _plain(part, depth + 1) for name, part in value.items()}
     if isinstance(value, list):
-        return [_plain(part) for part in value]
+        return [_plain(part, depth + 1) for part in value]
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     # Reading it would need the spider's classes.

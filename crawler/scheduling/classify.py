@@ -15,6 +15,7 @@ from crawler.policy import failures
 from crawler.policy.failures import Failure
 from crawler.policy.pages import classify_page
 
+_TURNED_AWAY = {"deadline", "host_down", "no_browser", "no_route", "session_lost", "unsafe_target"}
 _EXCEPTIONS: tuple[tuple[str, tuple[type[BaseException], ...]], ...] = (
     ("dns", (exceptions.CannotResolveHostError, twisted.DNSLookupError, socket.gaierror)),
     ("timeout", (exceptions.DownloadTimeoutError, twisted.TimeoutError, TimeoutError)),
@@ -40,8 +41,7 @@ def _is_tls(error: BaseException) -> bool:
 def classify_exception(error: BaseException) -> Failure | None:
     """None if a middleware chose to ignore the request."""
     if isinstance(error, JobFailed):
-        was_tried = error.failure not in {"deadline", "host_down"}
-        return Failure(error.failure, error.detail, was_tried=was_tried)
+        return Failure(error.failure, error.detail, was_tried=error.failure not in _TURNED_AWAY)
     if isinstance(error, exceptions.IgnoreRequest):
         if "max redirections" in str(error):
             return Failure("redirect_loop", str(error))
