@@ -20,7 +20,6 @@ class Tuned:
     def update_settings(self, settings) -> None:
         fleets = settings.copy()
         self.fleet.update_settings(fleets)
-        for name in ("DOWNLOAD_HANDLERS", "DOWNLOAD_HANDLERS_BASE"):
-            settings.set(name, fleets.getdict(name), "addon")
+        settings.set("DOWNLOAD_HANDLERS", fleets.getdict("_FLEET_HANDLERS"), "addon")
         # The fleet does not start Scrapy's 100 tasks for every response either.
         settings.set("CONCURRENT_ITEMS", 2, "addon")
