@@ -166,7 +166,7 @@ class Browsers:
         self._all: set[Browser] = set()
         self._launching = asyncio.Lock()
         self._closing: set[asyncio.Task[None]] = set()
-        self._weigh_at = 0.0
+        self._weigh_at = self._look_again_at = 0.0
 
     def _count(self, change: int) -> None:
         """One job more than there are pages is kept at hand, so that none stands idle."""
@@ -215,6 +215,8 @@ class Browsers:
             return browser
 
     async def _launch(self) -> Browser:
+        if monotonic() < self._look_again_at:
+            raise JobFailed("no_browser", NO_CHROMIUM)
         browser = None
         try:
             self._all.add(browser := Browser(self._hub))
@@ -226,6 +228,8 @@ class Browsers:
             if isinstance(error, FileNotFoundError):
                 raise JobFailed("no_browser", text) from None
             if "doesn't exist" in text:
+                # Finding that out takes a driver, which is too slow to start for every job.
+                self._look_again_at = monotonic() + 60
                 raise JobFailed("no_browser", NO_CHROMIUM) from None
             logger.error("The browser did not start: %s", text)
             raise JobFailed("browser_error", f"it did not start: {text[:400]}") from None

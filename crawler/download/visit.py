@@ -59,6 +59,7 @@ class Visit:
         self._handover: Handover | None = None
         self._arrival = Arrival(self._is_spiders)
         self._is_persistent = self._is_lent = self._lacks_parts = False
+        self._opening = asyncio.Lock()
         self._closing: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
@@ -69,7 +70,8 @@ class Visit:
             raise JobFailed("bad_request", str(error)) from None
         self._browser = browser = await self._browsers.take(self._way.job)
         try:
-            await self._browsers.unless_hung(browser, self._open_page(browser), self._patience)
+            async with self._opening:
+                await self._browsers.unless_hung(browser, self._open_page(browser), self._patience)
             if self._way.job and self._way.job.settled:
                 raise HandBack
         except BaseException as error:
@@ -290,6 +292,8 @@ class Visit:
             await asyncio.shield(self._closing)
 
     async def _close(self, browser: Browser) -> None:
+        # A job can lose its lease while its context is still being made.
+        await self._opening.acquire()
         try:
             if self._is_lent:
                 with suppress(JobFailed, HandBack):

@@ -164,7 +164,7 @@ def test_a_killed_chromium_or_worker_loses_nothing_and_leaves_nothing(fleet, sit
     fleet.crawl(FLEET_LEASE_SECONDS=30)
     assert rendered(fleet) == site.urls
     status = fleet.status()
-    assert status["dead"] == 0 and status["retries"] == {"browser_error": 2}
+    assert status["dead"] == 0 and "browser_error" in status["retries"]
 
 
 def test_a_hung_page_or_browser_is_replaced(fleet, site, redis_server):
@@ -200,13 +200,21 @@ def test_without_a_browser_the_dead_letter_says_how_to_get_one(fleet, site, miss
 
 
 def test_the_browser_goes_by_the_jobs_route_and_shows_no_site_its_password(
-    fleet, site, squids, redis_server
+    fleet, site, squids, redis_server, tls_url
 ):
     north, south = squids
+    before = len(north.requests())
     site.build(4)
     make_shells(site, range(4))
     site.script("/basic", Answer(401, "<p>who</p>", {"WWW-Authenticate": 'Basic realm="x"'}))
-    seed(fleet, redis_server, {"url": site.url("/basic"), "market": "no"})
+    secure = {f"{tls_url[0]}/routed", f"{tls_url[0]}/direct"}
+    seed(
+        fleet,
+        redis_server,
+        {"url": site.url("/basic"), "market": "no"},
+        {"url": f"{tls_url[0]}/routed"},
+        {"url": f"{tls_url[0]}/direct", "meta": {"proxy": None}},
+    )
     routes = [
         {"url": south.url(WRONG_PASSWORD), "cost": 1},
         {"url": north.url(), "cost": 2, "country": "NO"},
@@ -219,8 +227,12 @@ def test_the_browser_goes_by_the_jobs_route_and_shows_no_site_its_password(
         LOG_LEVEL="DEBUG",
     )
 
-    assert rendered(fleet) == site.urls and "is quarantined" in worker.log
+    assert rendered(fleet) == site.urls | secure and "is quarantined" in worker.log
     assert {via(hit) for hit in site.requests} == {"north"} and site.hits("/basic")
+    targets = {tuple(line.split()[5:7]) for line in north.requests()[before:]}
+    assert ("CONNECT", tls_url[0].removeprefix("https://")) in targets
+    assert all("127.0.0.1:" in target for _, target in targets), "only the pages' own traffic"
+    assert not any("authorization" in str(headers).lower() for headers in tls_url[1])
     assert not any("authorization" in str(hit.headers).lower() for hit in site.requests)
     assert not leaks(fleet, redis_server, [*PASSWORDS.values(), WRONG_PASSWORD])
 

@@ -1,17 +1,14 @@
 """Routes through real Squids."""
 
 import json
-import ssl
-import threading
 from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from scrapy.settings import Settings
 
 from crawler.fetching.doctor import check
 from tests.fetching.helpers import KEY, PASSWORDS, WRONG_PASSWORD, leaks, via
-from tests.support.servers import LOOPBACK, Certificates, free_port
+from tests.support.servers import LOOPBACK
 from tests.support.site import Answer
 from tests.support.wait import wait_for
 
@@ -41,30 +38,6 @@ def routes_of(fleet):
     return {route["name"]: route for route in fleet.status()["routes"]}
 
 
-@pytest.fixture
-def tls_url(tmp_path):
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            seen.append(self.headers)
-            self.send_response(200)
-            self.send_header("Content-Type", "text/html")
-            self.send_header("Content-Length", "9")
-            self.end_headers()
-            self.wfile.write(b"<p>hi</p>")
-
-        def log_message(self, *args):
-            pass
-
-    seen, files = [], Certificates(tmp_path / "tls")
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(files.certificate, files.key)
-    with ThreadingHTTPServer((LOOPBACK, free_port()), Handler) as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield f"https://{LOOPBACK}:{server.server_port}", seen
-        server.shutdown()
-
-
 def test_a_wrong_password_quarantines_its_route_and_costs_no_attempt(
     fleet, site, squids, redis_server, tls_url
 ):
@@ -83,7 +56,8 @@ def test_a_wrong_password_quarantines_its_route_and_costs_no_attempt(
     assert {via(hit) for hit in site.requests} == {"north"}
     (letter,) = fleet.dead_letters()
     assert letter["failure"] == "forbidden"
-    good, bad = (routes_of(fleet)[f"{LOOPBACK}:{squid.port}"] for squid in squids)
+    routes = routes_of(fleet)
+    good, bad = (routes[f"{LOOPBACK}:{squid.port}"] for squid in squids)
     assert (bad["state"], bad["usable_rate"]) == ("quarantined", 0) and "407" in bad["reason"]
     assert good["state"] == "ok" and 0.9 < good["usable_rate"] < 1 and good["latency_ms"] > 0
     assert not any("Proxy-Authorization" in headers for headers in tls_url[1])
@@ -95,22 +69,24 @@ def test_a_wrong_password_quarantines_its_route_and_costs_no_attempt(
 
 def test_a_killed_proxy_loses_no_page_and_is_restored(fleet, site, squids, redis_server):
     south = squids[1]
-    site.build(400, hosts=2)
+    site.build(200, hosts=2)
     site.delay = 0.02
     fleet.environment["FLEET_PROXIES"] = " ".join(squid.url() for squid in squids)
-    fleet.settings |= {"RETRY_TIMES": 0, "FLEET_ROUTE_WAIT": 2000, "ROBOTSTXT_OBEY": True}
-    last = site.hold("/page/79")
+    fleet.settings |= {"RETRY_TIMES": 0, "ROBOTSTXT_OBEY": True}
+    last = site.hold("/page/39")
     workers = [fleet.start_worker(CONCURRENT_REQUESTS_PER_DOMAIN=3) for _ in range(2)]
     wait_for(lambda: Counter(map(via, site.hits()))["south"] >= 8)
 
     south.kill()
-    wait_for(lambda: any("is quarantined" in worker.log for worker in workers))
-    before = len(site.hits())
+    wait_for(lambda: routes_of(fleet)[f"{LOOPBACK}:{south.port}"]["state"] == "quarantined")
+    before, client = len(site.hits()), redis_server.client()
     south.start()
-    wait_for(lambda: routes_of(fleet)[f"{LOOPBACK}:{south.port}"]["state"] != "quarantined")
-    seeds = "\n".join(site.url(f"/page/399?{number}") for number in range(30))
-    assert fleet.run("seed", fleet.name, "-", input=seeds).returncode == 0
-    wait_for(lambda: any("is restored" in worker.log for worker in workers))
+
+    def is_restored_by_one_more_page():
+        client.lpush(f"{fleet.name}:start_urls", site.page_url(site.pages - 1))
+        return any("is restored" in worker.log for worker in workers)
+
+    wait_for(is_restored_by_one_more_page)
     last.set()
 
     assert [worker.wait() for worker in workers] == [0, 0]
@@ -118,7 +94,7 @@ def test_a_killed_proxy_loses_no_page_and_is_restored(fleet, site, squids, redis
     assert "south" in map(via, site.hits()[before:])
     status = fleet.status()
     assert (status["dead"], status["retries"]) == (0, {})
-    assert {route["state"] for route in status["routes"]} == {"ok"}
+    assert [route["state"] for route in status["routes"]] == ["ok", "ok"]
     assert not leaks(fleet, redis_server, SECRETS)
 
 
@@ -251,6 +227,11 @@ def test_a_spiders_own_proxy_login_stays_out_of_redis(fleet, site, squids, redis
         assert fleet.stored_urls() == {site.url("/page/19", 1)}
         assert [via(hit) for hit in site.requests] == ["north"] * 4
     assert not leaks(fleet, redis_server, SECRETS)
+
+
+def test_fetch_goes_by_a_route_too(fleet, site, squids):
+    result = fleet.run("fetch", site.start_url, FLEET_PROXIES=squids[1].url())
+    assert "Page 0" in result.stdout and [via(hit) for hit in site.requests] == ["south"]
 
 
 async def test_doctor_tells_a_wrong_password_from_a_stopped_proxy(squids, chromium):

@@ -73,11 +73,13 @@ def remove_sessions(redis_server):
 
 def test_scrapys_default_jar_follows_a_login_from_worker_to_worker(fleet, shop, redis_server):
     fleet.settings |= {"KEY_NAME": "", "POOLS": True, "FLEET_SECRET_KEY": KEY}
+    release = shop.hold("/orders/")
     workers = [fleet.start_worker(FLEET_POOLS=pools) for pools in ("default,a", "b")]
+    wait_for(lambda: shop.most_at_once.get("ann", 0) > 1, message="jobs that run side by side")
+    release.set()
     assert [worker.wait() for worker in workers] == [0, 0]
     assert pages_by_user(fleet) == {"ann": shop.pages()}
     assert len({item["by"] for item in fleet.items()}) == 2
-    assert shop.most_at_once["ann"] > 1, "jobs without a session are not serialised"
     assert not leaks(fleet, redis_server, ["s3cret-cookie"])
 
 

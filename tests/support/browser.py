@@ -53,6 +53,8 @@ def chromium_of(pid: int, kind: str | None = None) -> list[psutil.Process]:
         with contextlib.suppress(psutil.Error):
             line = " ".join(process.cmdline())
             is_main = "--remote-debugging-pipe" in line and "--type=" not in line
+            # Debian starts it from a shell script, which has the same arguments.
+            is_main &= not process.exe().endswith("sh")
             if f"--type={kind}" in line if kind else is_main:
                 found.append(process)
     return found

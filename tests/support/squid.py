@@ -63,6 +63,10 @@ class Squid(Server):
         login = f"{self.username}:{quote(password or self.password, safe='')}"
         return f"http://{login}@{self.host}:{self.port}"
 
+    def requests(self) -> list[str]:
+        """The lines of its access log, refusals included."""
+        return (self.directory / "access.log").read_text().splitlines()
+
     def stop(self) -> None:
         self.kill()
 
