@@ -74,6 +74,8 @@ def renewed(payload: dict[int, Any]) -> dict[int, Any]:
         payload.pop(field, None)
     for name in ("deadline_at", "retry_times"):
         payload.get(Field.META, {}).pop(name, None)
+    # The life of the session that it was queued in may be long over.
+    payload.get(Field.META, {}).get("_fleet", {}).pop("epoch", None)
     return payload
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from itemadapter import ItemAdapter
 from scrapy import signals
@@ -18,6 +19,8 @@ logger = logging.getLogger(__name__)
 #: Failures of a page that did arrive.
 _UNUSABLE = {"callback_error", "empty_page"}
 _REPORT_SECONDS = 0.5
+#: So that one odd listing page cannot pause its host.
+_RECORDS_A_JOB = 3
 
 
 class DriftGuard:
@@ -26,6 +29,7 @@ class DriftGuard:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         self._pages: list[list[Any]] = []
+        self._noted: WeakKeyDictionary[Job, int] = WeakKeyDictionary()
         self._is_urgent = asyncio.Event()
         crawler.signals.connect(self._started, signals.engine_started)
 
@@ -61,6 +65,9 @@ class DriftGuard:
         fields: Any = ItemAdapter(item) if ItemAdapter.is_item(item) else {}
         version = fields.get("schema_version") or job.request.meta.get("schema_version")
         if (version := str(version or self._default)) not in self._fields:
+            return
+        self._noted[job] = self._noted.get(job, 0) + 1
+        if self._noted[job] > _RECORDS_A_JOB:
             return
         names = self._fields[version] if item is not None else ()
         empty = [name for name in names if fields.get(name) in (None, "", [], {})]

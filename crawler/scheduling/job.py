@@ -26,7 +26,7 @@ class HandBack(IgnoreRequest):
         self.wait = wait
 
 
-@dataclass(eq=False, kw_only=True, slots=True)
+@dataclass(eq=False, kw_only=True, slots=True, weakref_slot=True)
 class Source:
     """Something that yields requests and items, and how that went: a job, or ``start()``."""
 

@@ -55,8 +55,8 @@ class Membership:
     async def join(self) -> None:
         if fleet_of(self._crawler).follows:
             return self._enter(await self._join(passive=True))
-        if self._config.flush_on_start and not await self._runs.reset():
-            logger.info("SCHEDULER_FLUSH_ON_START flushes nothing: the run has live workers.")
+        if self._config.flush_on_start:
+            await self._flush()
         run = await self._join(passive=not self._plans)
         wants_new_run = self._config.role == "plan" or not self._arguments.suit(run)
         # A run whose last worker died at the very end must not stand in the way of the next.
@@ -64,6 +64,15 @@ class Membership:
             await self._runs.finish(run)
             run = await self._join(passive=not self._plans)
         self._enter(run)
+
+    async def _flush(self) -> None:
+        if not await self._runs.reset():
+            logger.info("SCHEDULER_FLUSH_ON_START flushes nothing: the run has live workers.")
+            return
+        # Late, because the brokers' code builds on this package.
+        from crawler.brokers.operations import purge_spill
+
+        await purge_spill(self._crawler.settings, self._crawl.name)
 
     async def _join(self, passive: bool) -> Run:
         arguments = (self._arguments.given, self._arguments.resolved) if self._plans else None

@@ -121,3 +121,23 @@ def test_an_idle_handler_that_schedules_a_duplicate_lets_the_run_end(fleet, site
     )
     fleet.crawl()
     assert len(site.hits()) == 1
+
+
+def test_a_retried_item_is_no_duplicate_to_a_pipeline_after_ours(fleet, site):
+    fleet.write_spider(
+        SPIDER
+        + """
+    class FailsOnce:
+        calls = 0
+        def process_item(self, item):
+            self.calls += 1
+            if self.calls == 1:
+                raise OSError("not now")
+            return item
+        """,
+        FLEET_STORE="sqlite:///",
+        FLEET_BACKOFF=0.02,
+        ITEM_PIPELINES={"project.spider.FailsOnce": 1000, "project.pipelines.Append": 1001},
+    )
+    fleet.crawl()
+    assert fleet.stored_urls() == {site.start_url}

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from scrapy import signals
 from scrapy.crawler import Crawler
 
 from crawler.outcomes import DuplicateItem
+from crawler.scheduling.job import Job, current_source
 from crawler.stores.pipelines.stage import Stage
 from crawler.stores.record import Outcome
 
@@ -22,15 +24,32 @@ class Dedupe(Stage):
         super().__init__(crawler)
         self._recent: set[int] = set()
         self._older: set[int] = set()
+        self._unsettled: dict[Job, list[int]] = {}
+        crawler.signals.connect(self._started, signals.engine_started)
+
+    def _started(self, sender: Crawler) -> None:
+        if worker := getattr(sender.engine.scheduler, "worker", None):
+            worker.hand.observers.append(self._job_ended)
+
+    def _job_ended(self, job: Job, outcome: str, label: str) -> None:
+        marks = self._unsettled.pop(job, ())
+        # The job will run again, and a later pipeline may not have had its items.
+        if outcome != "done":
+            self._recent.difference_update(marks)
+            self._older.difference_update(marks)
 
     async def process_item(self, item: Any) -> Any:
         record = await self.record_of(item)
         mark = hash((record.key, record.kind, record.content_hash))
+        job = current_source.get()
         if mark in self._recent or mark in self._older:
-            if await self.recorder.write(record) is Outcome.UNCHANGED:
+            # A project's pipeline between this one and Persist has its say on every write.
+            if self._ours_is_next and await self.recorder.write(record) is Outcome.UNCHANGED:
                 self.stats.inc_value("fleet/duplicates")
                 raise DuplicateItem(f"already stored as {record.key}", log_level="DEBUG")
-        else:
+        elif not (isinstance(job, Job) and job.settled):
+            if isinstance(job, Job):
+                self._unsettled.setdefault(job, []).append(mark)
             if len(self._recent) >= _REMEMBERED:
                 self._older, self._recent = self._recent, set()
             self._recent.add(mark)
