@@ -91,6 +91,46 @@ def test_repeats_stay_out_of_the_feed_but_count_as_sightings(fleet):
     assert rows["own0"]["text"] == "QUIET"
 
 
+def test_a_repeat_bypasses_no_pipeline_and_a_retry_is_no_repeat(fleet):
+    fleet.write_spider(
+        """
+        import scrapy
+
+        class Scrub:
+            def process_item(self, item):
+                return item | {"phone": "hidden"}
+
+        class FailAtFirst:
+            has_failed = False
+
+            def process_item(self, item):
+                if not self.has_failed:
+                    self.has_failed = True
+                    raise OSError("not yet")
+                return item
+
+        class People(scrapy.Spider):
+            name = "people"
+
+            async def start(self):
+                yield scrapy.Request(self.settings["START_URL"])
+
+            def parse(self, response):
+                return [{"phone": "1"}, {"phone": "1"}]
+        """,
+        FLEET_STORE="sqlite:///",
+        FLEET_BACKOFF=0.01,
+        ITEM_PIPELINES={
+            "project.spider.Scrub": 985,
+            "project.spider.FailAtFirst": 995,
+            "project.pipelines.Append": 1000,
+        },
+    )
+    fleet.crawl()
+    assert fleet.items() == [{"phone": "hidden"}]
+    assert [row["phone"] for row in stored(default_store(fleet), "people")] == ["hidden"]
+
+
 def test_a_record_that_the_store_rejects_is_quarantined_and_its_page_mates_are_stored(fleet):
     fleet.write_spider(
         """

@@ -5,9 +5,8 @@ from typing import Any
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from crawler.outcomes import DuplicateItem
 from crawler.scheduling.job import Job, current_source
-from crawler.stores.pipelines.stage import Stage
+from crawler.stores.pipelines.stage import Stage, is_suspect
 from crawler.stores.record import Outcome
 
 _REMEMBERED = 100_000
@@ -42,11 +41,12 @@ class Dedupe(Stage):
         record = await self.record_of(item)
         mark = hash((record.key, record.kind, record.content_hash))
         job = current_source.get()
-        if mark in self._recent or mark in self._older:
+        is_repeat = mark in self._recent or mark in self._older
+        is_suspect.set(is_repeat)
+        if is_repeat:
             # A project's pipeline between this one and Persist has its say on every write.
             if self._ours_is_next and await self.recorder.write(record) is Outcome.UNCHANGED:
-                self.stats.inc_value("fleet/duplicates")
-                raise DuplicateItem(f"already stored as {record.key}", log_level="DEBUG")
+                self.drop_repeat(record)
         elif not (isinstance(job, Job) and job.settled):
             if isinstance(job, Job):
                 self._unsettled.setdefault(job, []).append(mark)

@@ -2,14 +2,18 @@
 
 from typing import Any
 
-from crawler.stores.pipelines.stage import Stage
+from crawler.stores.pipelines.stage import Stage, is_suspect
+from crawler.stores.record import Outcome
 
 
 class Persist(Stage):
     """Returns the item once its record is durable, however long an outage makes that take."""
 
     async def process_item(self, item: Any) -> Any:
-        outcome = await self.recorder.write(await self.record_of(item))
+        record = await self.record_of(item)
+        outcome = await self.recorder.write(record)
+        if outcome is Outcome.UNCHANGED and is_suspect.get():
+            self.drop_repeat(record)
         self.stats.inc_value("fleet/stored")
         self.stats.inc_value(f"fleet/stored/{outcome}")
         return item

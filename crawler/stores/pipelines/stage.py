@@ -12,7 +12,7 @@ from scrapy.utils.misc import load_object
 
 from crawler.errors import ConfigError, FleetError
 from crawler.exits import fail
-from crawler.outcomes import InvalidItem
+from crawler.outcomes import DuplicateItem, InvalidItem
 from crawler.scheduling.origin import item_response
 from crawler.stores.base import Store
 from crawler.stores.capture import capture_of, captured_at
@@ -24,6 +24,8 @@ from crawler.stores.shared import CrawlerStores
 
 # Carries a record to the next pipeline, so that an item is encoded once and never replaced.
 _handed_on: ContextVar[tuple[Any, Record] | None] = ContextVar("record", default=None)
+#: Dedupe has seen this item before, and leaves it to Persist to ask the store.
+is_suspect: ContextVar[bool] = ContextVar("is_suspect", default=False)
 _ATTRIBUTE = "_fleet_recorder"
 
 
@@ -116,6 +118,10 @@ class Stage:
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
         return cls(crawler)
+
+    def drop_repeat(self, record: Record) -> NoReturn:
+        self.stats.inc_value("fleet/duplicates")
+        raise DuplicateItem(f"already stored as {record.key}", log_level="DEBUG")
 
     def hand_on(self, item: Any, record: Record) -> None:
         if self._ours_is_next:
