@@ -236,7 +236,10 @@ class RabbitMQ(Broker):
         return found.message_count if found else 0 if self.keeps_dead else None
 
     async def sift(self, sieve: Sieve) -> None:
-        left = await self.count_dead() or 0
+        if await self._find("queue", self.address.dead_queue) is None:
+            return
+        # The count keeps a replay from meeting its own letters again. It may wrongly be 0.
+        left = await self.count_dead() or BATCH
         channel = await self._reading.channel()
         try:
             while left > 0:

@@ -122,7 +122,12 @@ def test_etl_acknowledges_nothing_that_its_store_has_not_committed(fleet, rabbit
     wait_for(lambda: rabbit.depth(name) == 30)
 
     etl = fleet.start("etl", "--from", rabbit.url(name), FLEET_STORE=database)
-    wait_for(lambda: rabbit.depth(name) == 0)
+
+    async def stored():
+        async with opened(database) as store:
+            return await store.known("news", map(str, range(30)))
+
+    wait_for(lambda: len(asyncio.run(stored())) == 30)
     etl.process.send_signal(signal.SIGTERM)
     assert etl.wait() == 0
     assert "Took 30 records (30 new" in etl.log

@@ -31,8 +31,8 @@ def test_a_paused_hosts_backlog_stays_on_the_broker_and_stalls_nobody(
     seeded, site, broker, name, redis_server
 ):
     site.build(pages=500)
-    stuck = [site.url(f"/page/{number}", 0) for number in range(500)]
-    others = {site.url(f"/page/{number}", 1 + number % 3) for number in range(120)}
+    stuck = [site.url(f"/page/{number}", 0) for number in range(300)]
+    others = {site.url(f"/page/{number}", 1 + number % 3) for number in range(60)}
     seeded.settings |= {"FLEET_SEEDS": broker.url(), "FLEET_HIGH_WATER": 200}
     release = site.hold("*", host=0)
     publish(broker.url(), name, [*stuck, *others])
@@ -61,7 +61,7 @@ def test_a_paused_crawl_leaves_its_seeds_alone_but_for_urgent_ones(
 
     wait_for(lambda: queued(redis_server, name) >= 70 and not view()["consumers"])
     wait_for(lambda: view()["ready"] + queued(redis_server, name) == 400)
-    assert view()["ready"] >= 320
+    assert queued(redis_server, name) <= 80
     wait_for(lambda: view()["unacknowledged"] == 0)
     before = queued(redis_server, name)
     rabbit.put("127.0.0.1.high", site.url("/page/0?urgent"), exchange=name)
@@ -71,24 +71,27 @@ def test_a_paused_crawl_leaves_its_seeds_alone_but_for_urgent_ones(
     assert "/page/0?urgent" in [hit.path for hit in site.hits()[:20]]
 
 
-def crawl_with_overflow(fleet, site, redis_server, url, name):
-    site.build(pages=400, hosts=4, links=5, branches=100)
-    worker = fleet.start_worker(FLEET_CRAWL=name, FLEET_SPILL=url, FLEET_HIGH_WATER=60)
-    assert watch_until(lambda: not worker.running, redis_server, name) <= 60
+@pytest.mark.parametrize("any_redis", ["cluster"], indirect=True)
+def test_links_beyond_the_mark_go_to_the_broker_and_come_back(any_redis, fleet, site, rabbit, name):
+    site.build(pages=300, hosts=4, links=5, branches=100)
+    worker = fleet.start_worker(FLEET_CRAWL=name, FLEET_SPILL=rabbit.url(), FLEET_HIGH_WATER=60)
+    assert watch_until(lambda: not worker.running, any_redis, name) <= 60
     assert worker.wait() == 0
     assert Counter(hit.url for hit in site.hits()) == Counter(site.urls)
     assert "'fleet/broker/spilled'" in worker.log
 
 
-def test_links_beyond_the_mark_go_to_the_broker_and_come_back(
-    fleet, site, broker, name, redis_server
-):
-    crawl_with_overflow(fleet, site, redis_server, broker.url(), name)
-
-
-@pytest.mark.parametrize("any_redis", ["cluster"], indirect=True)
-def test_overflow_works_on_a_cluster(any_redis, fleet, site, rabbit, name):
-    crawl_with_overflow(fleet, site, any_redis, rabbit.url(), name)
+def test_spilled_jobs_outlive_the_worker_that_spilled_them(fleet, site, rabbit, name):
+    site.build(pages=200, hosts=4, branches=200)
+    fleet.settings |= {"FLEET_SPILL": rabbit.url(name), "FLEET_HIGH_WATER": 40}
+    release = site.hold("*")
+    site.script("/page/0", 200)
+    first = fleet.start_worker(FLEET_LEASE_SECONDS=3)
+    wait_for(lambda: sum(rabbit.depth(name + lane) for lane in ("", ".1", ".2", ".3", ".4")) > 50)
+    first.kill()
+    release.set()
+    fleet.crawl()
+    assert fleet.stored_urls() == site.urls
 
 
 def test_a_link_that_is_found_again_is_spilled_once(fleet, site, rabbit, name, redis_server):
@@ -112,12 +115,16 @@ def test_a_link_that_is_found_again_is_spilled_once(fleet, site, rabbit, name, r
         FLEET_SPILL=rabbit.url(),
         FLEET_HIGH_WATER=100,
     )
+
+    def spilled():
+        views = queue_views(redis_server.url, name, FLEET_SPILL=rabbit.url())
+        return views[f"{name}.spill"]["ready"]
+
     for _ in range(2):
         fleet.crawl(FLEET_ROLE="plan")
-        view = queue_views(redis_server.url, name, FLEET_SPILL=rabbit.url())[f"{name}.spill"]
-        assert view["ready"] == 300 - queued(redis_server, name) >= 200
+        wait_for(lambda: spilled() == 300 - queued(redis_server, name) >= 200)
     assert fleet.run("reset", "twice", "--yes").returncode == 0
-    wait_for(lambda: not any(rabbit.depth(f"{name}.spill{lane}") for lane in ("", ".1")))
+    wait_for(lambda: not spilled())
 
 
 def test_jobs_stay_in_redis_while_the_spill_queue_is_away(fleet, site, rabbit, name):

@@ -24,9 +24,12 @@ def test_seeds_become_jobs_and_unreadable_ones_dead_letters(
     fetched = Counter(hit.url for hit in site.hits())
     assert fetched == Counter([*site.urls, site.start_url])
     assert "Traceback" not in worker.log
-    view = queue_views(redis_server.url, name, FLEET_SEEDS=url)[name]
-    assert (view["lag"] if url.startswith("kafka") else view["ready"], view["dead"]) == (0, 3)
 
+    def counts():
+        view = queue_views(redis_server.url, name, FLEET_SEEDS=url)[name]
+        return view["lag" if url.startswith("kafka") else "ready"], view["dead"]
+
+    wait_for(lambda: counts() == (0, 3), message=lambda: str(counts()))
     letters = {letter["url"]: letter for letter in dead_letters(url, name)}
     assert {letter["failure"] for letter in letters.values()} == {"bad_seed"}
     assert "not valid JSON" in letters["{not json"]["detail"]
@@ -44,7 +47,7 @@ def test_rabbitmq_routes_by_domain_and_priority_and_expires_seeds(rabbit, name):
     urgent = json.dumps({"url": "https://a.test/now", "priority": 5})
     plain = [f"https://{host}/" for host in ("a.test", "www.a.test", "b.test", "c.test", "aa.test")]
     publish(url, name, [*plain, urgent])
-    depths = [rabbit.depth(name + lane) for lane in (".a.test", ".pair", "", ".high")]
+    depths = [len(rabbit.peek(name + lane)) for lane in (".a.test", ".pair", "", ".high")]
     assert depths == [2, 2, 1, 1]
     assert rabbit.peek(name)[0][0].delivery_mode == 2
 
