@@ -98,16 +98,19 @@ def test_a_pushed_seed_past_a_limit_is_a_dead_letter_and_the_worker_goes_on(
     fleet, site, redis_server
 ):
     site.build(3, branches=0)
+    # The shallowest is still a job. Its dead letter must be fit to show.
+    site.script("/deep", 403)
     deep = [
         f'{{"url": "{site.url("/deep")}", "meta": {{"a": {"[" * depth}{"]" * depth}}}}}'
-        for depth in (1100, 100_000)
+        for depth in (500, 1100, 100_000)
     ]
     fits = json.dumps({"url": site.page_url(1), "meta": {"a": nested(200), "b": "x" * 1_000_000}})
     seeds = [fits, site.url("/" + "x" * MIB), *deep, site.page_url(2)]
     redis_server.client().rpush("walk:start_urls", *seeds)
     fleet.crawl()
     assert fleet.stored_urls() == site.urls
-    assert [letter["failure"] for letter in crawls.letters(fleet)] == ["bad_seed"] * 3
+    failures = sorted(letter["failure"] for letter in crawls.letters(fleet))
+    assert failures == ["bad_seed", "bad_seed", "bad_seed", "forbidden"]
 
 
 def test_the_dashboard_refuses_a_request_past_a_limit_and_goes_on(fleet):
