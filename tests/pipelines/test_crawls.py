@@ -61,7 +61,8 @@ def test_the_example_stores_valid_products_and_quarantines_the_rest(fleet, site)
         run = fleet.run("runspider", EXAMPLE, "-a", f"url={site.url()}")
         assert "'fleet/quarantined': 1" in run.stderr, run.stderr
 
-    rows = fleet.json_lines("export", "products", "--revisions")
+    # Records come out in the order in which their pages happened to arrive.
+    rows = sorted(fleet.json_lines("export", "products", "--revisions"), key=lambda row: row["sku"])
     assert [(row["sku"], row["price"], row["revision"]) for row in rows] == [
         ("A", "0.10", 1),
         ("B", "4.00", 1),
