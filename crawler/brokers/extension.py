@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from scrapy import signals
 from scrapy.crawler import Crawler
@@ -25,7 +25,16 @@ logger = logging.getLogger(__name__)
 
 #: The time that a message may take from the broker to a worker.
 _ON_ITS_WAY = 0.25
-_LONGEST_LOOK = 2
+_LONGEST_WAIT = 1
+
+
+class _Emptiness(NamedTuple):
+    """A look that found every queue empty, by Redis's clock."""
+
+    began: float
+    ended: float
+    #: How many jobs the crawl had had by then.
+    added: int
 
 
 class Brokers:
@@ -41,8 +50,8 @@ class Brokers:
         self._overflow: Overflow | None = None
         self._diversions: list[Callable[[list[NewJob]], Awaitable[list[NewJob]]]] = []
         self._roles: dict[str, Callable[[], Any]] = {}
-        #: When the brokers were first seen empty, and how many jobs the crawl had had by then.
-        self._empty_since: tuple[float, int] | None = None
+        self._looking: asyncio.Task[_Emptiness | None] | None = None
+        self._emptiness: _Emptiness | None = None
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
         crawler.signals.connect(self._engine_started, signals.engine_started)
         crawler.signals.connect(self._close, signals.spider_closed)
@@ -136,31 +145,34 @@ class Brokers:
     async def _has_work(self) -> bool:
         """False once there was an instant when no queue, and no reader of one, had a message."""
         added = (await self._worker.crawl.figures()).level["added"]
-        survey = await self._gauge.survey()
-        if not await self._are_empty():
-            self._empty_since = None
+        if self._looking is None:
+            self._looking = asyncio.create_task(self._look(added))
+        # The worker's heartbeat waits for this, so a slow look is left to go on by itself.
+        patience = min(_LONGEST_WAIT, self._worker.config.terms.lease_seconds / 4)
+        if (await asyncio.wait([self._looking], timeout=patience))[0]:
+            looked, self._looking = self._looking, None
+            seen = looked.result()
+            self._emptiness = seen and (self._emptiness or seen)
+        survey, empty = await self._gauge.survey(), self._emptiness
+        if empty is None or empty.added != added or survey.busy_at >= empty.began:
+            self._emptiness = None
             return True
-        since, added_then = self._empty_since or (0, -1)
-        if added != added_then or survey.busy_at >= since:
-            self._empty_since = (await self._gauge.survey()).now, added
-            return True
-        return survey.heard_at < since + _ON_ITS_WAY
+        return survey.heard_at < empty.ended + _ON_ITS_WAY
 
-    async def _are_empty(self) -> bool:
+    async def _look(self, added: int) -> _Emptiness | None:
+        began = (await self._gauge.survey()).now
         spill = [self._overflow.broker] if self._overflow and self._gauge.lanes else []
         try:
-            # The worker's heartbeat waits for this.
-            async with asyncio.timeout(
-                min(_LONGEST_LOOK, self._worker.config.terms.lease_seconds / 2)
-            ):
-                for broker in (*self._seeds, *spill):
-                    if not await broker.is_empty():
-                        return False
-        except (BrokerDown, TimeoutError):
-            return False
-        return True
+            for broker in (*self._seeds, *spill):
+                if not await broker.is_empty():
+                    return None
+        except BrokerDown:
+            return None
+        return _Emptiness(began, self._worker.crawl.link.now(), added)
 
     async def _close(self) -> None:
+        if self._looking:
+            self._looking.cancel()
         await asyncio.gather(*(broker.close() for broker in self._brokers))
 
 

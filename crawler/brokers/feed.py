@@ -2,15 +2,21 @@
 
 import asyncio
 import logging
+import os
 from collections import Counter
 from collections.abc import Collection
 from time import monotonic
+
+from scrapy import Request
 
 from crawler.brokers.address import Purpose
 from crawler.brokers.base import BATCH, HIGH, MAIN, Broker, Message, Waiting, insist
 from crawler.brokers.envelopes import Carried, death_headers, job_in_seed, read_spilled
 from crawler.brokers.gauge import PULSE, Gauge
 from crawler.brokers.overflow import Overflow, Placed
+from crawler.errors import FleetError
+from crawler.fetching.hub import fetching_of
+from crawler.fetching.logins import CONTEXT
 from crawler.frontier.jobs import Field, NewJob, derive_id
 from crawler.policy.seeds import BadSeed
 from crawler.scheduling.classify import describe
@@ -20,6 +26,15 @@ from crawler.scheduling.worker import Worker
 logger = logging.getLogger(__name__)
 
 Rejections = list[tuple[Message, dict[str, str]]]
+
+
+def _check_context(request: Request) -> None:
+    """A job that comes as a seed may no more start a program than any other seed."""
+    if context := request.meta.get(CONTEXT):
+        from crawler.download.visit import _SEEDS_MAY_SET
+
+        if extra := set(context) - _SEEDS_MAY_SET:
+            raise BadSeed(f"a seed may not set {min(extra)} for its context")
 
 
 class Feed:
@@ -111,14 +126,26 @@ class Feed:
     def _jobs_for(self, message: Message) -> list[NewJob]:
         name = f"{self._broker.address.queue}:{message.id}".encode(errors="replace")
         if carried := job_in_seed(message.body, self._worker.spider.name):
-            return [self._carried_job(name, carried)]
-        return self._worker.intake.jobs_for(name, message.body)
+            jobs = [self._carried_job(name, carried)]
+        else:
+            jobs = self._worker.intake.jobs_for(name, message.body)
+        for job in jobs:
+            # A job_id marks a repeat for a time. A message's id would do so for the whole run.
+            if job.extras and "job_id" in job.extras:
+                job.id = os.urandom(8)
+        return jobs
 
     def _carried_job(self, name: bytes, carried: Carried) -> NewJob:
         outbox = self._worker.hand.outbox
         try:
             request, _ = outbox.codec.decode(carried.payload, carried.priority)
+            _check_context(request)
+            logins = fetching_of(self._worker.crawler).logins
+            if not logins.restore(request, request.meta.get("_fleet", {})):
+                raise BadSeed("this worker does not know the login of its proxy")
             job = outbox.job_for(request, Source(id=name, outbox=outbox), False, {})
+        except (BadSeed, FleetError):
+            raise
         except Exception as error:
             raise BadSeed(describe(error).rstrip(".")) from None
         if carried.job_id:

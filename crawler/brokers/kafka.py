@@ -191,6 +191,7 @@ class Kafka(Broker):
         for failure in errors:
             if failure is not None and failure.code() not in _NEVER:
                 # After some errors an idempotent producer can never send again.
+                self._clients.remove(self._producer)
                 del self._producer
                 self._declared.clear()
                 raise KafkaException(failure)

@@ -7,7 +7,6 @@ import asyncio
 import copy
 import logging
 from abc import ABC, abstractmethod
-from contextlib import suppress
 from datetime import UTC, datetime
 from time import monotonic
 from typing import Any
@@ -67,29 +66,25 @@ class _Relay(ABC):
         return any(await asyncio.gather(*map(self._is_behind, self._crawl.shards)))
 
     async def run(self) -> None:
-        try:
-            while True:
-                if not await self._round():
-                    await asyncio.sleep(self._pause)
-        except asyncio.CancelledError:
-            # A worker that only plans leaves as soon as Redis has its links.
-            with suppress(TimeoutError, FleetError):
-                async with asyncio.timeout(3):
-                    while self._worker.config.role == "plan" and await self._round():
-                        pass
-            raise
+        while True:
+            did_work = False
+            for shard in self._crawl.shards:
+                if await self._is_behind(shard) and await self._ask_lock(shard, release=False):
+                    await self._publish(shard)
+                    await self._ask_lock(shard, release=True)
+                    did_work = True
+            if not did_work:
+                await asyncio.sleep(self._pause)
 
-    async def _round(self) -> bool:
-        lease, did_work = int(self._worker.config.terms.lease_seconds * 1000), False
-        for shard in self._crawl.shards:
-            lock = shard[self._lock]
-            if await self._is_behind(shard) and await self._redis(
-                "set", lock, 1, nx=True, px=lease
-            ):
-                await self._publish(shard)
-                await self._redis("delete", lock)
-                did_work = True
-        return did_work
+    async def _ask_lock(self, shard: Keys, release: bool) -> bool:
+        lease = int(self._worker.config.terms.lease_seconds * 1000)
+        asked = {
+            "name": self._lock,
+            "worker": self._worker.name,
+            "lease": lease,
+            "release": release,
+        }
+        return bool((await self._crawl.link.call("broker_lock", [shard.crawl], asked))[b"accepted"])
 
 
 class _Holding(Waiting):
@@ -132,6 +127,11 @@ class Tasks(_Relay):
                 await self._crawl.link.call(
                     "broker_tasks", [shard.crawl], arguments | {"tasks": page}, durable=True
                 )
+        # A worker that only plans leaves once Redis has its jobs, and none may come after it.
+        while self._worker.config.role == "plan" and not self._worker.engine.is_closing:
+            if not await self.is_behind():
+                break
+            await asyncio.sleep(self._pause)
         return kept
 
     def _task(self, job: NewJob) -> list[Any] | None:
@@ -164,9 +164,9 @@ class Tasks(_Relay):
         # A flat list or a list of pairs, by the version of Redis's protocol.
         flat = [part for pair in pairs for part in (pair if isinstance(pair, list) else [pair])]
         messages = [seed_message(body) for body in flat[1::2]]
-        for job_id, message in zip(flat[::2], messages, strict=True):
+        for message in messages:
             # A spider's priorities order its own requests. They do not make a link urgent.
-            message.id, message.lane = job_id.decode(), MAIN
+            message.lane = MAIN
         for refusal in filter(None, await deliver(self._broker, messages, self._waiting)):
             raise FleetError(
                 f"{self._broker.address} will not take a link: {refusal}. The link is kept in "

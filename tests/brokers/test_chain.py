@@ -14,6 +14,7 @@ from tests.spiders.helpers import Project
 from tests.support.databases import MongoServer
 from tests.support.relay import Relay
 from tests.support.servers import free_port
+from tests.support.wait import wait_for
 
 pytestmark = pytest.mark.xdist_group("brokers")
 
@@ -119,3 +120,36 @@ def test_each_link_is_published_once_whatever_befalls_the_broker(fleet, site, ra
     assert sorted(task["url"] for task in tasks) == sorted(site.urls - {site.start_url})
     assert {task["meta"]["from"] for task in tasks} == {"front"}
     assert {hit.path for hit in site.hits()} == {"/page/0"}
+
+
+def test_a_planned_task_keeps_its_login_and_is_fetched_each_time_that_it_is_published(
+    fleet, site, rabbit, name, redis_server
+):
+    fleet.write_spider(
+        """
+        import scrapy
+
+        class Daily(scrapy.Spider):
+            name = "daily"
+
+            async def start(self):
+                url, task = self.settings["START_URL"], {"fleet_task": {}}
+                yield scrapy.Request(url, headers={"Authorization": "Bearer t"}, meta=task)
+                profile = {"playwright_context_kwargs": {"user_data_dir": "profile"}}
+                yield scrapy.Request(url + "?profile", meta=task | profile)
+
+            def parse(self, response):
+                yield {"url": response.url}
+        """,
+        FLEET_SECRET_KEY="a key that both sides know",
+        FLEET_JOB_ID_TTL=1,
+    )
+    fleet.start_worker(FLEET_ROLE="work", FLEET_SEEDS=rabbit.url(name))
+    for day in (1, 2):
+        fleet.crawl(FLEET_ROLE="plan", FLEET_CRAWL=f"day{day}", FLEET_PUBLISH=rabbit.url(name))
+        site.wait_for_requests(day)
+        wait_for(lambda: not redis_server.client().keys("*:job_id:*"))
+    assert [(hit.path, hit.headers["Authorization"]) for hit in site.hits()] == [
+        ("/page/0", "Bearer t")
+    ] * 2
+    wait_for(lambda: rabbit.depth(f"{name}.dead") == 2)
