@@ -27,6 +27,8 @@ class Health:
         self.quarantined: set[str] = set()
         #: Set once it has read the fleet's view.
         self.is_informed = asyncio.Event()
+        #: When each route last brought this worker an answer, on the monotonic clock.
+        self.worked_at: dict[str, float] = {}
         self._worker = worker
         self._routes = {route.name: route for route in policy.routes}
         settings = worker.crawler.settings
@@ -76,7 +78,7 @@ class Health:
         self._doubts.pop(route.name, None)
         if len(self._answered_at) > _HOSTS_REMEMBERED:
             self._answered_at.clear()
-        self._answered_at[host] = monotonic()
+        self._answered_at[host] = self.worked_at[route.name] = monotonic()
         if route.name in self._trouble and route.name not in self.quarantined:
             del self._trouble[route.name]
             logger.info("Route %s is restored.", route.name)

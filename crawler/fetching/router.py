@@ -49,6 +49,8 @@ class Router:
         self._patience = config.route_wait
         self._names = {route.name for route in self._policy.routes} | {DIRECT.name}
         self._missing_since: dict[str, float] = {}
+        #: When each job first got a 407.
+        self._refused_at: dict[bytes, float] = {}
         self._started = worker.link.now()
         self.health = Health(worker, self._policy, config.route_wait)
 
@@ -158,7 +160,7 @@ class Router:
     ) -> None:
         failure = None if isinstance(error, JobFailed) else classify_exception(error)
         if failure and failure.name == "proxy_auth":
-            self._blame(request, way, route, WRONG_LOGIN)
+            await self._judge_407(request, way, route)
         if not failure or failure.name not in NO_ANSWER:
             return
         if trouble := await self.health.examine(route):
@@ -180,7 +182,7 @@ class Router:
         if response.status == 407 and (
             b"Proxy-Authenticate" in headers or await self.health.examine(route)
         ):
-            self._blame(request, way, route, WRONG_LOGIN)
+            await self._judge_407(request, way, route)
         is_proxys_own = b"X-Squid-Error" in headers or b"error=" in (
             headers.get(b"Proxy-Status") or b""
         )
@@ -188,6 +190,17 @@ class Router:
             self._doubt(request, way, route, began)
             return True
         return False
+
+    async def _judge_407(self, request: Request, way: Way, route: Route) -> NoReturn:
+        """A proxy may answer 407 for one URL only, which must not cost the fleet its routes."""
+        if len(self._refused_at) > 10_000:
+            self._refused_at.clear()
+        first = self._refused_at.setdefault(way.key, monotonic())
+        has_worked_since = self.health.worked_at.get(route.name, 0) > first
+        if has_worked_since and not await self.health.examine(route):
+            request.meta[NOT_THE_HOST] = True
+            raise JobFailed("proxy_error", f"route {route.name} works, but answers 407 to this job")
+        self._blame(request, way, route, WRONG_LOGIN)
 
     def _doubt(self, request: Request, way: Way, route: Route, began: float) -> None:
         if self.health.note_doubt(route, urlparse_cached(request).hostname or "", way.key, began):

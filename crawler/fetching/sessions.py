@@ -1,8 +1,10 @@
 """Named sessions: their state in Redis, held by one job at a time."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Coroutine
+from time import monotonic
 from typing import Any
 from urllib.parse import quote
 
@@ -14,18 +16,24 @@ from crawler.frontier.keys import Keys
 from crawler.scheduling.job import HandBack, Job
 from crawler.scheduling.worker import Worker
 
+logger = logging.getLogger(__name__)
+
+_MERGE_PATIENCE = 30
+
 
 class Session:
     """A session while a job holds it."""
 
     def __init__(self, name: str, holder: str, epoch: bytes, state: dict[str, Any]) -> None:
         self.name = name
-        #: Empty for a copy that is only read.
+        #: Empty for the copy of a download that is no job.
         self.holder = holder
         #: Tells this life of the session from one that was lost.
         self.epoch = epoch
         self.is_changed = False
         self.load(state)
+        #: What a copy was made from, which tells what it has changed.
+        self.base = [] if holder else list(self.jar.crumbs())
 
     def load(self, state: dict[str, Any]) -> None:
         #: The routes that it has gone by: one for each rule that its hosts fall under.
@@ -65,7 +73,8 @@ class Sessions:
     def _call(
         self, script: str, keys: list[str], **arguments: Any
     ) -> Coroutine[Any, Any, dict[bytes, Any]]:
-        call = self._worker.link.call(script, keys, arguments, durable="state" in arguments)
+        # A release that a failover forgot would lock the session for as long as this worker lives.
+        call = self._worker.link.call(script, keys, arguments, durable=script == "session_save")
         return self._worker.unless_stopping(call)
 
     async def take(self, name: str, job: Job) -> Session:
@@ -105,8 +114,38 @@ class Sessions:
 
     async def save(self, session: Session, **more: Any) -> None:
         """Raises HandBack if the session was removed or taken away meanwhile."""
-        if session.holder and not (await self._write(session, **more))[b"held"]:
+        if not session.holder:
+            await self._merge(session)
+        elif not (await self._write(session, **more))[b"held"]:
             raise HandBack
+
+    async def _merge(self, copy: Session) -> None:
+        """Take the session for a moment, to give it the changes that were made to a copy."""
+        (shard, keys), owner = self._place(copy.name), self._worker.hand.session.owner
+        holder, give_up_at = f"{owner}/{os.urandom(4).hex()}", monotonic() + _MERGE_PATIENCE
+        claim = {"owner": owner, "holder": holder, "alive": shard.alive(""), "shard": 0}
+        claim |= {"epoch": os.urandom(6), "ttl": self._ttl}
+        while b"busy" in (reply := await self._call("session_take", keys, **claim)):
+            if monotonic() > give_up_at:
+                logger.warning(
+                    "The session %s stayed busy, so a download's cookies are lost.", copy.name
+                )
+                return
+            await asyncio.sleep(0.02)
+        session = Session(copy.name, holder, reply[b"epoch"], {})
+        try:
+            session.load(self._open(reply.get(b"state")))
+            crumbs = set(copy.jar.crumbs())
+            for place in {crumb[:3] for crumb in copy.base} - {crumb[:3] for crumb in crumbs}:
+                session.jar.put(Crumb(*place))
+            for crumb in crumbs.difference(copy.base):
+                session.jar.put(crumb)
+            session.jar.storage |= copy.jar.storage
+            session.routes += [name for name in copy.routes if name not in session.routes]
+            session.touch()
+            copy.base, copy.is_changed = list(crumbs), False
+        finally:
+            await self.release(session)
 
     async def _write(self, session: Session, **more: Any) -> dict[bytes, Any]:
         if session.is_changed:

@@ -205,6 +205,17 @@ def test_a_proxy_that_answers_but_reaches_nothing_is_quarantined(fleet, site, sq
     assert len(site.hits(host=9)) < 60
 
 
+def test_a_407_for_one_url_ends_that_job_and_not_the_route(fleet, site):
+    # The site's host 9 stands for the proxy, so it sees whole URLs as paths.
+    bad, good = site.url("/bad"), [site.url(f"/good/{number}") for number in range(40)]
+    site.script("*", Answer(body="<p>fine</p>", delay=0.02), host=9)
+    site.script(bad, Answer(407, "", {"Proxy-Authenticate": "Basic"}), host=9)
+    start_with(fleet, *([url, {}] for url in (bad, *good)), RETRY_TIMES=0)
+    fleet.crawl(FLEET_PROXIES=site.url("", 9), CONCURRENT_REQUESTS_PER_DOMAIN=2)
+    assert fleet.stored_urls() == set(good)
+    assert [(one["url"], one["failure"]) for one in fleet.dead_letters()] == [(bad, "proxy_error")]
+
+
 @pytest.mark.parametrize("knows_by", ["key", "environment", "nothing"])
 def test_a_spiders_own_proxy_login_stays_out_of_redis(fleet, site, squids, redis_server, knows_by):
     north = squids[0]

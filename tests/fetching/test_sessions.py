@@ -166,6 +166,28 @@ def test_a_session_expires_and_is_safe_from_a_worker_with_another_key(fleet, sho
     assert shop.hits[before][1] == "ann"
 
 
+def test_a_login_that_start_awaits_is_kept_for_its_session(fleet, site):
+    site.build(1)
+    site.script("/login", Answer(body="hello", headers={"Set-Cookie": "sid=1"}))
+    fleet.write_spider("""
+        import scrapy
+
+        class Early(scrapy.Spider):
+            name = "early"
+
+            async def start(self):
+                url, meta = self.settings["START_URL"], {"cookiejar": 1}
+                login = scrapy.Request(url.replace("page/0", "login"), meta=meta)
+                await self.crawler.engine.download_async(login)
+                yield scrapy.Request(url, meta=meta)
+
+            def parse(self, response):
+                pass
+    """)
+    fleet.crawl()
+    assert [hit.headers["Cookie"] for hit in site.hits()] == [None, "sid=1"]
+
+
 def test_cookies_cost_redis_nothing_unless_they_change(fleet, site, redis_server):
     site.build(120, hosts=2)
     site.script("*", Answer(headers={"Set-Cookie": "same=value-of-it; Max-Age=3600"}), host=0)

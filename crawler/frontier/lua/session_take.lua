@@ -13,6 +13,8 @@ if session.holder and session.holder ~= call.holder
   redis.call('HSET', KEYS[1], 'line:' .. call.shard, 1)
   return cmsgpack.pack({busy = true})
 end
+-- Jobs of an earlier life of the session may still be waiting.
+if not session.epoch then redis.call('HSET', KEYS[1], 'line:' .. call.shard, 1) end
 local epoch = session.epoch or call.epoch
 redis.call('HSET', KEYS[1], 'owner', call.owner, 'holder', call.holder, 'epoch', epoch)
 redis.call('PEXPIRE', KEYS[1], call.ttl)
