@@ -43,8 +43,10 @@ FROM build AS build-browser
 RUN uv sync --frozen --no-dev --no-editable --inexact --extra browser
 
 FROM system AS browser
+# libatomic1 is for the Node.js inside Playwright.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends chromium-headless-shell fonts-liberation \
+        libatomic1 \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build-browser /opt/fleet /opt/fleet
 USER 10001:10001
