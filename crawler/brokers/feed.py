@@ -31,9 +31,9 @@ Rejections = list[tuple[Message, dict[str, str]]]
 def _check_context(request: Request) -> None:
     """A job that comes as a seed may no more start a program than any other seed."""
     if context := request.meta.get(CONTEXT):
-        from crawler.download.visit import _SEEDS_MAY_SET
+        from crawler.download.visit import SEEDS_MAY_SET
 
-        if extra := set(context) - _SEEDS_MAY_SET:
+        if extra := set(context) - SEEDS_MAY_SET:
             raise BadSeed(f"a seed may not set {min(extra)} for its context")
 
 

@@ -38,7 +38,7 @@ _RESULTS = ("download_latency", "playwright_security_details", "playwright_sugge
 _REDIRECTS = {"redirect_reasons", "redirect_times", "redirect_urls"}
 _NETWORK_ERROR = re.compile(r"net::(ERR_\w+)")
 # Whoever may push a seed must not thereby start programs or touch files.
-_SEEDS_MAY_SET = {"color_scheme", "geolocation", "locale", "timezone_id", "user_agent", "viewport"}
+SEEDS_MAY_SET = {"color_scheme", "geolocation", "locale", "timezone_id", "user_agent", "viewport"}
 
 
 class Visit:
@@ -84,7 +84,7 @@ class Visit:
         hub, meta = self._hub, self._request.meta
         name = meta.get("playwright_context", "default")
         given = dict(browser.contexts.get(name) or meta.get(CONTEXT) or {})
-        if meta.get("fleet_seed") and (extra := set(meta.get(CONTEXT) or ()) - _SEEDS_MAY_SET):
+        if meta.get("fleet_seed") and (extra := set(meta.get(CONTEXT) or ()) - SEEDS_MAY_SET):
             raise JobFailed("bad_request", f"a seed may not set {min(extra)} for its context")
         self._is_persistent = bool(given.get("user_data_dir"))
         if self._is_persistent:
