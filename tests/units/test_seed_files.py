@@ -89,7 +89,7 @@ def test_a_refused_seed_is_named_with_its_cause(content, place, words):
     [
         (f"{B},1\n{B},2\n".encode(), "--format text"),
         (b"PK\x03\x04....", "CSV"),
-        (gzip.compress(B.encode())[:-9], "cut short"),
+        (gzip.compress(B.encode(), mtime=0)[:-9], "cut short"),
         (b'\n\n["a",\n oops]', "line 4"),
         (f'a,url\n"open,{B}\n'.encode(), "Line 2"),
         (f"source url,image url\n{B},{B}\n".encode(), "Several columns"),
