@@ -5,7 +5,7 @@ import logging
 from collections.abc import Coroutine
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from scrapy import Request, signals
@@ -23,9 +23,8 @@ from crawler.fetching.router import Router
 from crawler.fetching.sealing import Sealer
 from crawler.fetching.sessions import Session, Sessions
 from crawler.fetching.way import Way
+from crawler.middlewares._base import FleetMiddleware
 from crawler.scheduling.job import HandBack, Job
-from crawler.scheduling.scheduler import worker_of
-from crawler.scheduling.worker import Worker
 
 if TYPE_CHECKING:
     from crawler.download.browsers import Browsers
@@ -35,9 +34,9 @@ logger = logging.getLogger(__name__)
 REFRESH_SECONDS = 1
 
 
-class Fetching:
+class Fetching(FleetMiddleware):
     def __init__(self, crawler: Crawler) -> None:
-        self.crawler = crawler
+        super().__init__(crawler)
         self.config = config = FetchConfig.read(crawler.settings)
         self.sealer = Sealer(config.keys)
         self.logins = Logins(crawler, self.sealer, config.policy)
@@ -49,14 +48,6 @@ class Fetching:
         self._tasks: set[asyncio.Task[None]] = set()
         crawler.signals.connect(self._opened, signals.spider_opened)
         crawler.signals.connect(self._closed, signals.spider_closed)
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
-
-    @cached_property
-    def worker(self) -> Worker:
-        return worker_of(self.crawler)
 
     @cached_property
     def router(self) -> Router:

@@ -1,4 +1,4 @@
-"""What the downloader middlewares have in common."""
+"""What the downloader middlewares, and the extension behind some, have in common."""
 
 from functools import cached_property
 from typing import Self
