@@ -189,6 +189,27 @@ def test_a_scrapy_redis_project_works_with_one_more_line(
     assert "SCHEDULER_SERIALIZER has no effect" in log and "SCHEDULER has no" not in log
 
 
+def test_a_redis_crawl_spider_follows_its_rules_from_a_pushed_seed(fleet, site, redis_server):
+    if not redis_server.url.startswith("redis://"):
+        pytest.skip("scrapy-redis's own client knows neither Cluster nor Sentinel")
+    fleet.write_spider(
+        """
+        from scrapy.linkextractors import LinkExtractor
+        from scrapy.spiders import Rule
+        from scrapy_redis.spiders import RedisCrawlSpider
+        class Ruled(RedisCrawlSpider):
+            name = "ruled"
+            rules = [Rule(LinkExtractor(), callback="page", follow=True)]
+            def page(self, response):
+                yield {"url": response.url}
+        """,
+        **SCRAPY_REDIS,
+    )
+    redis_server.client().lpush("ruled:start_urls", site.start_url)
+    fleet.crawl(MAX_IDLE_TIME_BEFORE_CLOSE=3)
+    assert fleet.stored_urls() == site.urls - {site.start_url}
+
+
 def test_flush_on_start_spares_a_run_with_live_workers(fleet, site):
     release = site.hold("/page/1")
     fleet.settings |= {"SCHEDULER_FLUSH_ON_START": True, "SCHEDULER_PERSIST": True}
