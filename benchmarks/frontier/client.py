@@ -32,8 +32,8 @@ class Client(Feeder):
 
     def on_leased(self, leases):
         for lease in leases:
-            self.session.release(lease.permit, answered=True, ok=True)
-            self.session.settle(lease, "done")
+            self.tenure.release(lease.permit, answered=True, ok=True)
+            self.tenure.settle(lease, "done")
         self.done += len(leases)
 
     async def fill(self, numbers: range, hosts: int) -> None:
@@ -46,9 +46,9 @@ class Client(Feeder):
         while self.done < len(numbers):
             assert time.monotonic() < give_up_at, "The frontier gave no more jobs."
             for number in numbers[queued : self.done]:
-                self.session.enqueue(job(number, hosts))
+                self.tenure.enqueue(job(number, hosts))
             queued = self.done
-            await self.session.exchange()
+            await self.tenure.exchange()
 
 
 def run(

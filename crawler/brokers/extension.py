@@ -101,7 +101,7 @@ class Brokers:
         if config.publishes_dead:
             self._add_relay("copying dead letters", DeadCopies(worker, self._seeds[0]))
         if self._diversions:
-            worker.hand.session.divert = self._divert
+            worker.hand.tenure.divert = self._divert
 
     def _add_relay(self, name: str, relay: Tasks | DeadCopies) -> None:
         self._roles[name] = relay.run

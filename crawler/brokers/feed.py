@@ -83,10 +83,10 @@ class Feed:
         worker, broker = self._worker, self._broker
         while True:
             await worker.membership.ensure_run()
-            session = worker.hand.session
-            owner = session.owner
+            tenure = worker.hand.tenure
+            owner = tenure.owner
             rejected = await self._queue(messages)
-            if await session.flush() and owner == session.owner:
+            if await tenure.flush() and owner == tenure.owner:
                 break
         await self._gauge.read()
 
@@ -121,7 +121,7 @@ class Feed:
 
     def _enqueue(self, jobs: list[NewJob]) -> None:
         for job in jobs:
-            self._worker.hand.session.enqueue(Placed.of(job))
+            self._worker.hand.tenure.enqueue(Placed.of(job))
 
     def _jobs_for(self, message: Message) -> list[NewJob]:
         name = f"{self._broker.address.queue}:{message.id}".encode(errors="replace")

@@ -17,7 +17,7 @@ from crawler.brokers.envelopes import spill_message
 from crawler.brokers.gauge import Gauge, read_lanes
 from crawler.frontier.jobs import NewJob, derive_id, member
 from crawler.frontier.keys import Keys
-from crawler.frontier.session import JOBS_A_CALL
+from crawler.frontier.tenure import JOBS_A_CALL
 from crawler.scheduling.worker import Worker
 from crawler.stores.base import Patience, pages
 

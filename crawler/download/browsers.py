@@ -171,12 +171,12 @@ class Browsers:
     def _count(self, change: int) -> None:
         """One job more than there are pages is kept at hand, so that none stands idle."""
         self._takers += change
-        session = self._hub.worker.hand.session
+        tenure = self._hub.worker.hand.tenure
         if self._takers > self._config.pages:
-            session.full_pools.add(BROWSER_POOL)
-        elif BROWSER_POOL in session.full_pools:
-            session.full_pools.discard(BROWSER_POOL)
-            session.flush()
+            tenure.full_pools.add(BROWSER_POOL)
+        elif BROWSER_POOL in tenure.full_pools:
+            tenure.full_pools.discard(BROWSER_POOL)
+            tenure.flush()
 
     async def take(self, job: Job | None) -> Browser:
         """A browser with room for a page, which ``give_back`` must follow.

@@ -25,7 +25,7 @@ class Stage(FleetMiddleware):
         if way and way.in_browser and way.job:
             # Others can use the host meanwhile. The permit gate asks for a new one.
             if permit := self.worker.hand.take_permit(way.job):
-                self.worker.hand.session.release(permit, unused=True)
+                self.worker.hand.tenure.release(permit, unused=True)
             await prepare_visit(self.hub, request, way)
 
 

@@ -7,26 +7,26 @@ from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import NewJob
 from crawler.frontier.leases import Lease, Terms
 from crawler.frontier.runs import Run
-from crawler.frontier.session import Session
+from crawler.frontier.tenure import Tenure
 
 
 class Feeder:
-    """The ``Holder`` of a session that takes no work."""
+    """The ``Holder`` of a tenure that takes no work."""
 
     def __init__(self, crawl: Crawl, run: Run, terms: Terms, name: str) -> None:
-        self.session = Session(crawl, terms, self, name)
-        self.session.enter(run)
+        self.tenure = Tenure(crawl, terms, self, name)
+        self.tenure.enter(run)
 
     async def queue(self, jobs: Iterable[NewJob]) -> None:
         for job in jobs:
-            self.session.enqueue(job)
-        await self.session.exchange()
-        if self.session.backlog:
+            self.tenure.enqueue(job)
+        await self.tenure.exchange()
+        if self.tenure.backlog:
             raise FleetError("Redis is full, or the run has changed. It is safe to try again.")
 
     async def close(self) -> None:
-        self.session.leave()
-        await self.session.work()
+        self.tenure.leave()
+        await self.tenure.work()
 
     def want(self) -> int:
         return 0

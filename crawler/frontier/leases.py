@@ -47,7 +47,7 @@ class Lease:
 
 
 class Holder(Protocol):
-    """The worker, as its session sees it."""
+    """The worker, as its tenure sees it."""
 
     def want(self) -> int: ...
     def is_empty_handed(self) -> bool: ...

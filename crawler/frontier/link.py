@@ -65,7 +65,7 @@ class Link:
 
     async def open(self) -> None:
         try:
-            await self._revive()
+            await self.revive()
             await self._connect()
         except (TypeError, ValueError) as error:
             raise ConfigError(f"REDIS_URL or REDIS_PARAMS has a wrong option: {error}") from None
@@ -73,7 +73,7 @@ class Link:
             await self.close()
             raise self._unreachable(error) from None
 
-    async def _revive(self) -> None:
+    async def revive(self) -> None:
         if self.address.directory is not None:
             await asyncio.to_thread(embedded.ensure_server, self.address.directory)
 
@@ -126,7 +126,7 @@ class Link:
                 await asyncio.sleep(pause)
                 pause = min(pause * 2, 0.5)
                 with suppress(FleetError):
-                    await self._revive()
+                    await self.revive()
             else:
                 if self.away_since is not None:
                     self.back_at = time.monotonic()

@@ -40,7 +40,7 @@ class PermitGate(FleetMiddleware):
             permit is None
             or not permit.due <= monotonic() <= permit.stale_at
             or hand.is_held(permit.host)
-            or not hand.session.is_fresh(permit.host)
+            or not hand.tenure.is_fresh(permit.host)
         ):
             permit = await self._await_start(request, job, permit)
         hand.end_download(request)  # In case the same object is being downloaded twice.
@@ -51,7 +51,7 @@ class PermitGate(FleetMiddleware):
         self, request: Request, job: Job | None, permit: Permit | None
     ) -> Permit:
         """The slow way: for a permit that is early, late or missing, or after a silence."""
-        hand, session = self.worker.hand, self.worker.hand.session
+        hand, tenure = self.worker.hand, self.worker.hand.tenure
         host = job.lease.job.host if job else host_of(request)
         renewals = 0
         try:
@@ -59,10 +59,10 @@ class PermitGate(FleetMiddleware):
                 permit = permit or await self._acquire(request, host, job)
                 with hand.watching(host):
                     await self._wait(asyncio.sleep(max(permit.due - monotonic(), 0)), job)
-                    if not session.is_fresh(host):
-                        await self._wait(session.flush(), job)
-                if permit.owner != session.owner or hand.is_held(host):
-                    session.release(permit, unused=True)
+                    if not tenure.is_fresh(host):
+                        await self._wait(tenure.flush(), job)
+                if permit.owner != tenure.owner or hand.is_held(host):
+                    tenure.release(permit, unused=True)
                     permit = None
                     if job:
                         raise HandBack
@@ -71,14 +71,14 @@ class PermitGate(FleetMiddleware):
                     return permit
                 else:
                     renewals += 1
-                    answer = await self._wait(session.ask(host, renew=True), job)
+                    answer = await self._wait(tenure.ask(host, renew=True), job)
                     if isinstance(answer, Refusal):
                         hand.on_hold(host, answer.retry_in)
                     elif answer.owner == permit.owner:
                         permit = answer
         except BaseException:
             if permit:
-                session.release(permit, unused=True)
+                tenure.release(permit, unused=True)
             raise
 
     async def _acquire(self, request: Request, host: str, job: Job | None) -> Permit:
@@ -90,7 +90,7 @@ class PermitGate(FleetMiddleware):
                 # A job that has a permit may be waiting for this very download.
                 if job is None and (spare := hand.take_spare_permit(host)):
                     return spare
-                answer = await self._wait(hand.session.ask(host), job)
+                answer = await self._wait(hand.tenure.ask(host), job)
                 if isinstance(answer, Permit):
                     return answer
                 if answer.hold and (job or ROBOTS_FETCH in request.meta):
@@ -124,13 +124,13 @@ class PermitGate(FleetMiddleware):
 
     def _return_late_permit(self, future: "asyncio.Future[Any]") -> None:
         if isinstance(permit := future.result(), Permit) and not permit.is_renewal:
-            self.worker.hand.session.release(permit, unused=True)
+            self.worker.hand.tenure.release(permit, unused=True)
 
     def _end_use(self, request: Request) -> tuple[Permit, Job | None] | None:
         """The request's permit and job, if its outcome is to be reported."""
         used = self.worker.hand.in_use.pop(request, None)
         if request.meta.pop(NOT_THE_HOST, False) and used:
-            self.worker.hand.session.release(used[0])
+            self.worker.hand.tenure.release(used[0])
             return None
         return used
 
@@ -158,7 +158,7 @@ class PermitGate(FleetMiddleware):
                 report["latency"] = latency * 1000
         # Where robots.txt redirects to decides whether the host is up.
         is_verdict = not (300 <= status < 400 and ROBOTS_FETCH in request.meta)
-        worker.hand.session.release(permit, answered=is_verdict, **report)
+        worker.hand.tenure.release(permit, answered=is_verdict, **report)
 
     def process_exception(self, request: Request, exception: Exception) -> None:
         if used := self._end_use(request):
@@ -166,7 +166,7 @@ class PermitGate(FleetMiddleware):
             failure = classify_exception(exception)
             strike = failures.strike(failure.name, None) if failure else None
             report = _strike(request, job, strike)
-            self.worker.hand.session.release(permit, answered=bool(report), **report)
+            self.worker.hand.tenure.release(permit, answered=bool(report), **report)
 
 
 def _strike(

@@ -77,7 +77,7 @@ class Robots(FleetMiddleware):
         assert leased is not None
         if delay:
             # Told again with every permit, so that Redis forgets a delay that is withdrawn.
-            hand.session.note_crawl_delay(leased.host, delay)
+            hand.tenure.note_crawl_delay(leased.host, delay)
         # Its start was spent on robots.txt or granted without the delay: wait in Redis, not here.
         if leased.gap < delay - 0.001 or (job.permit is None and leased.gap):
             raise HandBack
@@ -117,7 +117,7 @@ class Robots(FleetMiddleware):
         """False if another worker is fetching the file."""
         worker, host = self.worker, host_of(request)
         shard = worker.crawl.shard_of(urlparse_cached(request).hostname or "")
-        keys, owner = shard.robots(origin), worker.hand.session.owner
+        keys, owner = shard.robots(origin), worker.hand.tenure.owner
         patience = int(self.crawler.settings.getfloat("DOWNLOAD_TIMEOUT") * 2000) + 1000
         claim = {"owner": owner, "alive": shard.alive(""), "patience": patience}
         reply = await worker.unless_stopping(worker.link.call("robots_claim", keys, claim))

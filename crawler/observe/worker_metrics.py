@@ -119,13 +119,9 @@ class WorkerMetrics(Collector):
         yield self._gauge("ready", "0 while Redis, a store or a broker is away.", is_ready(worker))
 
     def _links(self, stats: Mapping[str, Any]) -> Iterator[Metric]:
-        hand = self._worker.hand
-        # Those that only Redis knew were first counted as enqueued, and reach the stat later.
-        known_here = stats.get("dupefilter/filtered", 0) + hand.outbox.known_links
-        known_here -= hand._known_jobs
-        found = stats.get("scheduler/enqueued", 0) + known_here
+        repeats = stats.get("dupefilter/filtered", 0)
+        found = stats.get("scheduler/enqueued", 0) + repeats - stats.get("fleet/known_to_redis", 0)
         yield self._counter("links", "Requests that the spider yielded, repeats included.", found)
-        repeats = known_here + hand.session.known_jobs
         yield self._counter("duplicate_links", "Requests dropped as already seen.", repeats)
 
     def _jobs(self, stats: Mapping[str, Any]) -> Iterator[Metric]:

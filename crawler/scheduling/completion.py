@@ -46,7 +46,7 @@ class Completion:
         job.task = asyncio.current_task()
         current_source.set(job)
         if unused := self._hand.take_permit(job):
-            self._hand.session.release(unused, unused=True)
+            self._hand.tenure.release(unused, unused=True)
         try:
             if job.settled:
                 return
@@ -73,7 +73,7 @@ class Completion:
         if revisits.is_unchanged(job, response):
             self._crawler.stats.inc_value("fleet/unchanged")
             return self._done(job, response, tally="unchanged")
-        now = self._hand.session.crawl.link.now()
+        now = self._hand.tenure.crawl.link.now()
         failure = classify(request, seen, config.classifier, now, config.longest_pause)
         step = endings.step(job, failure, downloading=True) if failure else None
         if step and step.outcome is Outcome.PASS:
@@ -83,7 +83,7 @@ class Completion:
         if step and response is not None and not classify_status(response.status):
             # Its status would take it to the callback, but it is not the page.
             result = Raised(JobFailed(step.failure.name, step.failure.detail))
-        await self._hand.session.make_way()
+        await self._hand.tenure.make_way()
         await self._engine.scrape(result, request)
         if job.reached_callback:
             step = None
@@ -167,9 +167,9 @@ class Completion:
     async def _move(self, job: Job, new: NewJob, url: str) -> None:
         """The job goes on under another id, perhaps on another shard."""
         new.extras = (new.extras or {}) | {"front": "1"}
-        self._hand.session.enqueue(new)
+        self._hand.tenure.enqueue(new)
         if new.filtered:
-            flushed = self._hand.session.flush()
+            flushed = self._hand.tenure.flush()
             while not flushed.done() and not job.settled:
                 await asyncio.wait([flushed], timeout=0.2)
         if new.was_known:

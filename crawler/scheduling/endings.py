@@ -42,7 +42,7 @@ class Endings:
         self._fleet = fleet_of(crawler)
         self._config = self._fleet.config
         self._hand = hand
-        self._now = hand.session.crawl.link.now
+        self._now = hand.tenure.crawl.link.now
         self._worker = worker
         self._stop = stop
 

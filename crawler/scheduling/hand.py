@@ -14,7 +14,7 @@ from scrapy.crawler import Crawler
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import Attempt, Field, derive_id, pack_payload, unpack_payload
 from crawler.frontier.leases import Lease, Permit, Terms
-from crawler.frontier.session import Session
+from crawler.frontier.tenure import Tenure
 from crawler.scheduling.codec import CodecError
 from crawler.scheduling.internals import Engine
 from crawler.scheduling.job import Job, dead_letter
@@ -29,13 +29,13 @@ LONGEST_WAIT = 1.5
 
 
 class Hand:
-    """The ``Holder`` of the worker's session."""
+    """The ``Holder`` of the worker's tenure."""
 
     def __init__(
         self, crawler: Crawler, engine: Engine, crawl: Crawl, terms: Terms, worker: str
     ) -> None:
-        self.session = Session(crawl, terms, self, worker)
-        self.outbox = Outbox(crawler, self.session, worker)
+        self.tenure = Tenure(crawl, terms, self, worker)
+        self.outbox = Outbox(crawler, self.tenure, worker)
         #: Every job that the engine has, settled or not.
         self.active: dict[Request, Job] = {}
         #: The permits of the downloads that are under way, with their jobs if they have one.
@@ -56,7 +56,6 @@ class Hand:
         self._watched: Counter[str] = Counter()
         self._holds: dict[str, float] = {}
         self._solo: Job | None = None
-        self._known_jobs = 0
         self._taken, self._counted_at, self._ahead = 0, monotonic(), 0
 
     def want(self) -> int:
@@ -124,7 +123,7 @@ class Hand:
         try:
             payload = unpack_payload(lease.job.payload)
             attempt = Attempt(
-                self.session.crawl.link.now(), self._worker, "bad_request", None, detail
+                self.tenure.crawl.link.now(), self._worker, "bad_request", None, detail
             )
             payload[Field.HISTORY] = [*payload.get(Field.HISTORY, ()), attempt]
             details["payload"] = pack_payload(payload)
@@ -160,7 +159,7 @@ class Hand:
                 continue
             self.active[job.request] = job
             self._taken += 1
-            self.session.wake()
+            self.tenure.wake()
             return job.request
         return None
 
@@ -181,7 +180,7 @@ class Hand:
     def end_download(self, request: Request) -> None:
         """Give back a permit whose download ended with nothing to report."""
         if used := self.in_use.pop(request, None):
-            self.session.release(used[0])
+            self.tenure.release(used[0])
 
     def settle(self, job: Job, outcome: str, **details: Any) -> None:
         if job.settled:
@@ -200,15 +199,15 @@ class Hand:
 
     def _end_lease(self, lease: Lease, unused: Permit | None, outcome: str, **details: Any) -> None:
         if unused:
-            self.session.release(unused, unused=True)
-        self.session.settle(lease, outcome, **details)
+            self.tenure.release(unused, unused=True)
+        self.tenure.settle(lease, outcome, **details)
         self._stats.inc_value(f"fleet/jobs/{outcome}")
 
     def tend(self, longest_lease: float) -> None:
         """Housekeeping, several times a second."""
         now = monotonic()
         pace = self._taken / max(now - self._counted_at, 0.05)
-        ahead = pace * (AHEAD_SECONDS + min(self.session.round_trip, 1))
+        ahead = pace * (AHEAD_SECONDS + min(self.tenure.round_trip, 1))
         self._ahead = int(min((self._ahead + ahead) / 2, self._concurrency))
         self._taken, self._counted_at = 0, now
         self._holds = {host: until for host, until in self._holds.items() if until > now}
@@ -217,7 +216,7 @@ class Hand:
         for job in [job for job in reversed(self._waiting) if now - job.since > patience]:
             self._waiting.remove(job)
             self.settle(job, "back")
-        if self.stops or self.session.is_full or self.session.crawl.link.away_since:
+        if self.stops or self.tenure.is_full or self.tenure.crawl.link.away_since:
             for job in self.active.values():
                 job.since = now
         for job in [job for job in self._open if now - job.since > longest_lease]:
@@ -225,7 +224,12 @@ class Hand:
             self.settle(job, "expire")
             if job.task:
                 job.task.cancel()
-        outbox, known_to_redis = self.outbox, self.session.known_jobs - self._known_jobs
-        self._stats.inc_value("dupefilter/filtered", outbox.known_links + known_to_redis)
+        self._count_links()
+
+    def _count_links(self) -> None:
+        outbox, tenure = self.outbox, self.tenure
         self._stats.inc_value("scheduler/enqueued", outbox.enqueued)
-        outbox.known_links, outbox.enqueued, self._known_jobs = 0, 0, self.session.known_jobs
+        self._stats.inc_value("dupefilter/filtered", outbox.known_links + tenure.known_jobs)
+        # These are in both of the above: they were on their way when Redis knew them.
+        self._stats.inc_value("fleet/known_to_redis", tenure.known_jobs)
+        outbox.enqueued = outbox.known_links = tenure.known_jobs = 0

@@ -10,7 +10,7 @@ from scrapy_redis.spiders import RedisMixin
 
 from crawler.frontier import seeds
 from crawler.frontier.jobs import Field, NewJob, derive_id
-from crawler.frontier.session import Session
+from crawler.frontier.tenure import Tenure
 from crawler.policy.seeds import BadSeed, check_url, parse_seed
 from crawler.scheduling.classify import describe
 from crawler.scheduling.job import Source, dead_letter
@@ -25,13 +25,13 @@ class Intake:
     def __init__(
         self,
         spider: Spider,
-        session: Session,
+        tenure: Tenure,
         outbox: Outbox,
         ensure_run: Callable[[], Awaitable[None]],
     ) -> None:
         #: Whether it has seeds that are neither in the list nor jobs yet.
         self.is_busy = False
-        self._session = session
+        self._tenure = tenure
         self._outbox = outbox
         self._ensure_run = ensure_run
         self._encoding = getattr(spider, "redis_encoding", None) or "utf-8"
@@ -40,7 +40,7 @@ class Intake:
         self._make_requests = None if is_stock else own
 
     async def read_list(self, lease_seconds: float, stop: Callable[[], bool]) -> None:
-        crawl = self._session.crawl
+        crawl = self._tenure.crawl
         while not stop():
             claim = await seeds.claim(crawl, lease_seconds)
             if not claim.seeds:
@@ -51,7 +51,7 @@ class Intake:
                 owner = await self.admit(named)
                 await seeds.acknowledge(crawl, claim)
                 # A failover just now may have kept the acknowledgement and lost the jobs.
-                if await self._session.flush() and owner == self._session.owner:
+                if await self._tenure.flush() and owner == self._tenure.owner:
                     break
 
     async def admit(self, named: list[tuple[bytes, bytes]]) -> str:
@@ -63,10 +63,10 @@ class Intake:
         try:
             while True:
                 await self._ensure_run()
-                owner = self._session.owner
+                owner = self._tenure.owner
                 for name, raw in named:
                     self._queue(name, raw)
-                if await self._session.flush() and owner == self._session.owner:
+                if await self._tenure.flush() and owner == self._tenure.owner:
                     return owner
         finally:
             self.is_busy = False
@@ -83,7 +83,7 @@ class Intake:
             self._outbox.bury(derive_id(name), payload, "bad_seed", str(error))
         else:
             for job in jobs:
-                self._session.enqueue(job)
+                self._tenure.enqueue(job)
 
     def jobs_for(self, name: bytes, raw: bytes) -> list[NewJob]:
         source = Source(id=name, outbox=self._outbox)

@@ -87,7 +87,7 @@ class Membership:
         if is_new:
             self.cancel_start()
             self._hand.outbox.dupefilter.forget()
-            self._hand.session.enter(run)
+            self._hand.tenure.enter(run)
         self.run = run
 
     async def ensure_run(self) -> None:
@@ -98,7 +98,7 @@ class Membership:
 
     async def beat(self, may_start: bool) -> None:
         async with self._lock:
-            was_stale = self._hand.session.run is None
+            was_stale = self._hand.tenure.run is None
             takes = may_start and self._plans and self.run.start == "pending"
             busy = not self._hand.is_empty_handed()
             run = await self._runs.beat(self.run, "take" if takes else "release", busy)
@@ -122,7 +122,7 @@ class Membership:
         self._enter(await self._join(passive=run.previous >= self.run.id))
 
     async def _tend_start(self, holds_lease: bool) -> None:
-        session = self._hand.session
+        tenure = self._hand.tenure
         if not holds_lease:
             self.cancel_start()
         elif self._start is None:
@@ -130,16 +130,16 @@ class Membership:
         elif self._start.done():
             task, self._start = self._start, None
             error = task.result()
-            if self._start_owner == session.owner:
-                run = await self._runs.complete_start(self.run, session.owner, self._start_seq)
+            if self._start_owner == tenure.owner:
+                run = await self._runs.complete_start(self.run, tenure.owner, self._start_seq)
                 if run.accepted:
                     self.run, self.start_error = run, error
 
     async def _run_start(self) -> str | None:
         try:
             error = await self._execute_start()
-            session = self._hand.session
-            self._start_owner, self._start_seq = session.owner, session.confirmed_home_seq
+            tenure = self._hand.tenure
+            self._start_owner, self._start_seq = tenure.owner, tenure.confirmed_home_seq
             return error
         finally:
             self._hand.emptied.set()

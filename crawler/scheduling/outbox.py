@@ -22,7 +22,7 @@ from crawler.frontier.jobs import (
     member,
     pack_payload,
 )
-from crawler.frontier.session import Session
+from crawler.frontier.tenure import Tenure
 from crawler.policy.failures import Failure
 from crawler.scheduling.codec import Codec, CodecError, DefaultSlot, Payload
 from crawler.scheduling.dupefilter import DupeFilter
@@ -57,7 +57,7 @@ def pool_of(request: Request) -> str:
 
 
 class Outbox:
-    def __init__(self, crawler: Crawler, session: Session, worker: str) -> None:
+    def __init__(self, crawler: Crawler, tenure: Tenure, worker: str) -> None:
         assert crawler.spider is not None
         self.codec = Codec(crawler.spider)
         self.dupefilter = DupeFilter(crawler)
@@ -70,7 +70,7 @@ class Outbox:
         self._filters = not str(crawler.settings["DUPEFILTER_CLASS"]).count("BaseDupeFilter")
         self._revisit_after = fleet_of(crawler).config.revisit_after
         self._engine = crawler.engine
-        self._session = session
+        self._tenure = tenure
         self._worker = worker
         self._source: Source | None = None
 
@@ -110,7 +110,7 @@ class Outbox:
             job.extras = (job.extras or {}) | {"tally": "starts"}
         if filtered:
             self.dupefilter.remember(key)
-        self._session.enqueue(job)
+        self._tenure.enqueue(job)
         self.enqueued += 1
         return True
 
@@ -135,9 +135,9 @@ class Outbox:
 
     def bury(self, job_id: bytes, payload: dict[Any, Any], failure: str, detail: str) -> None:
         """Make a dead letter of something that never became a job."""
-        attempt = Attempt(self._session.crawl.link.now(), self._worker, failure, None, detail)
+        attempt = Attempt(self._tenure.crawl.link.now(), self._worker, failure, None, detail)
         packed = pack_payload(payload | {Field.HISTORY: [attempt]})
-        self._session.enqueue(NewJob(job_id, "", packed, filtered=False, extras={"dead": failure}))
+        self._tenure.enqueue(NewJob(job_id, "", packed, filtered=False, extras={"dead": failure}))
 
 
 def _unfiltered_id(source: Source | None, payload: bytes) -> bytes:

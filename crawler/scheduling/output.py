@@ -12,7 +12,7 @@ from scrapy.utils.asyncgen import as_async_generator
 from twisted.python.failure import Failure as Raised
 
 from crawler.errors import StoreUnavailable
-from crawler.frontier.session import Session
+from crawler.frontier.tenure import Tenure
 from crawler.outcomes import DuplicateItem, InvalidItem, JobFailed, Skip
 from crawler.policy.failures import Failure
 from crawler.scheduling.classify import describe
@@ -36,9 +36,9 @@ def note_exception(source: Source, error: BaseException, otherwise: str) -> None
 
 
 class Output:
-    def __init__(self, crawler: Crawler, engine: Engine, session: Session) -> None:
+    def __init__(self, crawler: Crawler, engine: Engine, tenure: Tenure) -> None:
         self._engine = engine
-        self._session = session
+        self._tenure = tenure
         self._most_items = max(crawler.settings.getint("CONCURRENT_ITEMS"), 1)
         crawler.signals.connect(self._spider_error, signals.spider_error)
         crawler.signals.connect(self._item_error, signals.item_error)
@@ -77,7 +77,7 @@ class Output:
             await self._finish(running, source)
 
     async def _process(self, item: Any, result: Response | Raised | None) -> None:
-        await self._session.make_way()
+        await self._tenure.make_way()
         await self._engine.process_item(item, result)
 
     @staticmethod

@@ -11,7 +11,7 @@ from scrapy.exceptions import CloseSpider
 from twisted.python.failure import Failure as Raised
 
 from crawler.errors import FleetError
-from crawler.frontier.session import Session
+from crawler.frontier.tenure import Tenure
 from crawler.scheduling.classify import describe
 from crawler.scheduling.internals import Engine
 from crawler.scheduling.job import Source, current_source
@@ -23,28 +23,28 @@ logger = logging.getLogger(__name__)
 LARGEST_BACKLOG = 5000
 
 
-async def _paced(output: AsyncIterator[Any], session: Session) -> AsyncIterator[Any]:
+async def _paced(output: AsyncIterator[Any], tenure: Tenure) -> AsyncIterator[Any]:
     """A ``start()`` that never awaits would starve the heartbeat and fill the memory."""
     count = 0
     async for one in output:
         yield one
         count += 1
         if count % 100 == 0:
-            await (session.flush() if session.backlog > LARGEST_BACKLOG else asyncio.sleep(0))
+            await (tenure.flush() if tenure.backlog > LARGEST_BACKLOG else asyncio.sleep(0))
 
 
 async def execute_start(
-    crawler: Crawler, engine: Engine, output: Output, outbox: Outbox, session: Session
+    crawler: Crawler, engine: Engine, output: Output, outbox: Outbox, tenure: Tenure
 ) -> str | None:
     """Returns once all that it yielded is in Redis or stored, with what went wrong, if anything.
 
     Raises FleetError or CloseSpider if the worker must stop and leave ``start()`` undone.
     """
     while True:
-        owner, source = session.owner, Source(id=START, outbox=outbox)
+        owner, source = tenure.owner, Source(id=START, outbox=outbox)
         current_source.set(source)
         try:
-            await output.consume(_paced(await engine.start(), session), source, None)
+            await output.consume(_paced(await engine.start(), tenure), source, None)
         except (FleetError, CloseSpider):
             raise
         except Exception as error:
@@ -55,5 +55,5 @@ async def execute_start(
             )
         if source.problem and source.problem.name == "store_down":
             raise FleetError(source.problem.detail)
-        if await session.flush() and owner == session.owner:
+        if await tenure.flush() and owner == tenure.owner:
             return source.problem.detail if source.problem else None

@@ -79,7 +79,7 @@ class Worker:
         key = getattr(spider, "redis_key", None) or seed_key(crawler.settings, name)
         self.crawl = Crawl(self.link, name, key)
         self.hand = hand = Hand(crawler, self.engine, self.crawl, config.terms, self.name)
-        output = Output(crawler, self.engine, hand.session)
+        output = Output(crawler, self.engine, hand.tenure)
         completion = Completion(
             crawler, self.engine, hand, Endings(crawler, hand, self.name, self.stop)
         )
@@ -90,10 +90,10 @@ class Worker:
         #: What ``status`` and ``serve`` show of this worker.
         self.info = self._runs.info
         self.info.update(role=config.role, pools=config.terms.pools, spider=spider.name)
-        start = partial(execute_start, crawler, self.engine, output, hand.outbox, hand.session)
+        start = partial(execute_start, crawler, self.engine, output, hand.outbox, hand.tenure)
         waits = config.role == "work" or (config.role == "all" and isinstance(spider, RedisMixin))
         self.membership = Membership(crawler, config, self._runs, hand, arguments, waits, start)
-        self.intake = Intake(spider, hand.session, hand.outbox, self.membership.ensure_run)
+        self.intake = Intake(spider, hand.tenure, hand.outbox, self.membership.ensure_run)
         if isinstance(spider, RedisMixin):
             self._take_over_from_scrapy_redis(spider)
         if config.role == "plan":
@@ -111,7 +111,7 @@ class Worker:
         crawler.signals.connect(self._outage_began, signals.outage_began)
         crawler.signals.connect(self._outage_ended, signals.outage_ended)
         crawler.signals.connect(self._spider_idle, scrapy_signals.spider_idle)
-        self.spawn("session", hand.session.work())
+        self.spawn("tenure", hand.tenure.work())
 
     def _take_over_from_scrapy_redis(self, spider: RedisMixin) -> None:
         """Its reader pops seeds before they are safe, and only when the worker is idle."""
@@ -176,11 +176,11 @@ class Worker:
 
     def _outage_ended(self, name: str) -> None:
         self.hand.stops.discard(name)
-        self.hand.session.wake()
+        self.hand.tenure.wake()
 
     def is_idle(self) -> bool:
         hand = self.hand
-        is_busy = hand.session.backlog or self.intake.is_busy or self.membership.is_starting
+        is_busy = hand.tenure.backlog or self.intake.is_busy or self.membership.is_starting
         return hand.is_empty_handed() and not is_busy
 
     async def _watch(self) -> None:
@@ -212,17 +212,17 @@ class Worker:
             await asyncio.sleep(TICK if await self._queue_revisits() else 1)
 
     async def _tend(self) -> None:
-        session, stuck_for = self.hand.session, 0.0
+        tenure, stuck_for = self.hand.tenure, 0.0
         while True:
             if self.engine.is_closing:
                 self.membership.cancel_start()
-                is_stuck = self.link.away_since or session.is_full or session.run is None
+                is_stuck = self.link.away_since or tenure.is_full or tenure.run is None
                 stuck_for = stuck_for + TICK if is_stuck else 0
                 if stuck_for > PATIENCE_AT_EXIT and not self.has_given_up:
                     self.has_given_up = True
                     self.hand.on_lost()
             self.hand.tend(self.config.longest_lease)
-            session.wake()
+            tenure.wake()
             await asyncio.sleep(TICK)
 
     async def _consider_the_end(self) -> None:
@@ -286,16 +286,16 @@ class Worker:
         task.result()
 
     async def _leave(self) -> None:
-        session = self.hand.session
+        tenure = self.hand.tenure
         self.membership.cancel_start()
-        if self.intake.is_busy and not session.is_full:
+        if self.intake.is_busy and not tenure.is_full:
             await asyncio.wait([self._tasks["intake"]], timeout=PATIENCE_AT_EXIT)
-        others = [task for name, task in self._tasks.items() if name != "session"]
+        others = [task for name, task in self._tasks.items() if name != "tenure"]
         while others := [task for task in others if task.cancel()]:
             await asyncio.wait(others, timeout=PATIENCE_AT_EXIT)
         self.hand.tend(self.config.longest_lease)
-        session.leave()
-        await asyncio.wait([self._tasks["session"]])
+        tenure.leave()
+        await asyncio.wait([self._tasks["tenure"]])
         await self.membership.leave(may_finish=self.config.role != "plan")
         self.last_figures = await self.crawl.figures()
         self._judge_run(self.last_figures)

@@ -45,7 +45,7 @@ def terms(concurrency=LONG, delay=0, rate=0, burst=1, domains=None, **fields):
 
 
 class Owner:
-    """A session whose every call is made by the test."""
+    """A tenure whose every call is made by the test."""
 
     def __init__(self, crawl, terms=terms(), run=1, generation=None):  # noqa: B008
         self.crawl, self.terms = crawl, terms

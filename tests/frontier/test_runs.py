@@ -49,11 +49,11 @@ async def test_a_worker_that_lost_start_cannot_complete_it(crawl, first, second)
     await first.beat(run, "take")
     await crawl.link.redis.hset(crawl.home["run"], "start_until", 1)
     assert (await second.beat(run, "take")).accepted
-    assert (await first.complete_start(run, "session", 0)).start == "pending"
-    assert (await second.complete_start(run, "session", 0)).start == "done"
+    assert (await first.complete_start(run, "tenure", 0)).start == "pending"
+    assert (await second.complete_start(run, "tenure", 0)).start == "done"
 
 
-async def test_start_is_not_complete_if_redis_lacks_calls_of_its_session(crawl, owner, first):
+async def test_start_is_not_complete_if_redis_lacks_calls_of_its_tenure(crawl, owner, first):
     run = await first.join(ARGUMENTS)
     await first.beat(run, "take")
     await owner.exchange(crawl.home)
@@ -66,7 +66,7 @@ async def test_a_run_is_finished_after_start_and_by_one_worker(first, second):
     run = await first.join(ARGUMENTS)
     assert (await first.finish(run)).state == "running"
     await first.beat(run, "take")
-    await first.complete_start(run, "session", 0)
+    await first.complete_start(run, "tenure", 0)
     closed = [(await one.finish(run)).accepted for one in (second, first, second)]
     assert closed == [True, False, True]
 

@@ -1,17 +1,17 @@
 -- One worker's business with one shard, in one atomic step: queue new jobs, free permits, settle
 -- leases, renew the rest, and lease more. Each change of state is a file in parts/.
 --
--- owner, seq        the session and the call's number in it. A repeat gets the first answer again
+-- owner, seq        the tenure and the call's number in it. A repeat gets the first answer again
 -- run, generation   the caller's run, and which seen set that uses
 -- jobs, releases, answers, asks, want, waiting (hosts with permits not yet used), reap
 --
 -- Answers with a status:
 --   ok     done; with known, leased, asked, holds, due, drain
---   full   Redis is out of memory: the session is renewed and nothing else was done
---   lost   the session expired, or Redis forgot some of its calls. Its jobs are no longer its own
+--   full   Redis is out of memory: the tenure is renewed and nothing else was done
+--   lost   the tenure expired, or Redis forgot some of its calls. Its jobs are no longer its own
 --   stale  a later run has begun
 --@include call keys counts sets queues limits permits feedback enqueue settle lease
-local session = key.session(call.owner)
+local tenure = key.tenure(call.owner)
 
 local function renew()
   redis.call('ZADD', key.owners, now + call.lease, call.owner)
@@ -19,7 +19,7 @@ local function renew()
 end
 
 local function refuse(status)
-  end_session(call.owner, hand_back)
+  end_tenure(call.owner, hand_back)
   save_counts()
   return cmsgpack.pack({status = status, now = now})
 end
@@ -27,7 +27,7 @@ end
 local function answer(reply)
   reply.now = now
   local packed = cmsgpack.pack(reply)
-  redis.call('HSET', session, 'seq', call.seq, 'reply', packed)
+  redis.call('HSET', tenure, 'seq', call.seq, 'reply', packed)
   return packed
 end
 
@@ -54,7 +54,7 @@ if #call.jobs > 0 then
 end
 redis.call('DEL', key.room)
 
-local last = redis.call('HMGET', session, 'seq', 'reply')
+local last = redis.call('HMGET', tenure, 'seq', 'reply')
 local last_seq = tonumber(last[1]) or 0
 if call.seq <= last_seq then
   renew()

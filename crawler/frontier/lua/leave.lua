@@ -1,7 +1,7 @@
--- Ends `owner`'s session. Its jobs go back to the front of their queues, with nothing spent.
+-- Ends `owner`'s tenure. Its jobs go back to the front of their queues, with nothing spent.
 --@include call keys counts queues limits settle
 redis.call('DEL', key.room)  -- A first write that passes on a full Redis.
-end_session(call.owner, hand_back)
+end_tenure(call.owner, hand_back)
 renew_policy()
 save_counts()
 return cmsgpack.pack({now = now})

@@ -9,9 +9,9 @@ if tonumber(run.id) == call.run then
     if call.start == 'take' and (mine or (tonumber(run.start_until) or 0) < now) then
       set_run({start_owner = call.worker, start_until = now + call.lease})
       accepted = true
-    -- If Redis forgot calls of the session, it may have forgotten jobs of start() too.
+    -- If Redis forgot calls of the tenure, it may have forgotten jobs of start() too.
     elseif call.start == 'done' and mine
-        and (tonumber(redis.call('HGET', key.session(call.owner), 'seq')) or 0) >= call.seq then
+        and (tonumber(redis.call('HGET', key.tenure(call.owner), 'seq')) or 0) >= call.seq then
       set_run({start = 'done'})
     elseif call.start == 'release' and mine then
       set_run({start_owner = '', start_until = 0})

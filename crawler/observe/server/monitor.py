@@ -125,7 +125,7 @@ class Monitor:
                     logger.warning("%s", error)
                 is_away = True
                 with suppress(FleetError):
-                    await self.link._revive()
+                    await self.link.revive()
             else:
                 if is_away:
                     logger.info("Redis is back.")

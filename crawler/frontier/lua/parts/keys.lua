@@ -19,7 +19,7 @@ local key = {
   hungry = function(pool) return crawl .. 'hungry:' .. pool end,
   job_id = function(digest) return crawl .. 'job_id:' .. digest end,
   seen = function(generation) return crawl .. 'seen:' .. generation end,
-  session = function(owner) return crawl .. 'session:' .. owner end,
+  tenure = function(owner) return crawl .. 'session:' .. owner end,
 }
 for _, name in ipairs({'dead', 'delayed', 'drainer', 'garbage', 'level', 'owners', 'paused',
                        'pools', 'revisit_due', 'revisits', 'room', 'run', 'skips', 'tally',

@@ -59,17 +59,17 @@ end
 local function hand_back(job) push(job, true) end
 
 -- Ends an owner, whose later calls are then refused, and passes each of its jobs to `rescue`.
-local function end_session(owner, rescue)
+local function end_tenure(owner, rescue)
   for _, packed in ipairs(redis.call('HVALS', key.leases(owner))) do
     count('level', 'leased', -1)
     rescue(cmsgpack.unpack(packed))
   end
-  redis.call('UNLINK', key.leases(owner), key.session(owner), key.alive(owner))
+  redis.call('UNLINK', key.leases(owner), key.tenure(owner), key.alive(owner))
   redis.call('ZREM', key.owners, owner)
 end
 
 local function reap()
   for _, owner in ipairs(redis.call('ZRANGEBYSCORE', key.owners, '-inf', now, 'LIMIT', 0, 4)) do
-    end_session(owner, expire)
+    end_tenure(owner, expire)
   end
 end

@@ -1,11 +1,11 @@
-"""A real session, stepped one exchange at a time, against a Redis that misbehaves."""
+"""A real tenure, stepped one exchange at a time, against a Redis that misbehaves."""
 
 import asyncio
 
 import pytest
 
 from crawler.frontier.runs import Run
-from crawler.frontier.session import JOBS_A_CALL, Session
+from crawler.frontier.tenure import JOBS_A_CALL, Tenure
 from tests.frontier.helpers import HOST, Owner, crawl_on, job, jobs, names, terms
 from tests.support.relay import Relay
 from tests.support.servers import RedisServer
@@ -34,26 +34,26 @@ class Holder:
         self.leases, self.losses = [], self.losses + 1
 
 
-async def send(session):
-    """One exchange with every shard. False if the session was lost."""
-    flushed = session.flush()
-    await session.exchange()
+async def send(tenure):
+    """One exchange with every shard. False if the tenure was lost."""
+    flushed = tenure.flush()
+    await tenure.exchange()
     return flushed.result()
 
 
 async def holding(crawl, *new):
-    """A session that has leased ``new``, and wants no more."""
+    """A tenure that has leased ``new``, and wants no more."""
     crawl.link.patient = True
     holder = Holder()
-    session = Session(crawl, terms(), holder, "worker")
-    session.enter(Run(id=1, generation=1))
+    tenure = Tenure(crawl, terms(), holder, "worker")
+    tenure.enter(Run(id=1, generation=1))
     for one in new:
-        session.enqueue(one)
+        tenure.enqueue(one)
     holder.wanted = 1000
-    assert await send(session)
+    assert await send(tenure)
     holder.wanted = 0
     assert len(holder.leases) == len(new)
-    return session, holder
+    return tenure, holder
 
 
 @pytest.fixture
@@ -63,22 +63,22 @@ def server(tmp_path):
         yield server
 
 
-async def test_a_rewound_redis_voids_the_session_and_the_parent_runs_again(server):
+async def test_a_rewound_redis_voids_the_tenure_and_the_parent_runs_again(server):
     async with crawl_on(server.url) as crawl:
-        session, holder = await holding(crawl, job("parent"))
-        (parent,), first_owner = holder.leases, session.owner
+        tenure, holder = await holding(crawl, job("parent"))
+        (parent,), first_owner = holder.leases, tenure.owner
         server.ask("SAVE")
-        session.enqueue(job("child"))
-        assert await send(session)
+        tenure.enqueue(job("child"))
+        assert await send(tenure)
         server.restart()
 
-        session.settle(parent, "done")
-        assert not await send(session)
+        tenure.settle(parent, "done")
+        assert not await send(tenure)
         assert holder.losses == 1
-        assert session.owner != first_owner
-        session.settle(parent, "done")
+        assert tenure.owner != first_owner
+        tenure.settle(parent, "done")
         holder.wanted = 10
-        assert await send(session)
+        assert await send(tenure)
         assert names(holder.leases) == ["parent"]
         assert (await crawl.figures()).tally["done"] == 0
 
@@ -86,12 +86,12 @@ async def test_a_rewound_redis_voids_the_session_and_the_parent_runs_again(serve
 async def test_a_lost_reply_loses_no_lease_and_counts_nothing_twice(server):
     with Relay(server.port) as relay:
         async with crawl_on(relay.through(server.url)) as crawl:
-            session, holder = await holding(crawl, job("parent"))
-            session.enqueue(child := job("child"))
-            session.settle(holder.leases.pop(), "done")
+            tenure, holder = await holding(crawl, job("parent"))
+            tenure.enqueue(child := job("child"))
+            tenure.settle(holder.leases.pop(), "done")
             holder.wanted = 10
             relay.drop_next_reply(b"EVALSHA")
-            assert await send(session)
+            assert await send(tenure)
             figures = await crawl.figures()
     assert relay.dropped_replies == 1
     assert names(holder.leases) == ["child"]
@@ -101,29 +101,29 @@ async def test_a_lost_reply_loses_no_lease_and_counts_nothing_twice(server):
 
 async def test_a_full_redis_acknowledges_no_parent_before_its_children(server):
     async with crawl_on(server.url) as crawl:
-        session, holder = await holding(crawl, job("parent"))
+        tenure, holder = await holding(crawl, job("parent"))
         server.ask("CONFIG SET", "maxmemory", 1)
-        session.enqueue(job("child"))
-        session.settle(holder.leases.pop(), "done")
-        flushed = session.flush()
+        tenure.enqueue(job("child"))
+        tenure.settle(holder.leases.pop(), "done")
+        flushed = tenure.flush()
         for _ in range(3):
-            await session.exchange()
-        assert session.is_full
+            await tenure.exchange()
+        assert tenure.is_full
         assert not flushed.done()
         assert (await crawl.figures()).tally["done"] == 0
         server.ask("CONFIG SET", "maxmemory", 0)
-        await session.exchange()
+        await tenure.exchange()
         assert flushed.result()
         figures = await crawl.figures()
         assert (figures.tally["done"], figures.level["queued"]) == (1, 1)
 
 
 async def test_children_on_any_shard_are_queued_before_their_parent_is_done(crawl, monkeypatch):
-    session, holder = await holding(crawl, job("parent"))
+    tenure, holder = await holding(crawl, job("parent"))
     children = jobs(2 * JOBS_A_CALL + 1) + [job(n, f"host-{n}.test") for n in range(20)]
     for child in children:
-        session.enqueue(child)
-    session.settle(holder.leases.pop(), "done")
+        tenure.enqueue(child)
+    tenure.settle(holder.leases.pop(), "done")
     readings, call, lock = [], crawl.link.call, asyncio.Lock()
 
     async def call_and_look(name, *arguments):
@@ -136,28 +136,28 @@ async def test_children_on_any_shard_are_queued_before_their_parent_is_done(craw
         return reply
 
     monkeypatch.setattr(crawl.link, "call", call_and_look)
-    assert await send(session)
+    assert await send(tenure)
     assert len(readings) >= 3
     assert {queued for done, queued in readings if done} == {len(children)}
 
 
-async def test_a_reaped_session_keeps_its_new_jobs_but_not_its_answers(crawl, owner):
-    session, holder = await holding(crawl, job("parent"))
-    await crawl.link.redis.zadd(crawl.shard_of(HOST)["owners"], {session.owner: 0})
+async def test_a_reaped_tenure_keeps_its_new_jobs_but_not_its_answers(crawl, owner):
+    tenure, holder = await holding(crawl, job("parent"))
+    await crawl.link.redis.zadd(crawl.shard_of(HOST)["owners"], {tenure.owner: 0})
     await owner.on(HOST)
-    session.enqueue(job("child"))
-    session.settle(holder.leases.pop(), "done")
-    assert not await send(session)
-    assert await send(session)
+    tenure.enqueue(job("child"))
+    tenure.settle(holder.leases.pop(), "done")
+    assert not await send(tenure)
+    assert await send(tenure)
     figures = await crawl.figures()
     assert (figures.tally["done"], figures.tally["expired"], figures.open) == (0, 1, 2)
 
 
 async def test_leaving_sends_the_last_answers_and_hands_the_rest_back_unspent(crawl):
-    session, holder = await holding(crawl, job("finished"), job("untouched"))
-    session.settle(holder.leases[0], "done")
-    session.leave()
-    await session.work()
+    tenure, holder = await holding(crawl, job("finished"), job("untouched"))
+    tenure.settle(holder.leases[0], "done")
+    tenure.leave()
+    await tenure.work()
     (lease,) = await Owner(crawl, terms(concurrency=1)).lease()
     assert (lease.job.payload, lease.job.expiries) == (b"untouched", 0)
     assert (await crawl.figures()).tally["done"] == 1
@@ -175,10 +175,10 @@ async def test_a_worker_can_hand_its_jobs_back_to_a_full_redis(server):
 
 async def test_a_stale_answer_does_not_undo_entering_the_later_run(server):
     async with crawl_on(server.url) as crawl:
-        session, _ = await holding(crawl)
+        tenure, _ = await holding(crawl)
         await Owner(crawl, run=2).on(HOST)
-        sending = asyncio.create_task(send(session))
+        sending = asyncio.create_task(send(tenure))
         await asyncio.sleep(0)
-        session.enter(later := Run(id=2, generation=2))
+        tenure.enter(later := Run(id=2, generation=2))
         await sending
-        assert session.run == later
+        assert tenure.run == later

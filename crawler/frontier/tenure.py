@@ -48,7 +48,7 @@ class _Shard:
     poll_pause: float = FASTEST_POLL
 
 
-class Session:
+class Tenure:
     def __init__(self, crawl: Crawl, terms: Terms, holder: Holder, worker: str) -> None:
         self.crawl = crawl
         self.owner = ""
@@ -132,7 +132,7 @@ class Session:
         return future
 
     def flush(self) -> "asyncio.Future[bool]":
-        """True once Redis has all that was noted so far; False if the session was lost instead."""
+        """True once Redis has all that was noted so far; False if the tenure was lost instead."""
         self._flushes.append(future := asyncio.get_running_loop().create_future())
         self.wake()
         return future
