@@ -14,6 +14,11 @@ SHAPES = {
     "one column": f"URL\n{A}\n{B}",
     "csv": f'Name,Url\n"two\nlines","{A}"\n,\nb,{B}\n',
     "titled": f"Export of URL list;;\n\nsep=;\nPage URL;Notes;\n{A};x;\n{B};y;\n",
+    "title with a link": f"Pages of {B};\nURL;Type\n{A};URL\n{B};URL\n",
+    "loose header": f'Name;Page URL\n"two\nlines";{A}\nb;{B}\n',
+    "street address": f"Address;Shop URL\n1 Quay;{A}\n2 Quay;{B}\n",
+    "titled list": f"URL list\nLink\n{A}\n{B}\n",
+    "joined": f"id;link\n1;{A}\nid;link\n2;{B}\n",
     "tsv": f"id\tLINK\n1\t{A}\n2\t{B}\n",
     "no header": f"1;{A}\n2;{B}\n",
     "array": json.dumps([A, {"URL": B}], indent=2, ensure_ascii=False),
@@ -64,7 +69,7 @@ def test_a_cell_may_be_as_long_as_a_seed():
 
 
 def test_columns_named_like_a_seeds_fields_are_used():
-    (entry,) = read(f'Job ID,url,meta\n7,{B},"{{""a"": 1}}"\n'.encode())
+    (entry,) = read(f'Job ID,url,meta\n7.0,{B},"{{""a"": 1}}"\n'.encode())
     assert json.loads(entry.seed) == {"job_id": "7", "url": B, "meta": {"a": 1}}
 
 
@@ -76,6 +81,12 @@ def test_columns_named_like_a_seeds_fields_are_used():
         (f"example.com/url/list\n{B}\n", "line 1", "http://"),
         (f"name,url\na,{A}\n", "line 2", "quotes"),
         (f'{B}\n\n{{"url": \n', "line 3", "JSON"),
+        (f"{B}\n//example.com/a\n", "line 2", "http://"),
+        (f"{B}\n{B} {B}\n", "line 2", "several URLs"),
+        (f"url,type\nexample.com,url\n{B},url\n", "line 2", "http://"),
+        (f"{B},{B}\n", "line 1", "several URLs"),
+        (f"Page URL,priority\n,-\n{B},1\n", "line 2", "priority"),
+        (f"url,job_id\n{B},1.23457E+15\n", "line 2", "rounded"),
         (f'["{B}", 7]', "element 2", "neither"),
     ],
 )
@@ -93,11 +104,27 @@ def test_a_refused_seed_is_named_with_its_cause(content, place, words):
         (b'\n\n["a",\n oops]', "line 4"),
         (f'a,url\n"open,{B}\n'.encode(), "Line 2"),
         (f"source url,image url\n{B},{B}\n".encode(), "Several columns"),
+        (f"url,priority,Priority\n{B},1,2\n".encode(), "Line 1 names two columns priority"),
+        (f"Source,{B}\nurl,priority\n{B},2\n".encode(), "Line 2 looks like the header"),
     ],
 )
 def test_a_file_that_cannot_be_read_safely_says_why(content, words):
     with pytest.raises(ConfigError, match=words):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (f"rank,url\n#1,{B}\n#2,{B}\n3,{B}\n", "left out. The first is line 2"),
+        (f"{B}\n{B} My page\n{B} Another\n", "part of the URL. The first is line 2"),
+        (f"{B}\t5\n", "only the URLs"),
+    ],
+)
+def test_a_reading_that_could_surprise_gets_a_note(content, words):
+    notes = set()
+    list(read_seeds(io.BytesIO(content.encode()), "auto", notes))
+    assert sum(words in note for note in notes) == 1
 
 
 def test_a_damaged_file_never_crashes_the_reader():
