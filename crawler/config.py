@@ -122,7 +122,9 @@ def _override(base: Limits, given: Any, where: str) -> Limits:
     if unknown := sorted(map(str, set(given) - set(known))):
         raise ConfigError(f"{where} has {unknown[0]!r}. Its keys are: {', '.join(known[:5])}.")
     values = BaseSettings({f"{where}.{name}": value for name, value in given.items()})
-    jitter = 0.5 * bool(given["randomize_delay"]) if "randomize_delay" in given else base.jitter
+    jitter = base.jitter
+    if "randomize_delay" in given:
+        jitter = 0.5 if options.flag(values, f"{where}.randomize_delay") else 0
     return replace(
         base,
         delay=options.duration(values, f"{where}.delay", base.delay),

@@ -5,7 +5,9 @@ import json
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -140,16 +142,30 @@ def mapping(settings: BaseSettings, name: str) -> dict[str, Any]:
     """A dict, or as text a JSON object or a dict copied from a settings file."""
     value = _given(settings, name, {})
     if isinstance(value, str):
-        try:
-            value = json.loads(value)
-        except (ValueError, RecursionError) as error:
-            try:
-                value = ast.literal_eval(value.strip())
-            except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-                raise ConfigError(
-                    f"{name} must be a dict or a JSON object ({error}). "
-                    "In a shell, put single quotes around it."
-                ) from None
+        value = _parse_mapping(value, name)
     if not isinstance(value, Mapping):
         raise ConfigError(f"{name} must be a dict or a JSON object, not {type(value).__name__}.")
     return dict(value)
+
+
+def _parse_mapping(text: str, name: str) -> Any:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if twice := [key for key, n in Counter(key for key, _ in pairs).items() if n > 1]:
+            raise ConfigError(f"{name} has {twice[0]!r} twice. Merge the two.")
+        return dict(pairs)
+
+    text = text.strip("\ufeff \t\r\n")
+    # Docker's and Kubernetes's env files keep the quotes that a shell would take off.
+    if text.startswith("'{") and text.endswith("}'"):
+        text = text[1:-1]
+    try:
+        return json.loads(text, object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError) as error:
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return ast.literal_eval(text)
+        advice = (
+            "Put straight double quotes around its keys and, in a shell, single quotes around it."
+            if text.startswith("{")
+            else "Give the object itself, from { to }, and not a file's name."
+        )
+        raise ConfigError(f"{name} must be a dict or a JSON object ({error}). {advice}") from None

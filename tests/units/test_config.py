@@ -5,6 +5,7 @@ from crawler.config import Config
 from crawler.errors import ConfigError
 from crawler.frontier.address import Address
 from crawler.options import apply_environment
+from crawler.policy.limits import Limits
 
 
 @pytest.mark.parametrize(
@@ -13,6 +14,8 @@ from crawler.options import apply_environment
         ({"FLEET_LEASE_SECONDS": "soon"}, "FLEET_LEASE_SECONDS is 'soon'"),
         ({"DOWNLOAD_DELAY": "-1"}, "at least 0"),
         ({"FLEET_HOSTS": "{oops"}, "FLEET_HOSTS"),
+        ({"FLEET_HOSTS": "hosts.json"}, "not a file's name"),
+        ({"FLEET_HOSTS": '{"a.com": {"delay": 9}, "a.com": {}}'}, "'a.com' twice"),
         ({"FLEET_HOSTS": {"a.com": 2}}, "must be a dict"),
         ({"FLEET_HOSTS": {"a.com": {"dealy": 2}}}, "'dealy'. Its keys are"),
         ({"FLEET_HOSTS": {"a.com": {"concurrency": 0}}}, "at least 1"),
@@ -28,6 +31,19 @@ from crawler.options import apply_environment
 def test_a_wrong_setting_is_named_with_what_to_do(settings, words):
     with pytest.raises(ConfigError, match=words):
         Config.read(Settings(settings))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"a.com": {"delay": 2, "randomize_delay": "false"}}',
+        """'{"a.com": {"delay": "2 s", "jitter": 0}}'""",
+        "\ufeff{'HTTPS://A.com/': {'delay': 2, 'randomize_delay': False,},}\r\n",
+    ],
+)
+def test_a_hosts_limits_are_read_as_people_type_them(text):
+    domains = Config.read(Settings({"FLEET_HOSTS": text})).terms.politeness.domains
+    assert domains == {"a.com": Limits(delay=2)}
 
 
 def test_the_environment_beats_files_and_loses_to_the_command_line(monkeypatch):
