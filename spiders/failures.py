@@ -1,7 +1,8 @@
-"""Tells an errback how its job ended."""
+"""Tells an errback which job ended, and how."""
 
 from enum import Enum
 
+from scrapy import Request
 from scrapy.spidermiddlewares.httperror import HttpError
 from twisted.python.failure import Failure
 
@@ -15,6 +16,12 @@ class Ending(Enum):
     REFUSED = "it may not be fetched"
     #: The job is a dead letter.
     FAILED = "it could not be fetched"
+
+
+def request_of(failure: Failure) -> Request:
+    """Scrapy adds it to the failure that it gives an errback."""
+    request: Request = failure.request  # type: ignore[attr-defined]
+    return request
 
 
 def ending_of(failure: Failure) -> Ending:

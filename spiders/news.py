@@ -6,9 +6,9 @@ from datetime import date
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
+from protego import Protego
 from scrapy import Request
 from scrapy.http import Response, TextResponse
-from scrapy.utils.sitemap import sitemap_urls_from_robots
 from twisted.python.failure import Failure
 from w3lib.url import safe_url_string
 
@@ -20,7 +20,13 @@ from spiders.base import LISTING_META, BundledSpider, content_type, decoded, off
 from spiders.extract.article import Article
 from spiders.extract.general import read_article
 from spiders.extract.html import links_of, parse_html, web_url
-from spiders.extract.listing import Entry, Listing, UnreadableListing, changed_since, read_listing
+from spiders.extract.listing import (
+    Entry,
+    Listing,
+    UnreadableListing,
+    may_have_changed_since,
+    read_listing,
+)
 from spiders.extract.metadata import Metadata
 from spiders.failures import Ending, ending_of
 from spiders.sites import is_within, site_of
@@ -36,6 +42,7 @@ _TRACKING = re.compile(r"(utm|at|mc|ns)_\w+|fbclid|gclid|ocid|cmpid", re.IGNOREC
 #: An index of indexes is already outside the protocol. This ends one that names ever new ones.
 _MAX_LISTING_DEPTH = 4
 _SHORTEST_UNDECLARED_BODY = 300
+_LONGEST_ROBOTS = 512 * 1024
 
 
 class News(BundledSpider):
@@ -92,7 +99,9 @@ class News(BundledSpider):
         @cb_kwargs {"site": "demo.invalid"}
         @returns requests 2 2
         """
-        named = sitemap_urls_from_robots(response.body) if response.status == 200 else []
+        # Scrapy's own reader misses a line after a byte order mark or a lone CR.
+        text = decoded(response)[:_LONGEST_ROBOTS] if response.status == 200 else ""
+        named = Protego.parse(text).sitemaps
         sitemaps = [url for href in named if (url := web_url(response.url, href))]
         for url in sitemaps or [urljoin(response.url, path) for path in _USUAL_SITEMAPS]:
             yield self._listing_request(url, site, guessed=not sitemaps)
@@ -142,13 +151,16 @@ class News(BundledSpider):
     async def _follow(
         self, listing: Listing, site: str | None, depth: int
     ) -> AsyncIterator[Request]:
-        first = _first_day(self.arguments) or date.min
+        children, pages = listing.children, listing.pages
+        if first := _first_day(self.arguments):
+            children = may_have_changed_since(children, first)
+            pages = may_have_changed_since(pages, first)
         if depth < _MAX_LISTING_DEPTH:
-            for child in changed_since(listing.children, first):
+            for child in children:
                 yield self._listing_request(child.url, site, depth=depth + 1)
-        elif listing.children:
+        elif children:
             self.logger.warning("Not following sitemaps nested over %d deep.", _MAX_LISTING_DEPTH)
-        urls = await off_loop(_by_key, changed_since(listing.pages, first), site)
+        urls = await off_loop(_by_key, pages, site)
         known = await (await store_of(self.crawler)).known(self.name, urls)
         for key, url in urls.items():
             if key not in known:

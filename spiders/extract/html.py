@@ -8,7 +8,10 @@ from lxml import etree
 from lxml.html import HtmlElement, HTMLParser
 from w3lib.url import safe_url_string
 
-_UNSEEN = frozenset({"head", "noscript", "script", "style", "svg", "template", "title"})
+_UNSEEN = frozenset({"head", "iframe", "noscript", "script", "style", "svg", "template", "title"})
+_OF_THE_HEAD = frozenset(
+    {"base", "link", "meta", "noscript", "script", "style", "template", "title"}
+)
 _BLOCKS = frozenset(
     {
         "address", "article", "aside", "blockquote", "br", "caption", "dd", "details", "div", "dt",
@@ -24,7 +27,27 @@ def parse_html(text: str) -> HtmlElement:
     # A parser of its own, since a shared one is not safe across threads.
     parser = HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
     root = etree.fromstring(text.replace("\0", "").encode("utf-8", "replace") or b" ", parser)
-    return parser.makeelement("html") if root is None else root
+    return parser.makeelement("html") if root is None else _with_whole_body(root)
+
+
+def _with_whole_body(root: HtmlElement) -> HtmlElement:
+    """Move into the body what a browser shows there and libxml2 puts elsewhere.
+
+    That is what follows ``</html>``, and HTML5's elements in a page with no ``<body>`` tag.
+    """
+    early = [e for e in root.iterfind("head/*") if e.tag not in _OF_THE_HEAD]
+    late = list(root.itersiblings("html"))
+    if early or late:
+        body = root.find("body")
+        if body is None:
+            body = etree.SubElement(root, "body")
+        if early:
+            early[-1].tail, body.text = (early[-1].tail or "") + (body.text or ""), None
+        body[:0] = early
+        body.extend(late)
+        for stray in list(body.iterdescendants("html", "body")):
+            stray.tag = "div"
+    return root
 
 
 def tidy(text: object) -> str:

@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from html import escape, unescape
 from typing import NamedTuple
 
@@ -32,6 +32,8 @@ _LINK_TAGS = ("loc", "origlink", "link", "guid", "id")
 _TIME_TAGS = {"lastmod", "publication_date", "pubdate", "published", "updated", "date", "modified"}
 _PREFIX = r"(?:[\w.-]{1,40}:)?"
 _ROOT = re.compile(rf"<{_PREFIX}({'|'.join(_ENTRIES_BY_ROOT)}|html)[\s>/]", re.IGNORECASE)
+_XML_BASE = re.compile(r"""<[^<>]*?\sxml:base=["']([^"'<>]*)""")
+_BASE_ATTRIBUTE = "{http://www.w3.org/XML/1998/namespace}base"
 _OPAQUE = re.compile(r"<!--|<!\[CDATA\[")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 # A noncharacter, which Unicode reserves for a program's own use.
@@ -81,6 +83,12 @@ def changed_since(entries: Iterable[Entry], first: date) -> list[Entry]:
     return [entry for entry in entries if (entry.day or first) >= first]
 
 
+def may_have_changed_since(entries: Iterable[Entry], first: date) -> list[Entry]:
+    """For a site in any zone: west of Greenwich, a date without a time lasts into UTC's next."""
+    eve = datetime.combine(first - timedelta(days=1), time(), UTC)
+    return [entry for entry in entries if entry.changed_at == eve or (entry.day or first) >= first]
+
+
 def _unpacked(body: bytes) -> tuple[bytes, bool]:
     """The body without gzip, and whether all of it was there."""
     whole = True
@@ -117,6 +125,8 @@ def _read_xml(text: str, kind: str, url: str) -> Listing:
     closed = re.search(rf"</{_PREFIX}{kind}\s*>|\A<[^<>]*/>", text, re.IGNORECASE)
     listing = Listing(truncated=not closed)
     parser = etree.XMLParser(recover=True, resolve_entities=False, encoding="utf-8")
+    if base := _XML_BASE.match(text):
+        url = web_url(url, _text(base[1])) or url
     for source in _entry_sources(text, _ENTRIES_BY_ROOT[kind]):
         if len(source) > _MAX_ENTRY_CHARACTERS:
             raise UnreadableListing(f"an entry has over {_MAX_ENTRY_CHARACTERS:,} characters")
@@ -171,6 +181,7 @@ def _entry(element: etree._Element, base: str) -> Entry | None:
             times.append(parse_time(_text(node.text)))
         elif name in _LINK_TAGS and (link := _link(node, name)):
             links.setdefault(name, link)
+    base = web_url(base, _text(element.get(_BASE_ATTRIBUTE))) or base
     url = web_url(base, next(filter(None, map(links.get, _LINK_TAGS)), None))
     return Entry(url, max(filter(None, times), default=None)) if url else None
 

@@ -3,13 +3,16 @@ import json
 from datetime import date
 from statistics import mean
 
+from scrapy.http import Response
+
 from crawler.demo.content import Content
 from crawler.demo.newsroom import invent_stories
 from crawler.demo.server import DemoSite
 from spiders.extract.general import read_article
 from spiders.extract.html import parse_html
+from spiders.extract.listing import may_have_changed_since, read_listing
 from spiders.extract.metadata import Metadata
-from spiders.news import record_key
+from spiders.news import News, record_key
 from tests.spiders.helpers import f1, needs_saved_pages, precision_and_recall, saved
 from tests.support.site import Answer
 
@@ -80,6 +83,27 @@ def test_a_sites_articles_are_found_and_fetched_once(project):
         assert record.items() >= (expected[record["url"]].fields() | {"id": record["id"]}).items()
     paths = [hit.path for hit in site.hits]
     assert {paths.count(story.path) for story in expected.values()} == {1}
+
+
+def test_sitemaps_are_found_in_a_robots_txt_from_any_editor():
+    body = "\ufeffSitemap: /a.xml\rUser-agent: *\rsitemap : /b.xml # the archive\r".encode()
+    response = Response("https://news.invalid/robots.txt", body=body)
+    urls = [request.url for request in News().parse_robots(response, "news.invalid")]
+    assert urls == ["https://news.invalid/a.xml", "https://news.invalid/b.xml"]
+
+
+def test_a_date_without_a_time_may_last_into_the_next_day():
+    dates = ("2024-03-03", "2024-03-04T23:00Z", "2024-03-04", "2024-03-05")
+    rows = "".join(f"<url><loc>/{day}</loc><lastmod>{day}</lastmod></url>" for day in dates)
+    pages = read_listing(f"<urlset>{rows}</urlset>".encode(), "https://news.invalid/").pages
+    assert may_have_changed_since(pages, date(2024, 3, 5)) == pages[2:]
+
+
+def test_an_atom_feeds_links_are_relative_to_its_base():
+    feed = b"""<feed xml:base="/blog/"><entry><link href="a"/></entry>
+        <entry xml:base="2024/"><link href="b"/></entry></feed>"""
+    urls = [entry.url for entry in read_listing(feed, "https://news.invalid/feeds/all").pages]
+    assert urls == ["https://news.invalid/blog/a", "https://news.invalid/blog/2024/b"]
 
 
 def test_untidy_and_endless_sitemaps_have_an_end(project, site, redis_server):

@@ -21,6 +21,21 @@ def test_a_pages_text_is_what_a_reader_sees():
 
 
 @pytest.mark.parametrize(
+    "html",
+    [
+        "<title>Shop</title><main><h1>a</h1><p>b</main>",
+        "<title>Shop</title><header>a</header>b",
+        "<html><body><p>a</p></body></html><p>b",
+        "<html><body>a</html><html><head><title>Ad</title></head><body>b</body></html>",
+        "<p>a<iframe>Your browser has no frames.</iframe><p>b",
+    ],
+)
+def test_the_body_is_where_a_browser_has_it(html):
+    root = parse_html(html)
+    assert lines_of(root) == lines_of(root.find("body")) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
     ("selector", "value"),
     [
         ("h1", "Tidal clock"),
