@@ -37,6 +37,9 @@ def read_fields(spec: Any) -> list[Field]:
         raise BadSelector(f"fields must map names to selectors, like {_EXAMPLE}")
     fields = []
     for name, value in spec.items():
+        # An argument that the locale could not decode holds lone surrogates.
+        if re.search("[\ud800-\udfff]", str(name)):
+            raise BadSelector(f"The field's name {name!r} is not valid text. Use a UTF-8 locale.")
         many = isinstance(value, list) and len(value) == 1
         selector = value[0] if many else value
         try:

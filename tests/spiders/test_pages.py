@@ -63,6 +63,7 @@ def test_a_field_is_picked_with_css_or_xpath(selector, value):
             ({"fields": json.dumps({"a": bad})}, "field 'a'")
             for bad in ("p[", "//p[", "no()", "", 3)
         ),
+        ({"fields": '{"caf\udce9": "h1"}'}, "UTF-8 locale"),
         ({"url": "file:///notes.txt"}, "Give an address"),
         ({"url": "two words"}, "Give an address"),
         ({"follow": "maybe"}, "true or false"),
