@@ -1,4 +1,4 @@
-"""The BBC's articles for a window of days."""
+"""The BBC's articles for a window of days: plans the run, and finds them in the listings."""
 
 import logging
 from collections.abc import AsyncIterator, Iterable
@@ -15,34 +15,32 @@ from crawler import Skip
 from crawler.dates import today
 from crawler.options import flag, number
 from crawler.signals import run_finished
-from crawler.stores import Store, store_of
+from crawler.stores import Store
 from spiders.arguments import refuse_misspelt
-from spiders.base import LISTING_META, BundledSpider, decoded, off_loop
+from spiders.base import LISTING_META, decoded, off_loop
 from spiders.bbc import plan, urls
+from spiders.bbc.articles import ArticleSpider
 from spiders.bbc.ledger import Ledger
-from spiders.bbc.page import Story, read_story
 from spiders.bbc.plan import Coverage, Gap, Slot, Span
 from spiders.bbc.scope import Scope, read_scope, with_settings
 from spiders.bbc.sections import feed_paths, may_hold
 from spiders.extract.html import links_of, parse_html
 from spiders.extract.listing import Entry, Listing, changed_since
-from spiders.failures import Ending, ending_of
+from spiders.failures import Ending, ending_of, request_of
 
 _MAX_INDEX_PAGES = 200
 # Articles go before listings, so that the queue stays short and records arrive early.
 _LISTING, _ARTICLE, _ROOT = 0, 1, 2
 
 
-class BbcNews(BundledSpider):
+class BbcNews(ArticleSpider):
     name = "bbc_news"
-    reads_store = True
     argument_names = ("start", "end", "sections", "threshold", "site")
     custom_settings = {"REQUEST_FINGERPRINTER_CLASS": "spiders.bbc.urls.Fingerprinter"}
 
     def __init__(self, name: str | None = None, **arguments: Any) -> None:
         super().__init__(name, **arguments)
         self._scope: Scope | None = None
-        self._noted_sections: set[tuple[str, str | None]] = set()
 
     @classmethod
     def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> Self:
@@ -109,7 +107,7 @@ class BbcNews(BundledSpider):
             yield request
 
     async def recent_index_failed(self, failure: Failure) -> AsyncIterator[Request]:
-        arguments = failure.request.cb_kwargs  # type: ignore[attr-defined]
+        arguments = request_of(failure).cb_kwargs
         if ending_of(failure) is Ending.REFUSED:
             return
         await (await self._ledger()).open_run(arguments["slots"], arguments["planned_on"])
@@ -152,67 +150,17 @@ class BbcNews(BundledSpider):
             yield request
 
     async def listing_failed(self, failure: Failure) -> None:
-        request: Request = failure.request  # type: ignore[attr-defined]
+        request = request_of(failure)
         ending = ending_of(failure)
         if ending is Ending.FAILED:
-            gap = Gap(request.cb_kwargs["span"], dead_letter=True)
-            await (await self._ledger()).note_gap(request.url, gap)
+            await self._note_dead_letter(request)
         # A missing later page is how a day's index ends.
         ordinary = ending is Ending.MISSING and request.cb_kwargs.get("page", 1) > 1
         level = logging.DEBUG if ordinary or ending is Ending.REFUSED else logging.WARNING
         self.logger.log(level, "Going on without the listing %s: %s.", request.url, ending.value)
 
-    async def parse(self, response: Response) -> AsyncIterator[dict[str, Any]]:
-        """Store a pushed article, whatever its day and section.
-
-        @url http://demo.invalid/news/articles/cdemo00000o
-        @returns items 1 1
-        @returns requests 0 0
-        @scrapes id url title body authors published_at section
-        """
-        yield await self._item(await self._story(response))
-
-    async def parse_candidate(
-        self, response: Response, key: str, span: Span, window: Span, sections: tuple[str, ...]
-    ) -> AsyncIterator[dict[str, Any]]:
-        """Store a listed article if it is in scope. Otherwise remember why it was not.
-
-        The job brings its own scope, since ``fleet reparse`` calls this outside any run.
-        """
-        ledger = await self._ledger()
-        try:
-            story = await self._story(response)
-        except Skip as skip:
-            # A page that is not this address's own, such as a consent form, may be gone tomorrow.
-            if urls.article_id(response.url) == key or urls.skip_reason(response.url):
-                await ledger.note_skipped(key, skip.reason)
-            else:
-                await ledger.note_missing(key)
-            raise
-        published_at, section = story.article.published_at, story.article.section or None
-        day = date.fromisoformat(published_at[:10]) if published_at else None
-        if reason := Scope(*window, sections).excludes(day, story.section_path, section):
-            await ledger.note_excluded(key, day, story.section_path, section)
-            raise Skip(reason, f"{day} {story.section_path}")
-        if story.id != key:
-            await ledger.note_moved(key, story.id)
-        yield await self._item(story)
-
-    async def candidate_failed(self, failure: Failure) -> None:
-        request: Request = failure.request  # type: ignore[attr-defined]
-        ending = ending_of(failure)
-        if ending is Ending.MISSING:
-            await (await self._ledger()).note_missing(request.cb_kwargs["key"])
-        elif ending is Ending.FAILED:
-            gap = Gap(request.cb_kwargs["span"], dead_letter=True)
-            await (await self._ledger()).note_gap(request.url, gap)
-
     async def _close_run(self, dead: int) -> None:
         await (await self._ledger()).close_run(dead)
-
-    async def _ledger(self) -> Ledger:
-        crawl = str(self.settings.get("FLEET_CRAWL") or self.name)
-        return Ledger(await store_of(self.crawler), self.name, crawl, self.run_id)
 
     def _announce(self, work: list[Coverage], planned_on: date) -> None:
         scope = self.scope
@@ -299,14 +247,3 @@ class BbcNews(BundledSpider):
                     meta={"fleet_task": {"date": entry.day, "id": key}},
                     priority=_ARTICLE,
                 )
-
-    async def _story(self, response: Response) -> Story:
-        return await off_loop(lambda: read_story(decoded(response), response.url))
-
-    async def _item(self, story: Story) -> dict[str, Any]:
-        section = (story.section_path, story.article.section or None)
-        if section not in self._noted_sections:
-            await (await self._ledger()).note_section(*section)
-            self._noted_sections.add(section)
-        self.crawler.stats.inc_value(f"bbc_news/extractor/{story.extractor}")
-        return story.article.item(story.id, story.url)

@@ -28,7 +28,7 @@ from spiders.extract.listing import (
     read_listing,
 )
 from spiders.extract.metadata import Metadata
-from spiders.failures import Ending, ending_of
+from spiders.failures import Ending, ending_of, request_of
 from spiders.sites import is_within, site_of
 
 _USUAL_SITEMAPS = ("/sitemap.xml", "/sitemap_index.xml", "/news-sitemap.xml")
@@ -85,7 +85,7 @@ class News(BundledSpider):
             yield request
 
     def site_failed(self, failure: Failure) -> Iterable[Request]:
-        url = failure.request.url  # type: ignore[attr-defined]
+        url = request_of(failure).url
         if (ending := ending_of(failure)) is not Ending.REFUSED:
             self.logger.warning("Going on without the front page %s: %s.", url, ending.value)
             yield self._robots_request(url)
@@ -107,7 +107,7 @@ class News(BundledSpider):
             yield self._listing_request(url, site, guessed=not sitemaps)
 
     def robots_failed(self, failure: Failure) -> Iterable[Request]:
-        request: Request = failure.request  # type: ignore[attr-defined]
+        request = request_of(failure)
         return self.parse_robots(Response(request.url, status=404), **request.cb_kwargs)
 
     async def parse_listing(
@@ -125,7 +125,7 @@ class News(BundledSpider):
             yield request
 
     def listing_failed(self, failure: Failure) -> None:
-        request: Request = failure.request  # type: ignore[attr-defined]
+        request = request_of(failure)
         if not request.cb_kwargs["guessed"]:
             why = ending_of(failure).value
             self.logger.warning("Going on without the listing %s: %s.", request.url, why)
