@@ -14,6 +14,17 @@ from crawler.observe.redaction import Redactor
 
 #: Taken from a record's ``extra``. They win over the context.
 _EXTRAS = ("job", "host", "url", "outcome", "failure", "reason", "attempt")
+#: In bytes of JSON. Loki refuses a line over 256 KB, and Scrapy logs a dropped item whole.
+_LONGEST_FIELD = 60_000
+
+
+def _shortened(text: str) -> str:
+    # JSON spends up to 12 bytes on a character.
+    safe = _LONGEST_FIELD // 12
+    if len(text) <= safe or len(json.dumps(text)) <= _LONGEST_FIELD:
+        return text
+    end = safe // 2
+    return f"{text[:end]} ({len(text) - 2 * end:,} characters left out) {text[-end:]}"
 
 
 class JsonFormatter(logging.Formatter):
@@ -38,7 +49,7 @@ class JsonFormatter(logging.Formatter):
         if record.stack_info:
             fields["stack"] = record.stack_info
         for name in fields.keys() & {"message", "url", "exception", "stack"}:
-            fields[name] = self.redactor.redact(str(fields[name]))
+            fields[name] = _shortened(self.redactor.redact(str(fields[name])))
         return json.dumps(fields, default=str)
 
 

@@ -1,9 +1,11 @@
 import json
+import logging
 import re
 import subprocess
 
 import pytest
 
+from crawler.observe.logs import JsonFormatter
 from crawler.observe.redaction import Redactor
 from tests.support.fleet import Fleet
 from tests.support.servers import CHECKOUT, RedisServer, program
@@ -127,3 +129,11 @@ def test_other_text_is_left_alone(text):
     redactor = Redactor()
     redactor.learn({"DB_PASSWORD": "pass", "REDIS_START_URLS_KEY": "Stored under"})
     assert redactor.redact(text) == text
+
+
+def test_a_huge_line_keeps_its_ends_and_fits_lokis_limit():
+    text = "Dropped " + "\U0001f30a" * 100_000 + " at last"
+    record = logging.makeLogRecord({"msg": text, "url": text, "levelname": "WARNING"})
+    line = JsonFormatter().format(record)
+    assert len(line) < 128_000
+    assert re.fullmatch("Dropped .*characters left out.* at last", json.loads(line)["message"])

@@ -161,6 +161,7 @@ def test_a_token_guards_all_but_the_probes_and_bad_requests_change_nothing(fleet
     for path in ("/", "/metrics", "/targets", "/api/crawls", "/static/main.js"):
         assert fetch(serve.port, path).status == 401
         assert serve.fetch(path).status == 200
+    assert serve.fetch("/targets").text == "[]"
     assert [fetch(serve.port, path).status for path in ("/healthz", "/readyz")] == [200, 200]
     assert fetch(serve.port, "/api/pause", {"crawl": "walk"}).status == 401
     as_json = {"Content-Type": "application/json"}

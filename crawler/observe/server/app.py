@@ -83,7 +83,8 @@ def build_app(monitor: Monitor, token: str) -> web.Application:
         return web.Response(text="ok\n")
 
     async def targets(request: web.Request) -> web.Response:
-        return web.json_response([{"targets": await monitor.ask(monitor.targets)}])
+        addresses = await monitor.ask(monitor.targets)
+        return web.json_response([{"targets": addresses}] if addresses else [])
 
     app = web.Application(middlewares=[guard], client_max_size=64 * 1024)
     app.on_response_prepare.append(add_headers)
