@@ -8,6 +8,7 @@ from typing import Any
 from scrapy.spiderloader import get_spider_loader
 
 from crawler.cli.command import FleetCommand
+from crawler.cli.planners import planner, plans_by_day
 from crawler.errors import ConfigError
 from crawler.stores import open_store
 
@@ -55,7 +56,7 @@ class Command(FleetCommand):
 
     def _spider(self, name: str, arguments: list[str]) -> Any:
         loader = get_spider_loader(self.settings)
-        planners = [each for each in loader.list() if hasattr(loader.load(each), "coverage")]
+        planners = [each for each in loader.list() if plans_by_day(loader.load(each))]
         if name not in planners:
             raise ConfigError(
                 f"{name!r} is not a spider that plans by day. "
@@ -63,8 +64,5 @@ class Command(FleetCommand):
             )
         if malformed := [argument for argument in arguments if "=" not in argument]:
             raise ConfigError(f"-a {malformed[0]} has no value. Write -a NAME=VALUE.")
-        spider: Any = loader.load(name)()
-        spider.settings = self.settings
-        _, resolved = spider.run_arguments(dict(pair.split("=", 1) for pair in arguments))
-        spider.__init__(**resolved)
-        return spider
+        given = dict(pair.split("=", 1) for pair in arguments)
+        return planner(loader.load(name), self.settings, given)

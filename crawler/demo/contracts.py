@@ -1,11 +1,10 @@
 """Answers the requests of ``scrapy check`` with the demo site's pages, without a network."""
 
-from datetime import UTC, datetime
-
 from scrapy import Request
 from scrapy.http import Response
 from scrapy.responsetypes import responsetypes
 
+from crawler.dates import today
 from crawler.demo.content import Content
 from crawler.demo.newsroom import invent_stories
 
@@ -14,8 +13,8 @@ class DemoPages:
     """A downloader middleware."""
 
     def __init__(self) -> None:
-        today = datetime.now(UTC).date()
-        self._content = Content(invent_stories([today], 6), today)
+        day = today()
+        self._content = Content(invent_stories([day], 6), day)
 
     def process_request(self, request: Request) -> Response:
         page = self._content.page(request.url)

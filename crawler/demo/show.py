@@ -7,12 +7,13 @@ import sys
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 from scrapy.settings import Settings
 
+from crawler.dates import today
 from crawler.demo.content import Content
 from crawler.demo.newsroom import Story, invent_stories
 from crawler.demo.server import DemoSite, Fault, Hit
@@ -47,10 +48,10 @@ def differences(stories: Iterable[Story], records: Iterable[Mapping[str, Any]]) 
 
 
 def demo_site() -> DemoSite:
-    today = datetime.now(UTC).date()
-    days = [today - timedelta(days=ago) for ago in reversed(range(_DAYS))]
+    last = today()
+    days = [last - timedelta(days=ago) for ago in reversed(range(_DAYS))]
     stories = invent_stories(days, _STORIES_A_DAY)
-    site = DemoSite(Content(stories, today), latency=0.05)
+    site = DemoSite(Content(stories, last), latency=0.05)
     site.faults = {stories[5].path: Fault(status=500), stories[-5].path: Fault(drop=True)}
     return site
 

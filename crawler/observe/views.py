@@ -126,7 +126,14 @@ def _sighting_view(sighting: Sighting) -> dict[str, Any]:
 async def why_view(crawl: Crawl, url: str) -> dict[str, Any]:
     """The state is that of the URL's first job. ``others`` has any further ones."""
     url, inspector = safe_url_string(url), Inspector(crawl)
-    if sightings := await inspector.find(url, urlsplit(url).hostname or ""):
+    host = urlsplit(url).hostname or ""
+    if sightings := await inspector.find(url, host):
         first, *others = map(_sighting_view, sightings)
         return first | {"url": url} | ({"others": others} if others else {})
-    return {"url": url, "state": "done" if await inspector.was_seen(url_id(url)) else "unknown"}
+    trace = await inspector.trace(url, url_id(url))
+    bare = {"url": url, "host": host, "history": []}
+    if trace.skipped_as:
+        return bare | {"state": "skipped", "reason": trace.skipped_as, "at": None}
+    if trace.was_spilled and not trace.was_queued:
+        return bare | {"state": "queued", "spilled": True}
+    return {"url": url, "state": "done" if trace.was_queued else "unknown"}

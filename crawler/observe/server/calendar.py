@@ -6,6 +6,7 @@ from typing import Any
 
 from scrapy.settings import Settings
 
+from crawler.cli.planners import planner
 from crawler.stores import open_store
 
 _DAYS_SHOWN, _MOST_DAYS_SHOWN = 182, 371
@@ -22,30 +23,22 @@ class Day:
     reason: str | None = None
 
 
-def plans_by_day(spider_class: type | None) -> bool:
-    return hasattr(spider_class, "coverage")
-
-
 async def read_days(spider_class: type, settings: Settings, arguments: dict[str, str]) -> list[Day]:
     """The days of a run with these arguments, and the months that lead up to its last."""
-    spider: Any = spider_class()
-    spider.settings = settings
-    _, resolved = spider.run_arguments(arguments)
     days: dict[date, Day] = {}
     async with open_store(settings) as store:
 
         async def add(given: dict[str, str], planned: bool) -> None:
-            spider.__init__(**given)
-            for row in await spider.coverage(store):
+            for row in await planner(spider_class, settings, given).coverage(store):
                 day = days.setdefault(row.day, Day(row.day, planned))
                 day.records += row.records
                 day.threshold += row.threshold
                 day.reason = day.reason or row.reason
 
-        await add(resolved, planned=True)
+        await add(arguments, planned=True)
         if days and len(days) < _DAYS_SHOWN:
             first, before = max(days) - timedelta(_DAYS_SHOWN - 1), min(days) - timedelta(1)
-            await add(resolved | {"start": str(first), "end": str(before)}, planned=False)
+            await add(arguments | {"start": str(first), "end": str(before)}, planned=False)
     return [days[day] for day in sorted(days)]
 
 

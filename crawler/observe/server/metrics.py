@@ -7,6 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from crawler.observe.labels import BoundedLabel
+from crawler.observe.server.demand import USUAL_POOLS
 from crawler.observe.server.watch import Reading
 
 #: Each has the label ``crawl``, and then those named here. A name in ``_total`` is a counter.
@@ -50,7 +51,7 @@ def _messages(queues: list[dict[str, Any]]) -> dict[tuple[str, ...], float]:
 def _values(reading: Reading) -> dict[str, Values]:
     load, status, tally = reading.load, reading.status, reading.figures.tally
     pools = [*load.pools, *reading.dead.pools]
-    pool_label = BoundedLabel(_MOST_POOLS, ("default", "browser"))
+    pool_label = BoundedLabel(_MOST_POOLS, USUAL_POOLS)
 
     def by_pool(counts: Mapping[str, int]) -> dict[str, int]:
         return pool_label.fold({pool: counts.get(pool, 0) for pool in pools})

@@ -8,6 +8,7 @@ from typing import Any
 from scrapy.settings import Settings
 
 from crawler.brokers.operations import queue_views
+from crawler.cli.planners import plans_by_day
 from crawler.errors import FleetError
 from crawler.fetching.status import route_views
 from crawler.frontier.crawl import Crawl, Figures
@@ -111,14 +112,14 @@ class Watch:
         )
 
     def _pending_dates(self, days: list[calendar.Day] | None, is_planned: bool) -> int | None:
-        if not calendar.plans_by_day(self._spider_class):
+        if not plans_by_day(self._spider_class):
             return None
         if not is_planned:
             return 0
         return None if days is None else calendar.pending(days)
 
     async def _read_days(self) -> list[calendar.Day]:
-        if not self._run.id or not calendar.plans_by_day(self._spider_class):
+        if not self._run.id or not plans_by_day(self._spider_class):
             return []
         assert self._spider_class is not None
         return await calendar.read_days(self._spider_class, self.settings, self._run.resolved or {})
