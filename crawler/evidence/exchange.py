@@ -94,10 +94,17 @@ def _headers(headers: Headers, redactor: Redactor) -> list[tuple[bytes, bytes]]:
 def _finish(headers: list[tuple[bytes, bytes]], body: bytes, redactor: Redactor) -> HeaderList:
     # A browser joins repeated headers with line breaks, which would end the block early.
     lines = [
-        (name.decode("latin-1"), b", ".join(redactor.echoes(value).splitlines()).decode("latin-1"))
+        (_text(name), _text(b", ".join(redactor.echoes(value).splitlines())))
         for name, value in headers
     ]
     return [*lines, ("Content-Length", str(len(body)))]
+
+
+def _text(raw: bytes) -> str:
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw.decode("latin-1")
 
 
 def _callback_name(request: Request, values: Values) -> str | None:
@@ -141,5 +148,5 @@ def to_response(exchange: Exchange, spider: Spider, url: str) -> Response:
 def _scrapy_headers(lines: HeaderList) -> Headers:
     headers = Headers()
     for name, value in lines:
-        headers.appendlist(name, value)
+        headers.appendlist(name.encode(), value)
     return headers

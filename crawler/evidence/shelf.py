@@ -67,7 +67,8 @@ class Shelf(ABC):
         return filter(_NAME.fullmatch, self._list())
 
     @abstractmethod
-    def read(self, name: str) -> bytes: ...
+    def read(self, name: str) -> bytes:
+        """Raises FileNotFoundError for a file that is gone."""
 
     @abstractmethod
     def _put(self, name: str, content: bytes) -> None: ...
@@ -153,6 +154,8 @@ class Bucket(Shelf):
     def _as_os_error(self) -> Iterator[None]:
         try:
             yield
+        except self._client.exceptions.NoSuchKey:
+            raise FileNotFoundError("it is no longer there") from None
         except self._errors as error:
             raise OSError(str(error)) from None
 
@@ -174,7 +177,15 @@ class Bucket(Shelf):
     def _delete(self, names: Sequence[str]) -> None:
         objects = [{"Key": self._prefix + name} for name in names]
         with self._as_os_error():
-            answer = self._client.delete_objects(Bucket=self._bucket, Delete={"Objects": objects})
+            try:
+                answer = self._client.delete_objects(
+                    Bucket=self._bucket, Delete={"Objects": objects}
+                )
+            except self._client.exceptions.ClientError:
+                # Some servers lack that call, or want the MD5 that boto3 stopped sending in 1.36.
+                for each in objects:
+                    self._client.delete_object(Bucket=self._bucket, **each)
+                return
         if refused := answer.get("Errors"):
             raise OSError(f"cannot delete {refused[0]['Key']}: {refused[0]['Message']}")
 

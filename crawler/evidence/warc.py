@@ -12,7 +12,12 @@ from uuid import uuid4
 
 from warcio.archiveiterator import ArchiveIterator
 from warcio.exceptions import ArchiveLoadFailed
-from warcio.statusandheaders import StatusAndHeaders, StatusAndHeadersParserException
+from warcio.recordloader import ArcWarcRecord, ArcWarcRecordLoader
+from warcio.statusandheaders import (
+    StatusAndHeaders,
+    StatusAndHeadersParser,
+    StatusAndHeadersParserException,
+)
 from warcio.warcwriter import WARCWriter
 
 from crawler.errors import FleetError
@@ -42,6 +47,13 @@ class Damaged(Exception):
     """The file is not what was written."""
 
 
+class _Head(StatusAndHeaders):
+    """In UTF-8. warcio would percent-encode some text beyond ASCII, and fail on the rest."""
+
+    def compute_headers_buffer(self, header_filter: Any = None) -> None:
+        self.headers_buff = self.to_bytes()
+
+
 def write_warc(exchanges: Sequence[Exchange]) -> tuple[bytes, list[int]]:
     """A gzipped WARC file, and the offset in it of each exchange's response."""
     output = BytesIO()
@@ -60,6 +72,9 @@ def _write_exchange(writer: WARCWriter, exchange: Exchange) -> None:
 
     def write(kind: str, body: bytes, http: Any = None, content_type: str = "") -> None:
         link = "WARC-Record-ID" if kind == "response" else "WARC-Concurrent-To"
+        if http and not exchange.url.startswith(ArcWarcRecordLoader.HTTP_SCHEMES):
+            # Readers look for no head under such a URL, so the payload's digest must cover it.
+            body, http = http.to_bytes() + body, None
         record = writer.create_warc_record(
             exchange.url,
             kind,
@@ -72,10 +87,10 @@ def _write_exchange(writer: WARCWriter, exchange: Exchange) -> None:
         writer.write_record(record)
 
     status = f"{exchange.status} {responses.get(exchange.status, 'Unknown')}"
-    write("response", exchange.body, StatusAndHeaders(status, exchange.headers, "HTTP/1.1"))
+    write("response", exchange.body, _Head(status, exchange.headers, "HTTP/1.1"))
     parts = urlsplit(exchange.url)
     line = f"{exchange.method} {parts.path or '/'}{parts.query and '?'}{parts.query} HTTP/1.1"
-    headers = StatusAndHeaders(line, exchange.request_headers, is_http_request=True)
+    headers = _Head(line, exchange.request_headers, is_http_request=True)
     write("request", exchange.request_body, headers)
     if exchange.screenshot:
         write("resource", exchange.screenshot, content_type="image/png")
@@ -90,7 +105,7 @@ def read_warc(content: bytes, name: str) -> Iterator[Exchange]:
     found = 0
     try:
         for record in ArchiveIterator(BytesIO(content), check_digests="raise"):
-            payload, http = record.raw_stream.read(), record.http_headers
+            http, payload = _head_of(record), record.raw_stream.read()
             if record.rec_type == "response":
                 url, at = record.rec_headers["WARC-Target-URI"], record.rec_headers["WARC-Date"]
                 exchange = Exchange(url, at, int(http.get_statuscode()), http.headers, payload)
@@ -120,3 +135,9 @@ def read_warc(content: bytes, name: str) -> Iterator[Exchange]:
         raise Damaged(" ".join(str(error).split())[:100]) from None
     if exchange or not found:
         raise Damaged("it ends too soon")
+
+
+def _head_of(record: ArcWarcRecord) -> Any:
+    if record.http_headers is None and record.rec_type in {"response", "request"}:
+        return StatusAndHeadersParser([], verify=False).parse(record.raw_stream)
+    return record.http_headers

@@ -9,6 +9,7 @@ import pytest
 from scrapy import Request, Spider
 from scrapy.http import HtmlResponse, Response
 from scrapy.settings import Settings
+from warcio.archiveiterator import ArchiveIterator
 
 from crawler.errors import ConfigError, FleetError
 from crawler.evidence.exchange import to_exchange, to_response
@@ -61,6 +62,7 @@ def test_a_response_comes_back_as_its_callback_saw_it_and_warcio_accepts_the_fil
     assert (back.request.method, back.request.body) == ("POST", b"page=2")
     assert (back.request.callback, back.cb_kwargs) == (SPIDER.parse_item, request.cb_kwargs)
     assert (back.meta, first.screenshot) == ({"depth": 2}, b"\x89PNG")
+    assert back.headers["X-Odd"].decode() == "ÿ"
     assert captured_at(back) == captured_at(page)
     assert (second.body, third.body, third.status) == (packed.body, b"", 503)
 
@@ -69,6 +71,35 @@ def test_a_response_comes_back_as_its_callback_saw_it_and_warcio_accepts_the_fil
     checked = subprocess.run([*warcio, "check", "-v", file], capture_output=True, text=True)
     assert (checked.returncode, checked.stdout.count("digest pass")) == (0, 11), checked.stdout
     assert gzip.decompress(content[offsets[2] :]).split(b"\r\n\r\n")[1].startswith(b"HTTP/1.1 503")
+
+
+@pytest.mark.parametrize(
+    "url", ["ftp://shop.test/a", "file:///a.html", "data:,a", "s3://shop/a", "http://shop.test/thé"]
+)
+def test_a_response_of_any_url_comes_back_and_spoils_no_other(url, tmp_path):
+    responses = [Response(each, body=b"tea") for each in (url, "http://shop.test/")]
+    content, _ = write_warc([*map(exchange_of, responses)])
+    back = [(each.url, each.status, each.body) for each in read_warc(content, "file")]
+    assert back == [(each.url, 200, b"tea") for each in responses]
+    (file := tmp_path / "e.warc.gz").write_bytes(content)
+    with file.open("rb") as stream:
+        for record in ArchiveIterator(stream, check_digests="raise"):
+            record.raw_stream.read()
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        (b"Content-Disposition", 'attachment; filename="thé.csv"'.encode()),
+        (b"Location", "/voilà".encode()),
+        (b"X-Odd", "é; a=b".encode()),
+        ("X-é".encode(), b"1"),
+    ],
+)
+def test_a_header_in_utf_8_comes_back_as_it_was(name, value):
+    response = Response("http://shop.test/", headers={name: value})
+    [exchange] = read_warc(write_warc([exchange_of(response)])[0], "file")
+    assert to_response(exchange, SPIDER, exchange.url).headers[name] == value
 
 
 @pytest.mark.parametrize("keep", [0, 0.1, 0.4, 0.7, 0.95])
@@ -111,9 +142,26 @@ def test_only_this_spiders_expired_files_are_deleted(place, request, tmp_path):
     fresh = shelf.add(b"new").removeprefix(f"{shelf.location}/")
     assert shelf.names() == [young, fresh]
     assert shelf.expire() == 2
-    with pytest.raises(OSError):
+    # Reparse passes over a file that expired after it was listed, and stops at other errors.
+    with pytest.raises(FileNotFoundError):
         shelf.read(old)
     assert shelf.read(young) == shelf.read("2001-01-01/mine.warc.gz") == other.read(old) == b"kept"
+
+
+def test_evidence_expires_on_a_server_that_refuses_to_delete_in_bulk(minio):
+    key = "single/shop/2001-01-01/000000.000000-0badcafe.warc.gz"
+    minio.client().put_object(Bucket="evidence", Key=key, Body=b"old")
+    settings = Settings(minio.settings | {"FLEET_EVIDENCE_STORE": "s3://evidence/single"})
+    shelf = shelf_of(settings, "shop")
+
+    def without_checksum(request, **_):
+        """How the request looks to a server that knows only the MD5 that boto3 once sent."""
+        for name in ("Content-MD5", "x-amz-checksum-crc32", "x-amz-sdk-checksum-algorithm"):
+            del request.headers[name]
+
+    shelf._client.meta.events.register("before-sign.s3.DeleteObjects", without_checksum)
+    assert shelf.expire() == 1
+    assert minio.client().list_objects_v2(Bucket="evidence", Prefix="single/")["KeyCount"] == 0
 
 
 @pytest.mark.parametrize("place", ["gs://bucket", "s3://", "s3://key:secret@bucket/x"])
