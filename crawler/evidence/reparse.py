@@ -17,6 +17,7 @@ from crawler.evidence.repairs import Event, Repairs
 from crawler.evidence.shelf import shelf_of
 from crawler.evidence.warc import Damaged, Exchange, read_warc
 from crawler.outcomes import DuplicateItem, InvalidItem
+from crawler.scheduling.internals import Scraper
 from crawler.scheduling.origin import item_response
 from crawler.stores.pipelines.persist import Persist
 
@@ -51,7 +52,7 @@ class Reparse:
         self._recovered: list[str] = []
 
     async def run(self) -> dict[str, int]:
-        pipelines = self._crawler.engine.scraper.itemproc.middlewares
+        pipelines = Scraper(self._crawler).pipelines
         if not any(isinstance(pipeline, Persist) for pipeline in pipelines):
             raise ConfigError(
                 'reparse writes through the fleet\'s pipelines. Set ADDONS = {"crawler.Fleet": 0} '
@@ -130,20 +131,16 @@ class Reparse:
             self._counts["empty"] += 1
 
     async def _items(self, response: Response) -> list[Any]:
-        scraper = self._crawler.engine.scraper
-        assert response.request is not None
         try:
-            output = await scraper.spidermw.scrape_response_async(
-                scraper.call_spider_async, response, response.request
-            )
-            return [one async for one in output if one is not None and not isinstance(one, Request)]
+            output = await Scraper(self._crawler).output(response)
         except IgnoreRequest:
             return []
+        return [each for each in output if each is not None and not isinstance(each, Request)]
 
     async def _store(self, item: Any) -> DropItem | None:
         """None once the store has the item."""
         try:
-            await self._crawler.engine.scraper.itemproc.process_item_async(item)
+            await Scraper(self._crawler).process_item(item)
         except DropItem as drop:
             return None if isinstance(drop, DuplicateItem) else drop
         return None

@@ -29,6 +29,27 @@ def spider_arguments(crawler: Crawler) -> dict[str, Any]:
     return {}
 
 
+class Scraper:
+    """Callbacks and pipelines for a response that was not downloaded. Errors reach the caller."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._scraper: Any = crawler.engine.scraper
+
+    @property
+    def pipelines(self) -> tuple[Any, ...]:
+        return tuple(self._scraper.itemproc.middlewares)
+
+    async def output(self, response: Response) -> list[Any]:
+        """What its request's callback yields, through the spider middlewares."""
+        output = await self._scraper.spidermw.scrape_response_async(
+            self._scraper.call_spider_async, response, response.request
+        )
+        return [each async for each in output]
+
+    async def process_item(self, item: Any) -> None:
+        await self._scraper.itemproc.process_item_async(item)
+
+
 class Engine:
     """The running engine, as far as a worker needs it."""
 
