@@ -6,11 +6,9 @@ from typing import NoReturn
 from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
 from scrapy.settings import Settings
-from scrapy.utils.conf import build_component_list
-from scrapy.utils.misc import load_object
 
 from crawler.config import class_path
-from crawler.stores.pipelines.stage import Stage
+from crawler.stores.pipelines.stage import is_ours, listed_pipelines
 
 logger = logging.getLogger(__name__)
 _ABOVE_ALL = 100
@@ -42,10 +40,8 @@ class OfflineAndDry(Offline):
 
     def update_settings(self, settings: Settings) -> None:
         super().update_settings(settings)
-        listed = build_component_list(
-            settings.get_component_priority_dict_with_base("ITEM_PIPELINES")
-        )
-        ours = [path for path in listed if Stage in getattr(load_object(path), "__mro__", ())]
+        listed = listed_pipelines(settings)
+        ours = [path for path in listed if is_ours(path)]
         if others := [class_path(path) for path in listed if path not in ours]:
             logger.warning("A dry run leaves out pipelines that might write: %s", ", ".join(others))
         _only(settings, "ITEM_PIPELINES", {path: order for order, path in enumerate(ours)})

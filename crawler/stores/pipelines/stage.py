@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Self
 from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
+from scrapy.settings import BaseSettings
 from scrapy.utils.conf import build_component_list
 from scrapy.utils.misc import load_object
 
@@ -109,11 +110,10 @@ class Stage:
     def __init__(self, crawler: Crawler) -> None:
         self.recorder = Recorder.of(crawler)
         self.stats = crawler.stats
-        listed = crawler.settings.get_component_priority_dict_with_base("ITEM_PIPELINES")
-        classes = [load_object(path) for path in build_component_list(listed)]
+        classes = [load_object(path) for path in listed_pipelines(crawler.settings)]
         following = classes[classes.index(type(self)) + 1 :] if type(self) in classes else []
         # Anyone else's pipeline may change the item, which makes its record stale.
-        self._ours_is_next = bool(following) and Stage in getattr(following[0], "__mro__", ())
+        self._ours_is_next = bool(following) and is_ours(following[0])
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -133,3 +133,12 @@ class Stage:
             _handed_on.set(None)
             return handed[1]
         return await self.recorder.record(item, validate=False)
+
+
+def listed_pipelines(settings: BaseSettings) -> list[Any]:
+    """Each as a class or a dotted path, in the order in which items pass them."""
+    return build_component_list(settings.get_component_priority_dict_with_base("ITEM_PIPELINES"))
+
+
+def is_ours(pipeline: Any) -> bool:
+    return Stage in getattr(load_object(pipeline), "__mro__", ())
