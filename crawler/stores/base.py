@@ -48,6 +48,10 @@ class Patience:
         """It waits no longer: it got through, failed or was cancelled."""
 
 
+class BatchRejected(Exception):
+    """One of a transaction's records broke a constraint or a limit, so none was written."""
+
+
 def guarded(
     method: Callable[Concatenate[_S, _P], Coroutine[Any, Any, _T]],
 ) -> Callable[Concatenate[_S, _P], Coroutine[Any, Any, _T]]:
@@ -134,9 +138,23 @@ class Store(Sink):
         fitting = [record for record, no in zip(records, refusals, strict=True) if no is None]
         results: list[Outcome | Rejected] = []
         for batch in _batches(fitting):
-            results += await self._merge(spider, batch, rule)
+            results += await self._merge_or_split(spider, batch, rule)
         remaining = iter(results)
         return [refusal or next(remaining) for refusal in refusals]
+
+    async def _merge_or_split(
+        self, spider: str, records: Sequence[Record], rule: MergeRule
+    ) -> Sequence[Outcome | Rejected]:
+        try:
+            return await self._merge(spider, records, rule)
+        except BatchRejected as rejection:
+            if len(records) == 1:
+                return [Rejected(str(rejection))]
+        half = len(records) // 2
+        return [
+            *await self._merge_or_split(spider, records[:half], rule),
+            *await self._merge_or_split(spider, records[half:], rule),
+        ]
 
     async def known(self, spider: str, keys: Iterable[str]) -> set[str]:
         """Those of ``keys`` that have a record."""
@@ -156,7 +174,10 @@ class Store(Sink):
     async def _merge(
         self, spider: str, records: Sequence[Record], rule: MergeRule
     ) -> Sequence[Outcome | Rejected]:
-        """Apply ``merge.plan`` to at most ``PAGE`` records, whoever else is writing."""
+        """Apply ``merge.plan`` to at most ``PAGE`` records, whoever else is writing.
+
+        Raises ``BatchRejected`` if it cannot tell which record is at fault.
+        """
 
     @abstractmethod
     async def _known(self, spider: str, keys: Sequence[str]) -> Iterable[str]: ...

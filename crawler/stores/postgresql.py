@@ -1,32 +1,25 @@
 """PostgreSQL: every record as JSONB, and articles in typed columns as well."""
 
-import asyncio
 import json
-import os
-import socket
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from dataclasses import asdict, fields
 from datetime import date
 from typing import Any
 
 import psycopg
 from psycopg import AsyncConnection, errors
-from psycopg.conninfo import conninfo_to_dict
 
 from crawler.errors import ConfigError
-from crawler.stores.base import PAGE, Store, by_day, earlier, guarded, pages
+from crawler.stores.base import PAGE, BatchRejected, Store, by_day, earlier, guarded, pages
 from crawler.stores.merge import MergeRule, Plan, plan
+from crawler.stores.postgresql_connection import Connection, is_rejection
 from crawler.stores.postgresql_tables import COPY_ARTICLES, MIGRATIONS
-from crawler.stores.record import Outcome, Quarantined, Record, Rejected, Selection
+from crawler.stores.record import Outcome, Quarantined, Record, Selection
 from crawler.stores.urls import describe
 
-#: The URL's own options win over these.
-_OPTIONS = {"application_name": "scrapy-fleet", "connect_timeout": 5, "client_encoding": "UTF8"}
-_SILENCE_SECONDS = 60
 _MIGRATION_LOCK = 0x666C656574
-# Classes of SQLSTATE: bad data, a constraint, a limit, and an exception that a trigger raised.
-_THE_RECORDS_FAULT = ("22", "23", "54", "P0")
+# A database in SQL_ASCII takes any text as it comes, but none that is written as \u00e9.
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def _as_text(names: Iterable[str]) -> str:
@@ -57,63 +50,19 @@ class PostgresStore(Store):
 
     def __init__(self, url: str) -> None:
         super().__init__(describe(url))
-        try:
-            self._options: dict[str, Any] = {**_OPTIONS, **conninfo_to_dict(url)}
-            # The sign of a password with an unescaped character, which errors would then quote.
-            valid = not any("@" in str(self._options.get(name)) for name in ("host", "dbname"))
-        except psycopg.Error:
-            valid = False
-        if not valid or self._options.get("port", "").strip("0123456789,"):
-            raise ConfigError(
-                f"FLEET_STORE's URL for {self.description} is not valid. Write postgresql://"
-                "USER:PASSWORD@HOST:PORT/DATABASE, and percent-encode the password."
-            )
-        self._db: AsyncConnection[Any] | None = None
-        self._turn = asyncio.Lock()
-
-    async def _connect(self) -> AsyncConnection[Any]:
-        # No prepared statements: their plans date from when the tables were empty.
-        return await AsyncConnection.connect(
-            autocommit=True, prepare_threshold=None, **self._options
-        )
-
-    @asynccontextmanager
-    async def _connection(self) -> AsyncIterator[AsyncConnection[Any]]:
-        async with self._turn:
-            if self._db is None or self._db.closed:
-                self._db = await self._connect()
-            # The driver has no timeout of its own for a server that stops answering.
-            alarm = asyncio.get_running_loop().call_later(_SILENCE_SECONDS, _cut, self._db)
-            try:
-                yield self._db
-            except psycopg.Error as error:
-                # After a failover this connection may lead to a server that is now read-only.
-                if not _is_refusal(error):
-                    await self._db.close()
-                raise
-            finally:
-                alarm.cancel()
-
-    @asynccontextmanager
-    async def _transaction(self) -> AsyncIterator[AsyncConnection[Any]]:
-        async with self._connection() as db, db.transaction():
-            # A frozen worker must not keep its locks.
-            await db.execute(
-                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
-                "SET LOCAL idle_in_transaction_session_timeout = '30s'"
-            )
-            yield db
+        self._connection = Connection(url)
 
     @guarded
     async def _query(self, query: str, *values: Any) -> list[Any]:
-        async with self._connection() as db:
+        async with self._connection.turn() as db:
             cursor = await db.execute(query, values)
             return await cursor.fetchall() if cursor.description else []
 
     async def _stream(self, query: str, *values: Any) -> AsyncGenerator[list[Any], None]:
         """Read one snapshot, on a connection of its own so that writes can go on."""
         try:
-            async with await self._connect() as db, db.transaction(), db.cursor("fleet") as cursor:
+            db = await self._connection.connect()
+            async with db, db.transaction(), db.cursor("fleet") as cursor:
                 await cursor.execute(query, values)
                 while rows := await cursor.fetchmany(PAGE):
                     yield rows
@@ -122,11 +71,18 @@ class PostgresStore(Store):
 
     @guarded
     async def open(self) -> None:
-        async with self._connection() as db:
+        async with self._connection.turn() as db:
             # Without a lock, so that a role that may only read can export.
             if await self._format(db) == len(MIGRATIONS):
                 return
-        async with self._transaction() as db:
+            encoding = db.info.parameter_status("server_encoding")
+        # Neither a record nor its entry in the quarantine could be written, which has no end.
+        if encoding not in {"UTF8", "SQL_ASCII"}:
+            raise ConfigError(
+                f"The store {self.description} has the encoding {encoding}, which cannot hold "
+                "all text. Name a database that was created with ENCODING 'UTF8' in FLEET_STORE."
+            )
+        async with self._connection.transaction() as db:
             await db.execute("SELECT pg_advisory_xact_lock(%s)", [_MIGRATION_LOCK])
             await db.execute("CREATE TABLE IF NOT EXISTS fleet_format (version integer NOT NULL)")
             for version in range(await self._format(db), len(MIGRATIONS)):
@@ -143,17 +99,16 @@ class PostgresStore(Store):
         return int(found)
 
     async def close(self) -> None:
-        if self._db is not None:
-            await self._db.close()
+        await self._connection.close()
 
     @guarded
     async def _merge(
         self, spider: str, records: Sequence[Record], rule: MergeRule
-    ) -> Sequence[Outcome | Rejected]:
+    ) -> Sequence[Outcome]:
         query = f"SELECT {_RECORD} FROM fleet_records {_BY_KEYS} ORDER BY key, kind FOR UPDATE"
         while True:
             try:
-                async with self._transaction() as db:
+                async with self._connection.transaction() as db:
                     cursor = await db.execute(query, [spider, [each.key for each in records]])
                     writes = plan((Record(*row) for row in await cursor.fetchall()), records, rule)
                     await _apply(db, spider, writes)
@@ -161,15 +116,9 @@ class PostgresStore(Store):
             except (_LostRace, errors.DeadlockDetected):
                 continue
             except psycopg.Error as error:
-                if not _is_refusal(error):
-                    raise
-                if len(records) == 1:
-                    return [Rejected(self.explain(error))]
-            half = len(records) // 2
-            return [
-                *await self._merge(spider, records[:half], rule),
-                *await self._merge(spider, records[half:], rule),
-            ]
+                if is_rejection(error):
+                    raise BatchRejected(self.explain(error)) from None
+                raise
 
     async def _known(self, spider: str, keys: Sequence[str]) -> Iterable[str]:
         rows = await self._query(f"SELECT key FROM fleet_records {_BY_KEYS}", spider, list(keys))
@@ -217,7 +166,7 @@ class PostgresStore(Store):
             ON CONFLICT (spider, id)
             DO UPDATE SET captured_at = excluded.captured_at, reason = excluded.reason"""
         for page in pages(sorted(entries, key=lambda entry: entry.id), 100):
-            await self._query(query, spider, json.dumps([asdict(entry) for entry in page]))
+            await self._query(query, spider, _to_json([asdict(entry) for entry in page]))
 
     async def quarantined_from(self, spider: str, url: str) -> list[Quarantined]:
         query = f"SELECT {_ENTRY} FROM fleet_quarantine {_BY_URL}"
@@ -236,7 +185,7 @@ class PostgresStore(Store):
         query = """INSERT INTO fleet_notes SELECT %s, %s, key, value FROM jsonb_each_text(%s::jsonb)
             ON CONFLICT (spider, kind, key) DO UPDATE SET value = excluded.value"""
         encoded = {key: json.dumps(value) for key, value in notes.items()}
-        await self._query(query, spider, kind, json.dumps(encoded))
+        await self._query(query, spider, kind, _to_json(encoded))
 
     async def get_notes(self, spider: str, kind: str, keys: Iterable[str]) -> dict[str, Any]:
         return await self._notes("key = ANY(%s)", spider, kind, list(keys))
@@ -292,15 +241,6 @@ def _rows(records: Sequence[Record], with_data: bool = True) -> str:
     """One JSON array, with each record's data spliced in as the text that it already is."""
     rows = []
     for record in records:
-        head = json.dumps({name: getattr(record, name) for name in _NAMES if name != "data"})
+        head = _to_json({name: getattr(record, name) for name in _NAMES if name != "data"})
         rows.append(f'{head[:-1]},"data":{record.data}}}' if with_data else head)
     return f"[{','.join(rows)}]"
-
-
-def _is_refusal(error: psycopg.Error) -> bool:
-    return (error.sqlstate or "").startswith(_THE_RECORDS_FAULT)
-
-
-def _cut(db: AsyncConnection[Any]) -> None:
-    with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(db.fileno())) as line:
-        line.shutdown(socket.SHUT_RDWR)

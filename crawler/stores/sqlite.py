@@ -15,41 +15,20 @@ from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from crawler.errors import ConfigError
-from crawler.stores.base import PAGE, Store, by_day, earlier, guarded, pages
+from crawler.stores.base import PAGE, BatchRejected, Store, by_day, earlier, guarded, pages
 from crawler.stores.merge import MergeRule, plan
 from crawler.stores.record import Outcome, Quarantined, Record, Selection
+from crawler.stores.sqlite_tables import KEYS, MIGRATIONS
 
 _T = TypeVar("_T")
 _BUSY_SECONDS = 10
-
-_RECORD_COLUMNS = """
-    spider TEXT NOT NULL, key TEXT NOT NULL, kind TEXT NOT NULL, revision INTEGER NOT NULL,
-    content_hash TEXT NOT NULL, schema_version TEXT, source_url TEXT, fetch_mode TEXT NOT NULL,
-    job_id TEXT, captured_at TEXT NOT NULL, last_seen_at TEXT NOT NULL, published_day TEXT,
-    section TEXT, data TEXT NOT NULL"""
-#: Entry N takes a file from format N to N + 1. Never edit one that was released.
-MIGRATIONS: list[list[str]] = [
-    [
-        f"CREATE TABLE fleet_records ({_RECORD_COLUMNS}, UNIQUE (spider, key, kind))",
-        "CREATE INDEX fleet_records_day ON fleet_records (spider, published_day, section)",
-        "CREATE INDEX fleet_records_url ON fleet_records (source_url, spider)",
-        f"CREATE TABLE fleet_revisions ({_RECORD_COLUMNS}, UNIQUE (spider, key, kind, revision))",
-        """CREATE TABLE fleet_quarantine (
-            spider TEXT NOT NULL, id TEXT NOT NULL, source_url TEXT, schema_version TEXT,
-            captured_at TEXT NOT NULL, reason TEXT NOT NULL, item TEXT NOT NULL,
-            UNIQUE (spider, id))""",
-        "CREATE INDEX fleet_quarantine_url ON fleet_quarantine (source_url, spider)",
-        """CREATE TABLE fleet_notes (
-            spider TEXT NOT NULL, kind TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL,
-            PRIMARY KEY (spider, kind, key)) WITHOUT ROWID""",
-    ]
-]
 
 _NAMES = [field.name for field in fields(Record)]
 _RECORD = ", ".join(_NAMES)
 _ENTRY = ", ".join(field.name for field in fields(Quarantined))
 _values_of = attrgetter(*_NAMES)
 _IN = "IN (SELECT value FROM json_each(?))"
+_BY_KEYS = f"fleet_records WHERE spider = ? AND key {_IN}"
 
 
 class SQLiteStore(Store):
@@ -141,14 +120,29 @@ class SQLiteStore(Store):
             raise
 
     def _put(self, table: str, columns: str, rows: Sequence[Sequence[Any]]) -> None:
-        for page in pages(rows):
-            marks = ",".join([f"({','.join('?' * len(page[0]))})"] * len(page))
-            values = [value for row in page for value in row]
-            self._db.execute(f"REPLACE INTO {table} (spider, {columns}) VALUES {marks}", values)
+        names, key = columns.split(", "), KEYS[table]
+        # Not REPLACE, which deletes any other row that clashes in a unique index of the user's.
+        changes = ", ".join(f"{n} = excluded.{n}" for n in names if n not in key.split(", "))
+        width = len(names) + 1
+        # Before SQLite 3.32, a statement takes only 999 values.
+        most = min(PAGE, self._db.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // width)
+        for page in pages(rows, most):
+            marks = ",".join([f"({','.join('?' * width)})"] * len(page))
+            self._db.execute(
+                f"INSERT INTO {table} (spider, {columns}) VALUES {marks} "
+                f"ON CONFLICT (spider, {key}) DO UPDATE SET {changes}",
+                [value for row in page for value in row],
+            )
 
     def _rows(self, columns: str, source: str, *values: Any) -> list[list[Any]]:
         query = f"SELECT json_group_array(json_array({columns})) FROM {source}"
-        [(rows,)] = self._db.execute(query, values)
+        try:
+            [(rows,)] = self._db.execute(query, values)
+        except sqlite3.DataError:
+            # Together they are more than one value holds, which is a gigabyte.
+            return [
+                list(row) for row in self._db.execute(f"SELECT {columns} FROM {source}", values)
+            ]
         return list(json.loads(rows))
 
     @guarded
@@ -167,14 +161,15 @@ class SQLiteStore(Store):
     async def _merge(
         self, spider: str, records: Sequence[Record], rule: MergeRule
     ) -> Sequence[Outcome]:
-        return await self._run(self._merge_now, spider, records, rule)
+        try:
+            return await self._run(self._merge_now, spider, records, rule)
+        except sqlite3.IntegrityError as error:
+            raise BatchRejected(self.explain(error)) from None
 
     def _merge_now(self, spider: str, records: Sequence[Record], rule: MergeRule) -> list[Outcome]:
         keys = json.dumps([record.key for record in records])
         with self._transaction():
-            rows = self._rows(
-                _RECORD, f"fleet_records WHERE spider = ? AND key {_IN}", spider, keys
-            )
+            rows = self._rows(_RECORD, _BY_KEYS, spider, keys)
             writes = plan((Record(*row) for row in rows), records, rule)
             for table, versions in (
                 ("fleet_revisions", writes.superseded),
@@ -184,14 +179,11 @@ class SQLiteStore(Store):
         return writes.outcomes
 
     async def _known(self, spider: str, keys: Sequence[str]) -> Iterable[str]:
-        source = f"fleet_records WHERE spider = ? AND key {_IN}"
-        return [key for (key,) in await self._select("key", source, spider, json.dumps(keys))]
+        return [key for (key,) in await self._select("key", _BY_KEYS, spider, json.dumps(keys))]
 
     async def get(self, spider: str, keys: Sequence[str]) -> list[Record]:
-        source = f"fleet_records WHERE spider = ? AND key {_IN}"
-        return [
-            Record(*row) for row in await self._select(_RECORD, source, spider, json.dumps(keys))
-        ]
+        rows = await self._select(_RECORD, _BY_KEYS, spider, json.dumps(keys))
+        return [Record(*row) for row in rows]
 
     async def daily_counts(
         self, spider: str, first: date, last: date

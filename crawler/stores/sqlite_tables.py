@@ -1,0 +1,32 @@
+"""SQLite's tables, and how they came to be."""
+
+_RECORD_COLUMNS = """
+    spider TEXT NOT NULL, key TEXT NOT NULL, kind TEXT NOT NULL, revision INTEGER NOT NULL,
+    content_hash TEXT NOT NULL, schema_version TEXT, source_url TEXT, fetch_mode TEXT NOT NULL,
+    job_id TEXT, captured_at TEXT NOT NULL, last_seen_at TEXT NOT NULL, published_day TEXT,
+    section TEXT, data TEXT NOT NULL"""
+#: Entry N takes a file from format N to N + 1. Never edit one that was released.
+MIGRATIONS: list[list[str]] = [
+    [
+        f"CREATE TABLE fleet_records ({_RECORD_COLUMNS}, UNIQUE (spider, key, kind))",
+        "CREATE INDEX fleet_records_day ON fleet_records (spider, published_day, section)",
+        "CREATE INDEX fleet_records_url ON fleet_records (source_url, spider)",
+        f"CREATE TABLE fleet_revisions ({_RECORD_COLUMNS}, UNIQUE (spider, key, kind, revision))",
+        """CREATE TABLE fleet_quarantine (
+            spider TEXT NOT NULL, id TEXT NOT NULL, source_url TEXT, schema_version TEXT,
+            captured_at TEXT NOT NULL, reason TEXT NOT NULL, item TEXT NOT NULL,
+            UNIQUE (spider, id))""",
+        "CREATE INDEX fleet_quarantine_url ON fleet_quarantine (source_url, spider)",
+        """CREATE TABLE fleet_notes (
+            spider TEXT NOT NULL, kind TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL,
+            PRIMARY KEY (spider, kind, key)) WITHOUT ROWID""",
+    ]
+]
+
+#: The columns that, after ``spider``, name a row.
+KEYS = {
+    "fleet_records": "key, kind",
+    "fleet_revisions": "key, kind, revision",
+    "fleet_quarantine": "id",
+    "fleet_notes": "kind, key",
+}
