@@ -4,70 +4,39 @@ import asyncio
 import json
 import random
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from datetime import date
 from typing import Any
-from urllib.parse import parse_qs
 
-import bson
-from bson.errors import BSONError
-from bson.raw_bson import RawBSONDocument
-from pymongo import AsyncMongoClient, IndexModel, InsertOne, ReadPreference, ReplaceOne
+from pymongo import AsyncMongoClient, InsertOne, ReplaceOne
 from pymongo.errors import BulkWriteError, PyMongoError
 
-from crawler.errors import ConfigError
 from crawler.stores.base import PAGE, Store, by_day, earlier, guarded, pages
 from crawler.stores.merge import MergeRule, plan
-from crawler.stores.record import (
-    MAX_RECORD_BYTES,
-    Identity,
-    Outcome,
-    Quarantined,
-    Record,
-    Rejected,
-    Selection,
+from crawler.stores.mongodb_collections import (
+    IDENTITY,
+    MIGRATIONS,
+    Document,
+    encode,
+    entry_of,
+    from_document,
+    to_document,
 )
+from crawler.stores.mongodb_connection import connect
+from crawler.stores.record import Identity, Outcome, Quarantined, Record, Rejected, Selection
 from crawler.stores.urls import describe
 
-_IDENTITY = ["spider", "key", "kind"]
-#: Entry N takes a database from format N to N + 1. Each step must be harmless to repeat.
-MIGRATIONS: list[dict[str, list[IndexModel]]] = [
-    {
-        "fleet_records": [
-            IndexModel(_IDENTITY, unique=True),
-            IndexModel(["spider", "published_day", "section"]),
-            IndexModel(["source_url", "spider"]),
-        ],
-        "fleet_revisions": [IndexModel([*_IDENTITY, "revision"], unique=True)],
-        "fleet_quarantine": [
-            IndexModel(["spider", "id"], unique=True),
-            IndexModel(["source_url", "spider"]),
-        ],
-        "fleet_notes": [IndexModel(["spider", "kind", "key"], unique=True)],
-    }
-]
-#: The URL's own options win over these.
-_OPTIONS: dict[str, Any] = {
-    "appname": "scrapy-fleet",
-    "connectTimeoutMS": 5000,
-    "serverSelectionTimeoutMS": 5000,
-    "socketTimeoutMS": 60000,
-    # A job is acknowledged for a write, or for finding its record there. Neither may roll back.
-    "journal": True,
-    "w": "majority",
-    "readConcernLevel": "majority",
-}
 _DUPLICATE_KEY = 11000
-# Errors on one write that are not that document's fault: an election, a full disk, a permission.
-_NOT_THE_RECORDS_FAULT = frozenset(
-    {6, 7, 13, 24, 50, 63, 89, 91, 112, 133, 150, 189, 262, 8000, 9001, 10107, 11600, 11601}
-    | {11602, 13388, 13435, 13436, 14031}
+# Any other error on a write is the server's, which gains new ways to be busy with each release.
+_THE_RECORDS_FAULT = frozenset(
+    {_DUPLICATE_KEY, 121}  # A unique index or a validator.
+    | {15, 388, 10334, 17280, 17419, 17420}  # Too deep or too large.
+    | {52, 55, 56, 57}  # A field's name, before MongoDB 5.
+    | {171, 201, 16746, 16766}  # An array that an index cannot hold.
+    | {17261, 17262}  # A language that a text index does not know.
+    | {13026, 13027, 13068, 16755, 16756, 16804}  # Not a place, under a geospatial index.
 )
-_PLAIN_FIELDS = [field.name for field in fields(Record) if field.name != "data"]
-_ENTRY_FIELDS = [field.name for field in fields(Quarantined)]
 _VERSION_FIELDS = ("key", "kind", "revision", "content_hash", "captured_at", "last_seen_at")
-
-_Document = Mapping[str, Any]
 
 
 class MongoStore(Store):
@@ -89,21 +58,9 @@ class MongoStore(Store):
 
     @guarded
     async def open(self) -> None:
-        given = {name.lower() for name in parse_qs(self._url.partition("?")[2])}
-        options = {name: value for name, value in _OPTIONS.items() if name.lower() not in given}
-        try:
-            self._client = self._client or AsyncMongoClient(self._url, **options)
-            self._db = self._client.get_default_database(
-                "fleet", read_preference=ReadPreference.PRIMARY
-            )
-            if not self._db.write_concern.acknowledged:
-                raise ValueError("w=0 does not wait for writes")
-        except (PyMongoError, ValueError):
-            # The driver's message may quote a part of the password.
-            raise ConfigError(
-                f"FLEET_STORE's URL for {self.description} is not valid. Write mongodb://"
-                "USER:PASSWORD@HOST:PORT/DATABASE, percent-encode the password, and use no w=0."
-            ) from None
+        if self._client is None:
+            self._db = connect(self._url)
+            self._client = self._db.client
         marker = await self._db.fleet_format.find_one({"_id": "format"})
         found = marker["version"] if marker else 0
         self.check_format(found, len(MIGRATIONS))
@@ -143,14 +100,14 @@ class MongoStore(Store):
         # The old version goes first. If we die here, its copy is ignored while it is current.
         await self._replace(
             "fleet_revisions",
-            [*_IDENTITY, "revision"],
-            [_document(spider, old) for old in writes.superseded],
+            [*IDENTITY, "revision"],
+            [to_document(spider, old) for old in writes.superseded],
         )
         failures: dict[Identity, Rejected | None] = {}
         operations: list[Any] = []
         sent: list[Identity] = []
         for record in writes.inserted + writes.replaced + writes.seen:
-            document = _encode(spider, record)
+            document = encode(spider, record)
             if isinstance(document, Rejected):
                 failures[record.identity] = document
                 continue
@@ -159,7 +116,7 @@ class MongoStore(Store):
                 # When the filter no longer matches, the upsert runs into the unique index.
                 as_read = {name: getattr(old, name) for name in _VERSION_FIELDS}
                 operations.append(
-                    ReplaceOne({"spider": spider, **as_read}, document, upsert=True, hint=_IDENTITY)
+                    ReplaceOne({"spider": spider, **as_read}, document, upsert=True, hint=IDENTITY)
                 )
             else:
                 operations.append(InsertOne(document))
@@ -167,21 +124,21 @@ class MongoStore(Store):
             if operations:
                 await self._db.fleet_records.bulk_write(operations, ordered=False)
         except BulkWriteError as error:
-            refusals = error.details["writeErrors"]
+            faults = error.details["writeErrors"]
             if error.details["writeConcernErrors"] or any(
-                refusal["code"] in _NOT_THE_RECORDS_FAULT for refusal in refusals
+                fault["code"] not in _THE_RECORDS_FAULT for fault in faults
             ):
                 raise
-            for refusal in refusals:
-                rejected = None if _lost_race(refusal) else Rejected(refusal["errmsg"][:300])
-                failures[sent[refusal["index"]]] = rejected
+            for fault in faults:
+                rejected = None if _lost_race(fault) else Rejected(fault["errmsg"][:300])
+                failures[sent[fault["index"]]] = rejected
         return [
             failures.get(record.identity, outcome)
             for record, outcome in zip(records, writes.outcomes, strict=True)
         ]
 
     @guarded
-    async def _replace(self, collection: str, key: list[str], documents: list[_Document]) -> None:
+    async def _replace(self, collection: str, key: list[str], documents: list[Document]) -> None:
         if documents:
             await self._db[collection].bulk_write(
                 [ReplaceOne({n: each[n] for n in key}, each, upsert=True) for each in documents],
@@ -189,18 +146,19 @@ class MongoStore(Store):
             )
 
     @guarded
-    async def _find(self, collection: str, *query: _Document) -> list[_Document]:
+    async def _find(self, collection: str, *query: Document) -> list[Document]:
         return await self._db[collection].find(*query, batch_size=PAGE + 1).to_list()
 
     @guarded
-    async def _delete(self, collection: str, query: _Document) -> None:
+    async def _delete(self, collection: str, query: Document) -> None:
         await self._db[collection].delete_many(query)
 
     async def _stream(
-        self, collection: str, query: _Document
-    ) -> AsyncGenerator[list[_Document], None]:
+        self, collection: str, key: list[str], query: Document
+    ) -> AsyncGenerator[list[Document], None]:
+        """A cursor is no snapshot: in any index but the key's, a change could move past it."""
         try:
-            async with self._db[collection].find(query, batch_size=PAGE) as cursor:
+            async with self._db[collection].find(query, batch_size=PAGE, hint=key) as cursor:
                 while documents := await cursor.to_list(PAGE):
                     yield documents
         except self.driver_errors as error:
@@ -214,7 +172,7 @@ class MongoStore(Store):
 
     async def get(self, spider: str, keys: Sequence[str]) -> list[Record]:
         query = {"spider": spider, "key": {"$in": keys}}
-        return [_record(document) for document in await self._find("fleet_records", query)]
+        return [from_document(document) for document in await self._find("fleet_records", query)]
 
     @guarded
     async def daily_counts(
@@ -232,7 +190,7 @@ class MongoStore(Store):
 
     async def records_from(self, spider: str, url: str) -> list[Record]:
         query = {"spider": spider, "source_url": url}
-        return [_record(document) for document in await self._find("fleet_records", query)]
+        return [from_document(document) for document in await self._find("fleet_records", query)]
 
     async def records(
         self, spider: str, selection: Selection
@@ -245,31 +203,33 @@ class MongoStore(Store):
                 {"published_day": _between(*days)},
                 {"published_day": None, "captured_at": _between(days[0], f"{days[1]}T24")},
             ]
-        async for documents in self._stream("fleet_records", query):
-            yield [_record(document) for document in documents]
+        async for documents in self._stream("fleet_records", IDENTITY, query):
+            yield [from_document(document) for document in documents]
 
     async def revisions(self, spider: str, records: Sequence[Record]) -> list[Record]:
         query = {"spider": spider, "key": {"$in": [record.key for record in records]}}
-        return earlier(records, map(_record, await self._find("fleet_revisions", query)))
+        return earlier(records, map(from_document, await self._find("fleet_revisions", query)))
 
     async def quarantine(self, spider: str, entries: Sequence[Quarantined]) -> None:
-        documents: list[_Document] = [{"spider": spider, **asdict(entry)} for entry in entries]
+        documents: list[Document] = [{"spider": spider, **asdict(entry)} for entry in entries]
         await self._replace("fleet_quarantine", ["spider", "id"], documents)
 
     async def quarantined_from(self, spider: str, url: str) -> list[Quarantined]:
         query = {"spider": spider, "source_url": url}
-        return [_entry(document) for document in await self._find("fleet_quarantine", query)]
+        return [entry_of(document) for document in await self._find("fleet_quarantine", query)]
 
     async def quarantined(self, spider: str) -> AsyncGenerator[list[Quarantined], None]:
-        async for documents in self._stream("fleet_quarantine", {"spider": spider}):
-            yield [_entry(document) for document in documents]
+        async for documents in self._stream(
+            "fleet_quarantine", ["spider", "id"], {"spider": spider}
+        ):
+            yield [entry_of(document) for document in documents]
 
     async def release(self, spider: str, ids: Sequence[str]) -> None:
         for page in pages(ids):
             await self._delete("fleet_quarantine", {"spider": spider, "id": {"$in": page}})
 
     async def put_notes(self, spider: str, kind: str, notes: Mapping[str, Any]) -> None:
-        documents: list[_Document] = [
+        documents: list[Document] = [
             {"spider": spider, "kind": kind, "key": key, "value": json.dumps(value)}
             for key, value in notes.items()
         ]
@@ -287,7 +247,7 @@ class MongoStore(Store):
         keys = {"$gte": first} if last is None else _between(first, last)
         return await self._notes(spider, kind, keys)
 
-    async def _notes(self, spider: str, kind: str, keys: _Document) -> dict[str, Any]:
+    async def _notes(self, spider: str, kind: str, keys: Document) -> dict[str, Any]:
         found = await self._find("fleet_notes", {"spider": spider, "kind": kind, "key": keys})
         return {n["key"]: json.loads(n["value"]) for n in sorted(found, key=lambda n: n["key"])}
 
@@ -312,42 +272,10 @@ def _one_change_a_record(records: Sequence[Record], pending: list[int]) -> list[
     return turn
 
 
-def _lost_race(refusal: _Document) -> bool:
+def _lost_race(fault: Document) -> bool:
     """Whether our unique index refused the write, rather than one that the user added."""
-    return refusal["code"] == _DUPLICATE_KEY and (
-        list(refusal.get("keyPattern", _IDENTITY)) == _IDENTITY
-    )
+    return fault["code"] == _DUPLICATE_KEY and (list(fault.get("keyPattern", IDENTITY)) == IDENTITY)
 
 
-def _between(first: str, last: str) -> _Document:
+def _between(first: str, last: str) -> Document:
     return {"$gte": first, "$lte": last}
-
-
-def _document(spider: str, record: Record) -> _Document:
-    plain = {name: getattr(record, name) for name in _PLAIN_FIELDS}
-    return {"spider": spider, **plain, "data": json.loads(record.data)}
-
-
-def _encode(spider: str, record: Record) -> RawBSONDocument | Rejected:
-    """Encode each record alone, since the driver would fail a whole batch for one."""
-    try:
-        encoded = bson.encode(_document(spider, record))
-    except (BSONError, OverflowError) as error:
-        return Rejected(str(error)[:300])
-    if len(encoded) > MAX_RECORD_BYTES + 512 * 1024:
-        return Rejected(f"the record has {len(encoded):,} bytes as BSON, more than MongoDB takes")
-    return RawBSONDocument(encoded)
-
-
-def _record(document: _Document) -> Record:
-    data = json.dumps(document["data"], ensure_ascii=False, default=_plain)
-    return Record(data=data, **{name: document[name] for name in _PLAIN_FIELDS})
-
-
-def _plain(value: Any) -> Any:
-    # The driver takes any object with "$ref" and "$id" for a reference to another document.
-    return value.as_doc() if isinstance(value, bson.DBRef) else str(value)
-
-
-def _entry(document: _Document) -> Quarantined:
-    return Quarantined(*(document[name] for name in _ENTRY_FIELDS))

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
 from datetime import UTC, datetime
@@ -15,7 +16,7 @@ from crawler.errors import ConfigError, StoreUnavailable
 from crawler.stores import Outcome, Rejected, Selection, sqlite
 from crawler.stores import postgresql as postgresql_store
 from crawler.stores.merge import MergeRule
-from tests.support.databases import article, everything, loose, opened
+from tests.support.databases import PostgresServer, article, everything, loose, opened
 from tests.support.fleet import Worker, clean_environment
 
 RULE = MergeRule()
@@ -65,6 +66,37 @@ async def test_a_file_that_is_no_database_is_left_alone(tmp_path):
     assert path.read_text() == "shopping list\n" * 100
 
 
+async def test_a_record_that_sqlite_rejects_fails_no_other_and_deletes_none(tmp_path):
+    async with opened(f"sqlite:///{tmp_path}/records.db") as store:
+        with closing(sqlite3.connect(store.path)) as db:
+            db.executescript(
+                """CREATE UNIQUE INDEX one_n ON fleet_records (json_extract(data, '$.n'));
+                CREATE TRIGGER unlucky BEFORE INSERT ON fleet_records WHEN new.data LIKE '%13%'
+                BEGIN SELECT raise(ABORT, 'unlucky'); END"""
+            )
+        first, twin = loose({"n": 1}), loose({"n": 1, "twin": True})
+        results = await store.write("news", [first, twin], RULE)
+        assert await store.known("news", [first.key, twin.key]) == {first.key}
+        assert "one_n" in results[1].reason
+        results = await store.write("news", [loose({"n": 13}), loose({"n": 2})], RULE)
+        assert results == [Rejected("unlucky"), Outcome.NEW]
+
+
+@pytest.mark.parametrize(
+    ("limit", "value"),
+    [(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999), (sqlite3.SQLITE_LIMIT_LENGTH, 20_000)],
+    ids=["the parameters of SQLite 3.31", "more text than one value holds"],
+)
+async def test_a_batch_may_be_larger_than_a_limit_of_sqlite(limit, value, tmp_path):
+    async with opened(f"sqlite:///{tmp_path}/records.db") as store:
+        store._db.setlimit(limit, value)
+        for outcome, title in ((Outcome.NEW, "A"), (Outcome.CHANGED, "B")):
+            batch = [article(n, ord(title), title=title) for n in range(200)]
+            assert await store.write("news", batch, RULE) == [outcome] * 200
+        current = await store.get("news", [record.key for record in batch])
+        assert len(await store.revisions("news", current)) == 200
+
+
 @pytest.mark.parametrize("store_url", ["sqlite", "postgresql"], indirect=True)
 async def test_a_later_release_migrates_once_though_workers_start_together(
     store, store_url, monkeypatch
@@ -110,11 +142,95 @@ async def test_a_postgresql_that_stops_answering_is_an_outage(postgresql, monkey
     url = postgresql.new_database()
     async with opened(url) as store:
         with psycopg.connect(url) as db, monkeypatch.context() as patch:
-            patch.setattr(postgresql_store, "_SILENCE_SECONDS", 0.2)
+            patch.setattr("crawler.stores.postgresql_connection._SILENCE_SECONDS", 0.2)
             db.execute("LOCK TABLE fleet_records")
             with pytest.raises(StoreUnavailable):
                 await store.write("news", [article(1)], RULE)
         assert await store.write("news", [article(1)], RULE) == [Outcome.NEW]
+
+
+def database_in(encoding, postgresql):
+    name = encoding.lower()
+    with psycopg.connect(postgresql.url(), autocommit=True) as db:
+        db.execute(f"CREATE DATABASE {name} ENCODING {encoding} TEMPLATE template0")
+    return postgresql.url(name)
+
+
+async def test_postgresql_without_an_encoding_holds_any_text(postgresql):
+    # initdb makes such a database where no locale is set.
+    async with opened(database_in("SQL_ASCII", postgresql)) as store:
+        record, invalid = article("é" * 300, section="Économie 🦊"), article("ü", title="")
+        assert await store.write("news", [record], RULE) == [Outcome.NEW]
+        [found] = await store.get("news", [record.key])
+        assert found.as_dict() == record.as_dict()
+        await store.quarantine("news", [invalid])
+        assert await everything(store.quarantined("news")) == [invalid]
+        await store.put_notes("news", "day", {"é": "ü"})
+        assert await store.list_notes("news", "day") == {"é": "ü"}
+
+
+async def test_postgresql_in_a_narrow_encoding_is_refused(postgresql):
+    with pytest.raises(ConfigError, match=r"LATIN1.*UTF8"):
+        async with opened(database_in("LATIN1", postgresql)):
+            pass
+
+
+async def test_postgresql_is_written_to_whichever_host_of_its_url_is_the_primary(postgresql):
+    with PostgresServer() as standby:
+        with psycopg.connect(standby.url()) as db:
+            db.execute("CREATE SCHEMA both_hosts")
+        with psycopg.connect(postgresql.url()) as db:
+            db.execute("CREATE SCHEMA both_hosts")
+        url = f"{standby.url()}?options=-csearch_path%3Dboth_hosts"
+        async with opened(url):
+            pass
+        standby.stop()
+        (standby.directory / "data" / "standby.signal").touch()
+        standby.start()
+        hosts = f"{standby.port},{postgresql.host}:{postgresql.port}/"
+        async with opened(url.replace(f"{standby.port}/", hosts)) as store:
+            assert await store.write("news", [article(1)], RULE) == [Outcome.NEW]
+        async with opened(url) as store:
+            assert await store.known("news", ["1"]) == set()
+
+
+async def test_a_write_error_that_is_mongodbs_own_is_an_outage(mongodb):
+    url = mongodb.new_database()
+    async with opened(url) as store:
+        await store.write("news", [article(1)], RULE)
+        with pymongo.MongoClient(url) as client:
+            index = {"name": "spider_1_key_1_kind_1", "hidden": True}
+            client.get_default_database().command("collMod", "fleet_records", index=index)
+        with pytest.raises(StoreUnavailable, match="hint"):
+            await store.write("news", [article(1, 5, title="Changed")], RULE)
+
+
+@pytest.mark.parametrize(
+    ("index", "item"),
+    [
+        ([("data.a", 1), ("data.b", 1)], {"a": [1], "b": [2]}),
+        ([("data.a", "hashed")], {"a": [1]}),
+        ([("data.a", "text")], {"a": "Bore da", "language": "cy"}),
+        ([("data.a", "text")], {"a": "Hello", "language": None}),
+        ([("data.a", "2dsphere")], {"a": [999, 999]}),
+        ([("data.a", "2d")], {"a": [999, 999]}),
+        ([("data.a", "2d")], {"a": ["x", "y"]}),
+        ([("data.a", "2d")], {"a": [1]}),
+        ([("data.a.0", 1)], {"a": [{"0": 1}]}),
+    ],
+)
+async def test_a_record_that_an_index_of_mongodb_cannot_hold_is_rejected(index, item, mongodb):
+    url = mongodb.new_database()
+    async with opened(url) as store:
+        with pymongo.MongoClient(url) as client:
+            client.get_default_database().fleet_records.create_index(index)
+        rejected, stored = await store.write("news", [loose(item), loose({"n": 1})], RULE)
+        assert isinstance(rejected, Rejected) and stored is Outcome.NEW
+
+
+def test_loading_the_mongodb_store_prints_no_warning():
+    command = [sys.executable, "-c", "import crawler.stores.mongodb"]
+    assert subprocess.run(command, env=clean_environment(), capture_output=True).stderr == b""
 
 
 async def test_records_that_mongodb_rejects_do_not_fail_their_batch(mongodb):

@@ -146,6 +146,23 @@ async def test_records_are_counted_and_selected_by_day_and_section(store):
     assert await ids(first=date(2025, 1, 2), sections=("world",)) == "23"
 
 
+@pytest.mark.parametrize(
+    "selection", [Selection(), Selection(date(2025, 1, 1), date(2025, 1, 3), ("a", "m", "z"))]
+)
+async def test_a_stream_has_each_record_once_though_they_change_meanwhile(store, selection):
+    def articles(keys, at, section):
+        day = "2025-01-02T00:00:00Z"
+        return (article(f"{key:04}", at, published_at=day, section=section) for key in keys)
+
+    await write(store, *articles(range(600), 0, "m"))
+    await write(store, *(article(f"-{n}") for n in range(200) if selection.first))
+    stream = store.records("news", selection)
+    first = await anext(stream)
+    await write(store, *articles(range(10), 1, "z"), *articles(range(580, 600), 1, "a"))
+    keys = [record.key for record in first + await everything(stream)]
+    assert sorted(keys) == [f"{key:04}" for key in range(600)]
+
+
 async def test_the_quarantine_keeps_an_item_once_until_it_is_released(store):
     first, again, other = article(1, title=""), article(1, 9, title=""), article(2, body="N/A")
     await store.quarantine("news", [first, other])

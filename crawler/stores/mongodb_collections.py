@@ -1,0 +1,65 @@
+"""MongoDB's collections, and the documents in them."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import bson
+from bson.errors import BSONError
+from bson.raw_bson import RawBSONDocument
+from pymongo import IndexModel
+
+from crawler.stores.record import MAX_RECORD_BYTES, Quarantined, Record, Rejected
+
+Document = Mapping[str, Any]
+
+IDENTITY = ["spider", "key", "kind"]
+#: Entry N takes a database from format N to N + 1. Each step must be harmless to repeat.
+MIGRATIONS: list[dict[str, list[IndexModel]]] = [
+    {
+        "fleet_records": [
+            IndexModel(IDENTITY, unique=True),
+            IndexModel(["spider", "published_day", "section"]),
+            IndexModel(["source_url", "spider"]),
+        ],
+        "fleet_revisions": [IndexModel([*IDENTITY, "revision"], unique=True)],
+        "fleet_quarantine": [
+            IndexModel(["spider", "id"], unique=True),
+            IndexModel(["source_url", "spider"]),
+        ],
+        "fleet_notes": [IndexModel(["spider", "kind", "key"], unique=True)],
+    }
+]
+_PLAIN_FIELDS = [field.name for field in fields(Record) if field.name != "data"]
+_ENTRY_FIELDS = [field.name for field in fields(Quarantined)]
+
+
+def to_document(spider: str, record: Record) -> Document:
+    plain = {name: getattr(record, name) for name in _PLAIN_FIELDS}
+    return {"spider": spider, **plain, "data": json.loads(record.data)}
+
+
+def encode(spider: str, record: Record) -> RawBSONDocument | Rejected:
+    """Encode each record alone, since the driver would fail a whole batch for one."""
+    try:
+        encoded = bson.encode(to_document(spider, record))
+    except (BSONError, OverflowError) as error:
+        return Rejected(str(error)[:300])
+    if len(encoded) > MAX_RECORD_BYTES + 512 * 1024:
+        return Rejected(f"the record has {len(encoded):,} bytes as BSON, more than MongoDB takes")
+    return RawBSONDocument(encoded)
+
+
+def from_document(document: Document) -> Record:
+    data = json.dumps(document["data"], ensure_ascii=False, default=_plain)
+    return Record(data=data, **{name: document[name] for name in _PLAIN_FIELDS})
+
+
+def _plain(value: Any) -> Any:
+    # The driver takes any object with "$ref" and "$id" for a reference to another document.
+    return value.as_doc() if isinstance(value, bson.DBRef) else str(value)
+
+
+def entry_of(document: Document) -> Quarantined:
+    return Quarantined(*(document[name] for name in _ENTRY_FIELDS))
