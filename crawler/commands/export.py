@@ -16,7 +16,8 @@ from crawler.stores import Record, Selection, Store, open_store
 from crawler.stores.export import EXPORTERS, Row, row_of
 from crawler.stores.schema import load_schemas
 
-_SUFFIXES = {".jsonl": "jsonl", ".jl": "jsonl", ".ndjson": "jsonl", "": "jsonl"} | {
+_SUFFIXES = {
+    **dict.fromkeys(("", ".jsonl", ".jl", ".ndjson"), "jsonl"),
     ".csv": "csv",
     ".parquet": "parquet",
 }
