@@ -38,7 +38,7 @@ def follow_new(
                 url = href
             else:
                 url = response.urljoin(href)
-            if source.outbox.dupefilter.knows(url):
+            if source.outbox.dupefilter.known.recall(url):
                 source.outbox.known_links += 1
                 continue
         yield response.follow(href, **options)

@@ -12,8 +12,9 @@ from scrapy.utils.request import RequestFingerprinter
 from w3lib.url import canonicalize_url
 
 from crawler.frontier.jobs import derive_id
+from crawler.recent import Recent
 
-#: Each of the two generations of known links holds this many.
+#: A worker remembers at least this many links, and at most twice as many.
 KNOWN_LINKS = 50_000
 #: Requests that differ in one of these meta keys are not duplicates.
 SCOPES = ("market", "session_key", "_fleet_restart")
@@ -38,8 +39,8 @@ class DupeFilter(BaseDupeFilter):
     def __init__(self, crawler: Crawler) -> None:
         fingerprinter = crawler.request_fingerprinter
         self._custom = None if type(fingerprinter) is RequestFingerprinter else fingerprinter
-        self._recent: set[str | bytes] = set()
-        self._older: set[str | bytes] = set()
+        #: Holds what ``key`` gives.
+        self.known = Recent(KNOWN_LINKS)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> "DupeFilter":
@@ -64,28 +65,12 @@ class DupeFilter(BaseDupeFilter):
             return False
         return NOT_PLAIN.isdisjoint(request.meta)
 
-    def knows(self, key: str | bytes) -> bool:
-        """``key`` is the URL of a plain GET request, or else a request's id."""
-        if key in self._recent:
-            return True
-        if key in self._older:
-            self.remember(key)
-            return True
-        return False
-
     def knows_plain(self, request: Request) -> bool:
-        return self.knows(request.url) and self._is_plain(request)
+        return self.known.recall(request.url) and self._is_plain(request)
 
     def key(self, request: Request) -> str | bytes:
+        """The URL of a plain GET request, or else the request's id."""
         return request.url if self._is_plain(request) else self.request_id(request)
 
     def request_seen(self, request: Request) -> bool:
-        return self.knows(self.key(request))
-
-    def remember(self, key: str | bytes) -> None:
-        if len(self._recent) >= KNOWN_LINKS:
-            self._older, self._recent = self._recent, set()
-        self._recent.add(key)
-
-    def forget(self) -> None:
-        self._older, self._recent = set(), set()
+        return self.known.recall(self.key(request))

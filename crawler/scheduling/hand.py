@@ -146,7 +146,7 @@ class Hand:
         self._unused.clear()
         self._waiting.clear()
         self._solo = None
-        self.outbox.dupefilter.forget()
+        self.outbox.dupefilter.known.clear()
 
     def next_request(self) -> Request | None:
         while self._waiting:

@@ -86,7 +86,7 @@ class Membership:
             self._arguments.adopt(run)
         if is_new:
             self.cancel_start()
-            self._hand.outbox.dupefilter.forget()
+            self._hand.outbox.dupefilter.known.clear()
             self._hand.tenure.enter(run)
         self.run = run
 

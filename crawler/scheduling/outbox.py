@@ -89,7 +89,7 @@ class Outbox:
             request.meta.update(source.inherited | request.meta)
         filtered = self._filters and not request.dont_filter
         key = self.dupefilter.key(request) if filtered else b""
-        if filtered and self.dupefilter.knows(key):
+        if filtered and self.dupefilter.known.recall(key):
             self.known_links += 1
             return False
         from_start = source is not None and source.id == START
@@ -109,7 +109,7 @@ class Outbox:
         if from_start:
             job.extras = (job.extras or {}) | {"tally": "starts"}
         if filtered:
-            self.dupefilter.remember(key)
+            self.dupefilter.known.add(key)
         self._tenure.enqueue(job)
         self.enqueued += 1
         return True

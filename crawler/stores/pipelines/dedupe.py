@@ -5,6 +5,7 @@ from typing import Any
 from scrapy import signals
 from scrapy.crawler import Crawler
 
+from crawler.recent import Recent
 from crawler.scheduling.job import Job, current_source
 from crawler.stores.pipelines.stage import Stage, is_suspect
 from crawler.stores.record import Outcome
@@ -21,8 +22,7 @@ class Dedupe(Stage):
 
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
-        self._recent: set[int] = set()
-        self._older: set[int] = set()
+        self._recent = Recent(_REMEMBERED)
         self._unsettled: dict[Job, list[int]] = {}
         crawler.signals.connect(self._started, signals.engine_started)
 
@@ -34,14 +34,13 @@ class Dedupe(Stage):
         marks = self._unsettled.pop(job, ())
         # The job will run again, and a later pipeline may not have had its items.
         if outcome != "done":
-            self._recent.difference_update(marks)
-            self._older.difference_update(marks)
+            self._recent.discard(marks)
 
     async def process_item(self, item: Any) -> Any:
         record = await self.record_of(item)
         mark = hash((record.key, record.kind, record.content_hash))
         job = current_source.get()
-        is_repeat = mark in self._recent or mark in self._older
+        is_repeat = mark in self._recent
         is_suspect.set(is_repeat)
         if is_repeat:
             # A project's pipeline between this one and Persist has its say on every write.
@@ -50,8 +49,6 @@ class Dedupe(Stage):
         elif not (isinstance(job, Job) and job.settled):
             if isinstance(job, Job):
                 self._unsettled.setdefault(job, []).append(mark)
-            if len(self._recent) >= _REMEMBERED:
-                self._older, self._recent = self._recent, set()
             self._recent.add(mark)
         self.hand_on(item, record)
         return item

@@ -1,0 +1,40 @@
+"""A set that stays small by forgetting its older members."""
+
+from collections.abc import Hashable, Iterable
+
+
+class Recent:
+    """Holds at least the ``least`` latest members, and at most twice as many."""
+
+    __slots__ = ("_least", "_newer", "_older")
+
+    def __init__(self, least: int) -> None:
+        self._least = least
+        # Two generations cost less than keeping members in order.
+        self._newer: set[Hashable] = set()
+        self._older: set[Hashable] = set()
+
+    def __contains__(self, member: Hashable) -> bool:
+        return member in self._newer or member in self._older
+
+    def recall(self, member: Hashable) -> bool:
+        """Whether it is there. If so, it counts as one of the latest."""
+        if member in self._newer:
+            return True
+        if member in self._older:
+            self.add(member)
+            return True
+        return False
+
+    def add(self, member: Hashable) -> None:
+        if len(self._newer) >= self._least:
+            self._older, self._newer = self._newer, set()
+        self._newer.add(member)
+
+    def discard(self, members: Iterable[Hashable]) -> None:
+        for member in members:
+            self._newer.discard(member)
+            self._older.discard(member)
+
+    def clear(self) -> None:
+        self._older, self._newer = set(), set()
