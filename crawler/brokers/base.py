@@ -38,6 +38,8 @@ class Message:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     headers: dict[str, Any] = field(default_factory=dict)
     route: str = ""
+    #: On Kafka, where it was read or is to be written. None lets the key decide.
+    partition: int | None = None
 
 
 @dataclass(slots=True)
@@ -50,6 +52,8 @@ class Depth:
     unacknowledged: int | None = None
 
 
+#: Messages that are to be dead letters, each with the headers that say why.
+Rejections = Sequence[tuple[Message, dict[str, str]]]
 #: Is shown a page of dead letters, and returns those to remove.
 Sieve = Callable[[list[Message]], Awaitable[Collection[Message]]]
 
@@ -107,7 +111,7 @@ class Broker(ABC):
         """What has come, or comes within ``wait``. Settle it before asking for more."""
 
     @abstractmethod
-    async def settle(self, rejected: Sequence[tuple[Message, dict[str, str]]] = ()) -> None:
+    async def settle(self, rejected: Rejections = ()) -> None:
         """Make dead letters of ``rejected``, with these headers if it can. Acknowledge the rest."""
 
     @abstractmethod

@@ -71,4 +71,5 @@ def read_message(raw: Any, lane: int) -> Message:
     # With the time, it stays unique when a topic is deleted and made again.
     place = f"{raw.topic()}:{raw.partition()}:{raw.offset()}:{raw.timestamp()[1]}"
     key = (raw.key() or b"").decode(errors="replace")
-    return Message(raw.value() or b"", key, lane, headers.get(ID_HEADER, place), headers)
+    name = headers.get(ID_HEADER, place)
+    return Message(raw.value() or b"", key, lane, name, headers, partition=raw.partition())

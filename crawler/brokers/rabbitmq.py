@@ -12,7 +12,7 @@ import pika
 
 from crawler.brokers.address import Address, Purpose
 from crawler.brokers.amqp import CONFLICT, NOT_FOUND, Channel, Connection, Refused
-from crawler.brokers.base import BATCH, DEAD, Broker, BrokerDown, Depth, Message, Sieve
+from crawler.brokers.base import BATCH, DEAD, Broker, BrokerDown, Depth, Message, Rejections, Sieve
 from crawler.brokers.topology import Topology
 from crawler.errors import ConfigError
 
@@ -204,7 +204,7 @@ class RabbitMQ(Broker):
         self._handed, self._arrived = self._handed | self._arrived, {}
         return list(self._handed)
 
-    async def settle(self, rejected: Sequence[tuple[Message, dict[str, str]]] = ()) -> None:
+    async def settle(self, rejected: Rejections = ()) -> None:
         """Rejecting is atomic, so a dead letter is there once. It cannot add headers."""
         tags, self._handed = self._handed, {}
         # On a channel that has closed, the broker has taken them back.

@@ -1,9 +1,11 @@
-"""librdkafka's mock cluster in a process of its own. It speaks the protocol, and is not Kafka."""
+"""librdkafka's mock cluster. It speaks the protocol, and is not Kafka."""
 
+import ctypes
 import signal
 import sys
 from urllib.parse import urlencode
 
+import psutil
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from tests.support.servers import Server
@@ -20,7 +22,7 @@ while True:
 
 
 class KafkaServer(Server):
-    """Picks its own loopback ports, makes topics of four partitions, and keeps nothing on disk."""
+    """A process that picks its own ports, makes topics of four partitions, and uses no disk."""
 
     stop_signal = signal.SIGKILL
 
@@ -63,3 +65,38 @@ class KafkaServer(Server):
 
     def bodies(self, topic: str) -> list[bytes]:
         return [message.value() for message in self.peek(topic)]
+
+
+class FaultyKafka(KafkaServer):
+    """The same mock inside this process, where its C interface can make it fail or lag."""
+
+    PRODUCE, FETCH, OFFSET_COMMIT = 0, 1, 8
+
+    def start(self):
+        loaded = {one.path for one in psutil.Process().memory_maps() if "/librdkafka" in one.path}
+        self._library = library = ctypes.CDLL(min(loaded))
+        library.rd_kafka_new.restype = library.rd_kafka_mock_cluster_new.restype = ctypes.c_void_p
+        library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
+        self._handle = ctypes.c_void_p(library.rd_kafka_new(0, None, None, ctypes.c_size_t(0)))
+        self._cluster = ctypes.c_void_p(library.rd_kafka_mock_cluster_new(self._handle, 1))
+        return self
+
+    def stop(self) -> None:
+        self._library.rd_kafka_mock_cluster_destroy(self._cluster)
+        self._library.rd_kafka_destroy(self._handle)
+
+    @property
+    def brokers(self) -> str:
+        return self._library.rd_kafka_mock_cluster_bootstraps(self._cluster).decode()
+
+    def fail(self, request: int, *codes: int) -> None:
+        """Answer the next requests of this kind with these errors."""
+        self._library.rd_kafka_mock_push_request_errors_array(
+            self._cluster, request, ctypes.c_size_t(len(codes)), (ctypes.c_int * len(codes))(*codes)
+        )
+
+    def mend(self, request: int) -> None:
+        self._library.rd_kafka_mock_clear_request_errors(self._cluster, request)
+
+    def lag(self, milliseconds: int) -> None:
+        self._library.rd_kafka_mock_broker_set_rtt(self._cluster, 1, milliseconds)

@@ -1,0 +1,84 @@
+"""The clients of one address on Kafka. They block, so each of their three uses has a thread."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any, Literal, TypeVar, get_args
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+
+from crawler.brokers.address import Address
+from crawler.brokers.base import BrokerDown
+from crawler.brokers.librdkafka import client_config, error_text, log
+from crawler.errors import ConfigError
+
+T = TypeVar("T")
+Use = Literal["read", "write", "ask"]
+
+TIMEOUT = 10
+
+
+class Clients:
+    def __init__(self, address: Address, silence_limit: float) -> None:
+        self.address = address
+        self.group = address.options.get("group", f"fleet.{address.queue}")
+        self.is_closed = False
+        #: The latest that any client heard. It says why, where a call only times out.
+        self.last_error = ""
+        self._silence_limit = silence_limit
+        self._threads = {use: ThreadPoolExecutor(1, f"kafka-{use}") for use in get_args(Use)}
+
+    async def run(self, use: Use, function: Callable[..., T], *args: Any) -> T:
+        try:
+            thread = self._threads[use]
+            return await asyncio.get_running_loop().run_in_executor(thread, function, *args)
+        except KafkaException as error:
+            raise self.down(error_text(error.args[0])) from None
+
+    def down(self, cause: str) -> BrokerDown:
+        address, detail = self.address, self.last_error and f"; {self.last_error}"
+        return BrokerDown(
+            f"Cannot use Kafka at {address} ({cause}{detail}). Check that it is up, and check "
+            f"{address.setting}."
+        )
+
+    def _note_error(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self.last_error = error.str()
+
+    def make(self, kind: Any, group: str = "") -> Any:
+        config = client_config(self.address, kind.__name__, group, self._silence_limit)
+        try:
+            return kind(config | {"error_cb": self._note_error, "logger": log})
+        except KafkaException as error:
+            raise ConfigError(
+                f"{self.address.setting} has a wrong Kafka option: {error_text(error.args[0])}"
+            ) from None
+
+    @cached_property
+    def inspector(self) -> Any:
+        """Reads the group's offsets without joining it. It belongs to the asking thread."""
+        return self.make(Consumer, self.group)
+
+    def metadata(self, topic: str | None = None) -> Any:
+        try:
+            return self.inspector.list_topics(topic, timeout=TIMEOUT)
+        finally:
+            # Lets ``_note_error`` hear why it failed.
+            self.inspector.poll(0)
+
+    def partitions(self, topic: str) -> list[int]:
+        found = self.metadata(topic).topics[topic]
+        if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+            raise KafkaException(found.error)
+        return sorted(found.partitions)
+
+    def unread(self, consumer: Any, topic: str) -> dict[int, range]:
+        """Each partition's offsets that the consumer's group has not committed."""
+        partitions = [TopicPartition(topic, partition) for partition in self.partitions(topic)]
+        unread = {}
+        for one in consumer.committed(partitions, timeout=TIMEOUT) if partitions else ():
+            low, high = consumer.get_watermark_offsets(one, timeout=TIMEOUT)
+            unread[one.partition] = range(max(low, one.offset), high)
+        return unread
