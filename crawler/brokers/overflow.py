@@ -15,7 +15,8 @@ from typing import Any
 from crawler.brokers.base import MAIN, Broker, BrokerDown, deliver
 from crawler.brokers.envelopes import spill_message
 from crawler.brokers.gauge import Gauge, read_lanes
-from crawler.frontier.jobs import NewJob, derive_id, member
+from crawler.frontier import marks
+from crawler.frontier.jobs import NewJob, member
 from crawler.frontier.keys import Keys
 from crawler.frontier.tenure import JOBS_A_CALL
 from crawler.scheduling.worker import Worker
@@ -43,10 +44,6 @@ _FIELDS = [field.name for field in fields(NewJob)]
 def may_divert(job: NewJob) -> bool:
     """A redirect continues a job whose worker waits for Redis's answer."""
     return type(job) is not Placed and not (job.extras and job.extras.keys() & {"front", "dead"})
-
-
-def _mark(job: NewJob) -> str:
-    return member(derive_id(b"spilled", job.id))
 
 
 class Overflow:
@@ -139,7 +136,8 @@ class Overflow:
         refused = {job.id for job, refusal in zip(jobs, refusals, strict=True) if refusal}
         for shard, own in self._by_shard(job for job in jobs if job.id not in refused).items():
             for page in pages(own, JOBS_A_CALL):
-                await self._call("broker_spilled", shard, marks=[_mark(job) for job in page])
+                noted = [mark for job in page for mark in marks.of_spilled(job)]
+                await self._call("broker_spilled", shard, marks=noted)
         self._worker.crawler.stats.inc_value("fleet/broker/spilled", len(jobs) - len(refused))
         return refused
 
@@ -162,7 +160,7 @@ class Overflow:
         for shard in {self._crawl.shard_of(host) for host in hosts}:
             own_hosts = [host for host in hosts if self._crawl.shard_of(host) is shard]
             for page in list(pages(by_shard.get(shard, []), JOBS_A_CALL)) or [[]]:
-                rows = [[member(job.id), int(not job.filtered), _mark(job)] for job in page]
+                rows = [[member(j.id), int(not j.filtered), marks.spilled(j.id)] for j in page]
                 reply = await self._call("broker_survey", shard, jobs=rows, hosts=own_hosts)
                 states.update(zip((job.id for job in page), reply[b"states"], strict=True))
                 waiting.update(dict(zip(own_hosts, reply[b"waiting"], strict=True)))

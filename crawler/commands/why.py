@@ -17,7 +17,7 @@ _STATES = {
     "queued": "is queued on {host}",
     "delayed": "waits until {due_at} for another try",
     "leased": "is leased to the worker {worker}",
-    "skipped": "was skipped at {at}: {reason}",
+    "skipped": "was skipped{when}: {reason}",
     "dead": "is a dead letter since {at}: {failure}, after {attempts} attempts",
     "done": "is done",
     "unknown": "was not queued in the current or last run",
@@ -44,7 +44,11 @@ class Command(CrawlCommand):
             view["state"] = "done"
         lines = []
         for job in (view, *view.get("others", ())):
-            lines += [f"{view['url']} {_STATES[job['state']].format(**job)}.", *history_lines(job)]
+            when = f" at {job['at']}" if job.get("at") else ""
+            lines.append(f"{view['url']} {_STATES[job['state']].format(**job, when=when)}.")
+            lines += history_lines(job)
+            if job.get("spilled"):
+                lines.append("  It waits in the spill queue until Redis has room.")
             if "redirected_to" in job:
                 lines.append(f"  It was redirected to {job['redirected_to']}")
         lines += [f"  Stored under the key {key}" for key in view.get("records", ())]

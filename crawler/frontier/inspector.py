@@ -3,13 +3,14 @@
 import json
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import msgpack
 
-from crawler.frontier import dead, keys
+from crawler.frontier import dead, keys, marks
 from crawler.frontier.crawl import Crawl
-from crawler.frontier.jobs import Ending, StoredJob, member
+from crawler.frontier.jobs import Ending, StoredJob, member, telltale
 from crawler.frontier.keys import Keys
 from crawler.frontier.link import Link
 from crawler.frontier.runs import Run
@@ -29,6 +30,13 @@ class Sighting:
     label: str = ""
     #: When it ended or, for a delayed job, when it is due.
     at: float | None = None
+
+
+@dataclass(frozen=True)
+class Trace:
+    was_queued: bool
+    was_spilled: bool
+    skipped_as: str
 
 
 @dataclass(frozen=True)
@@ -123,14 +131,20 @@ class Inspector:
         ]
         return min(times, default=None)
 
-    async def was_seen(self, request_id: bytes) -> bool:
-        for shard in self._crawl.shards:
-            reply = await self._crawl.link.call(
-                "seen", [shard.crawl], {"member": member(request_id)}
-            )
-            if reply.get(b"seen"):
-                return True
-        return False
+    async def trace(self, url: str, request_id: bytes) -> Trace:
+        """What the run's sets know of a URL."""
+        reasons = islice((await self._crawl.figures()).tallied("skipped"), _PAGE)
+        skips = {marks.skipped(url, reason): reason for reason in reasons}
+        spills = [marks.spilled(request_id), marks.spilled_unfiltered(member(request_id))]
+        asked = {"member": member(request_id), "marks": [*skips, *spills]}
+        link, shards = self._crawl.link, self._crawl.shards
+        replies = [await link.call("seen", [shard.crawl], asked) for shard in shards]
+        found = {mark.decode() for reply in replies for mark in reply[b"marks"]}
+        return Trace(
+            was_queued=any(reply.get(b"seen") for reply in replies),
+            was_spilled=not found.isdisjoint(spills),
+            skipped_as=next((reason for mark, reason in skips.items() if mark in found), ""),
+        )
 
     async def find(self, url: str, host: str) -> list[Sighting]:
         """Every open job for the URL or, if there is none, how its jobs went wrong."""
@@ -138,26 +152,28 @@ class Inspector:
         # Twice, because a job can move to a place that has just been read.
         for _ in range(2):
             for shard in self._crawl.shards:
-                found += [one async for one in self._open_jobs(shard, host) if one.job.is_for(url)]
+                likely = self._open_jobs(shard, host, telltale(url))
+                found += [one async for one in likely if one.job.is_for(url)]
             if found:
                 return found
         async for letter in dead.read(self._crawl, dead.Selection(url=url)):
             found.append(Sighting("dead", letter.job, letter.label, letter.at))
         for shard in self._crawl.shards:
-            async for packed in self._entries(shard["skips"]):
+            async for packed in self._entries(shard["skips"], telltale(url)):
                 if (skip := Ending.read(packed)).job.is_for(url):
                     found.append(Sighting("skipped", skip.job, skip.label, skip.at))
         return found
 
-    async def _entries(self, name: str) -> AsyncIterator[bytes]:
-        """A list from its back, which stays put while workers take from the front."""
+    async def _entries(self, name: str, holding: bytes) -> AsyncIterator[bytes]:
+        """From the list's back, which stays put while workers take from the front."""
         end = -1
         while page := await self._redis.lrange(name, end - _PAGE + 1, end):
             for entry in reversed(page):
-                yield entry
+                if holding in entry:
+                    yield entry
             end -= _PAGE
 
-    async def _open_jobs(self, shard: Keys, host: str) -> AsyncIterator[Sighting]:
+    async def _open_jobs(self, shard: Keys, host: str, holding: bytes) -> AsyncIterator[Sighting]:
         for pool in await self._pools(shard):
             # Small crawls are searched whole, which also finds jobs under a download_slot.
             is_small = await self._redis.zcard(shard.ready(pool)) <= HOSTS_SAMPLED
@@ -166,7 +182,8 @@ class Inspector:
             )
             for name in names:
                 for priority in await self._priorities(shard, pool, name.decode()):
-                    async for entry in self._entries(shard.queue(pool, name.decode(), priority)):
+                    queue = shard.queue(pool, name.decode(), priority)
+                    async for entry in self._entries(queue, holding):
                         row = [name, pool.removesuffix(keys.SOLO).encode(), priority, entry]
                         yield Sighting("queued", StoredJob.read(row))
         for owner in await self._redis.zrange(shard["owners"], 0, -1):

@@ -138,16 +138,21 @@ class StoredJob:
 
     def is_for(self, url: str) -> bool:
         """Whether it asks for ``url``, or did before it was redirected."""
-        # Most jobs of a long queue can be told apart without unpacking them.
-        if urlsplit(url).path.rpartition("/")[2].partition("%")[0].encode() not in self.payload:
+        if telltale(url) not in self.payload:
             return False
-        fields, wanted = self.fields(), _canonical(url)
+        fields, wanted = self.fields(), canonical(url)
         urls = (fields[field] for field in (Field.URL, Field.ORIGIN) if field in fields)
-        return any(_canonical(own) == wanted for own in urls)
+        return any(canonical(own) == wanted for own in urls)
 
 
 @lru_cache(maxsize=8)
-def _canonical(url: str) -> str:
+def telltale(url: str) -> bytes:
+    """What every job for ``url`` holds, so that most others need not be unpacked."""
+    return urlsplit(url).path.rstrip("/").rpartition("/")[2].partition("%")[0].encode()
+
+
+@lru_cache(maxsize=8)
+def canonical(url: str) -> str:
     try:
         return canonicalize_url(url)
     except ValueError:

@@ -5,6 +5,7 @@ import math
 import random
 from collections.abc import Callable
 from datetime import datetime
+from typing import Any
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -13,6 +14,7 @@ from scrapy.http import Response
 from crawler import signals
 from crawler.addon import fleet_of
 from crawler.errors import FleetError
+from crawler.frontier import marks
 from crawler.frontier.jobs import Attempt, Field, pack_payload, unpack_payload
 from crawler.outcomes import JobFailed
 from crawler.policy.failures import Budget, Failure, Outcome, Step
@@ -127,7 +129,11 @@ class Endings:
             field: job.payload[field] for field in (Field.URL, Field.ORIGIN) if field in job.payload
         }
         history = self.after_attempt(job.payload, why, evidence)[Field.HISTORY]
-        details = {"label": str(why.name), "payload": pack_payload(kept | {Field.HISTORY: history})}
+        details: dict[str, Any] = {
+            "label": str(why.name),
+            "payload": pack_payload(kept | {Field.HISTORY: history}),
+            "marks": [marks.skipped(url, str(why.name)) for url in kept.values()],
+        }
         if why.name == "robots" and Field.FROM_START in job.payload:
             details["tally"] = "starts_refused"
         self._crawler.stats.inc_value(f"fleet/skipped/{why.name}")

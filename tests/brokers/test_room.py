@@ -4,6 +4,7 @@ import pytest
 
 from crawler.brokers.room import Room
 from tests.brokers.helpers import publish, queue_views, queued
+from tests.support import crawls
 from tests.support.relay import Relay
 from tests.support.wait import wait_for
 
@@ -40,6 +41,8 @@ def test_a_paused_hosts_backlog_stays_on_the_broker_and_stalls_nobody(
 
     assert 100 < watch_until(lambda: others <= seeded.stored_urls(), redis_server, name) <= 200
     assert seeded.stored_urls() == others
+    views = (crawls.why(seeded, url) for url in reversed(stuck))
+    assert next(view for view in views if view.get("spilled"))["state"] == "queued"
     release.set()
     assert watch_until(lambda: not worker.running, redis_server, name) <= 200
     assert worker.wait() == 0
@@ -123,6 +126,9 @@ def test_a_link_that_is_found_again_is_spilled_once(fleet, site, rabbit, name, r
     for _ in range(2):
         fleet.crawl(FLEET_ROLE="plan")
         wait_for(lambda: spilled() == 300 - queued(redis_server, name) >= 200)
+    [view] = fleet.json_lines("why", "twice", f"{site.start_url}?299")
+    assert (view["state"], view["spilled"]) == ("queued", True)
+    assert "spill queue" in fleet.run("why", "twice", f"{site.start_url}?299").stdout
     assert fleet.run("reset", "twice", "--yes").returncode == 0
     wait_for(lambda: not spilled())
 

@@ -168,6 +168,22 @@ def test_robots_txt_is_fetched_once_obeyed_and_paces_the_fleet(fleet, site):
     assert (why["state"], why["reason"]) == ("skipped", "robots")
 
 
+def test_why_gives_the_reason_for_a_skip_whose_history_is_gone(fleet, site, redis_server):
+    site.build(4)
+    site.robots = "User-agent: *\nDisallow: /page/3\n"
+    site.script("/page/2", Answer(302, headers={"Location": "/gone"}))
+    site.script("/gone", 404)
+    fleet.crawl(ROBOTSTXT_OBEY=True)
+    # As 10,000 later skips would.
+    for node in redis_server.primaries:
+        for key in node.ask("KEYS", "*:skips"):
+            node.ask("DEL", key)
+    urls = [*map(site.page_url, (1, 2, 3)), site.url("/gone")]
+    reasons = [crawls.why(fleet, url).get("reason") for url in urls]
+    assert reasons == [None, "not_found", "robots", "not_found"]
+    assert fleet.run("why", "walk", urls[2]).stdout == f"{urls[2]} was skipped: robots.\n"
+
+
 def test_a_failing_robots_txt_holds_the_host_and_a_403_allows_it(fleet, site):
     site.build(4)
     site.script("/robots.txt", 503, 500, Answer(302, headers={"Location": "/rules"}))

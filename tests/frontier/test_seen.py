@@ -77,5 +77,5 @@ async def test_a_repeated_job_id_is_one_job_for_its_period(crawl, owner):
 
 async def test_an_operator_can_ask_what_was_seen(crawl, owner):
     await owner.enqueue([job("page")])
-    assert await Inspector(crawl).was_seen(job("page").id)
-    assert not await Inspector(crawl).was_seen(job("other").id)
+    assert (await Inspector(crawl).trace("", job("page").id)).was_queued
+    assert not (await Inspector(crawl).trace("", job("other").id)).was_queued

@@ -18,7 +18,7 @@ local function record_visit(job, member, id, payload, interval)
 end
 
 -- Each answer is {token, outcome, details}.
--- Details: label, payload, wait, tally, records, revisit.
+-- Details: label, payload, wait, tally, records, revisit, marks.
 local function settle(answers)
   local leases = key.leases(call.owner)
   local any_dead = #answers > 0 and redis.call('EXISTS', key.dead) == 1
@@ -42,6 +42,8 @@ local function settle(answers)
         count('tally', 'skipped:' .. details.label, 1)
         redis.call('LPUSH', key.skips, ending(job, details.label))
         redis.call('LTRIM', key.skips, 0, SKIPS_KEPT - 1)
+        -- The reason outlasts the history.
+        for _, mark in ipairs(details.marks or {}) do add(open_set(key.once(call.run)), mark) end
       elseif outcome == 'dead' then
         bury(job, details.label)
       elseif outcome == 'retry' then
