@@ -11,10 +11,12 @@ from scrapy.crawler import Crawler
 from crawler.brokers.address import Address
 from crawler.brokers.base import Broker, BrokerDown, build
 from crawler.brokers.config import BrokerConfig
+from crawler.brokers.dead_copies import DeadCopies
 from crawler.brokers.feed import Feed, SpillFeed
 from crawler.brokers.gauge import Gauge
 from crawler.brokers.overflow import Overflow
-from crawler.brokers.relay import DeadCopies, Tasks
+from crawler.brokers.publisher import Publisher
+from crawler.brokers.tasks import Tasks
 from crawler.errors import ConfigError, FleetError
 from crawler.exits import fail
 from crawler.frontier.jobs import NewJob
@@ -94,18 +96,18 @@ class Brokers:
             await (broker := self._build(config.publish)).declare()
             tasks = Tasks(worker, broker)
             self._diversions.append(tasks.divert)
-            self._add_relay("publishing links", tasks)
+            self._add_publisher("publishing links", tasks)
             logger.info("Links that are tasks are published to %s, not fetched.", broker.address)
         if config.seeds or config.spill:
             await self._open_feeds()
         if config.publishes_dead:
-            self._add_relay("copying dead letters", DeadCopies(worker, self._seeds[0]))
+            self._add_publisher("copying dead letters", DeadCopies(worker, self._seeds[0]))
         if self._diversions:
             worker.hand.tenure.divert = self._divert
 
-    def _add_relay(self, name: str, relay: Tasks | DeadCopies) -> None:
-        self._roles[name] = relay.run
-        self._worker.crawl.elsewhere.append(relay.is_behind)
+    def _add_publisher(self, name: str, publisher: Publisher) -> None:
+        self._roles[name] = publisher.run
+        self._worker.crawl.elsewhere.append(publisher.is_behind)
 
     async def _open_feeds(self) -> None:
         worker, config, gauge = self._worker, self._config, self._gauge

@@ -1,31 +1,27 @@
 """Brings seeds and spilled jobs from a broker into the frontier, as there is room."""
 
 import asyncio
-import logging
 import os
 from collections import Counter
 from collections.abc import Collection
+from functools import partial
 from time import monotonic
 
 from scrapy import Request
 
 from crawler.brokers.address import Purpose
-from crawler.brokers.base import BATCH, HIGH, MAIN, Broker, Message, Waiting, insist
+from crawler.brokers.base import BATCH, HIGH, MAIN, Broker, Message, Rejections, Waiting, insist
 from crawler.brokers.envelopes import Carried, death_headers, job_in_seed, read_spilled
 from crawler.brokers.gauge import PULSE, Gauge
 from crawler.brokers.overflow import Overflow, Placed
 from crawler.errors import FleetError
 from crawler.fetching.hub import fetching_of
 from crawler.fetching.logins import CONTEXT
-from crawler.frontier.jobs import Field, NewJob, derive_id
+from crawler.frontier.jobs import NewJob, derive_id
 from crawler.policy.seeds import BadSeed
 from crawler.scheduling.classify import describe
-from crawler.scheduling.job import Source, dead_letter
+from crawler.scheduling.job import Source
 from crawler.scheduling.worker import Worker
-
-logger = logging.getLogger(__name__)
-
-Rejections = list[tuple[Message, dict[str, str]]]
 
 
 def _check_context(request: Request) -> None:
@@ -81,13 +77,7 @@ class Feed:
 
     async def _take(self, messages: list[Message]) -> None:
         worker, broker = self._worker, self._broker
-        while True:
-            await worker.membership.ensure_run()
-            tenure = worker.hand.tenure
-            owner = tenure.owner
-            rejected = await self._queue(messages)
-            if await tenure.flush() and owner == tenure.owner:
-                break
+        rejected = await worker.intake.admit(partial(self._queue, messages))
         await self._gauge.read()
 
         async def settle() -> None:
@@ -154,16 +144,9 @@ class Feed:
         return job
 
     def _refuse(self, message: Message, error: BadSeed, bury: bool) -> None:
-        shown = message.body[:500].decode(errors="replace")
-        logger.warning(
-            "Dead letter (bad_seed) from %s: %r: %s.",
-            *(self._broker.address, shown, error),
-            extra=dead_letter("bad_seed"),
-        )
+        raw, origin = message.body, str(self._broker.address)
+        self._worker.intake.refuse(raw, error, raw if bury else None, origin)
         self._worker.crawler.stats.inc_value("fleet/broker/rejected")
-        if bury:
-            payload = {Field.URL: shown, Field.RAW_SEED: message.body}
-            self._worker.hand.outbox.bury(derive_id(message.body), payload, "bad_seed", str(error))
 
 
 class SpillFeed(Feed):

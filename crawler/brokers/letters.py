@@ -6,12 +6,11 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlsplit
 
-from w3lib.url import canonicalize_url
-
 from crawler.brokers.address import Purpose
 from crawler.brokers.base import Message
 from crawler.brokers.envelopes import ATTEMPTS, DETAIL, DIED_AT, FAILURE, Unreadable, read_record
 from crawler.frontier.dead import Selection
+from crawler.frontier.jobs import canonical
 from crawler.policy.seeds import BadSeed, parse_seed
 from crawler.stores.record import Quarantined
 from crawler.stores.schema import Schema
@@ -53,19 +52,9 @@ def letter_view(
 
 def is_selected(view: dict[str, Any], selection: Selection) -> bool:
     at = datetime.fromisoformat(view["at"]).timestamp()
-    return (
-        (not selection.failures or view["failure"] in selection.failures)
-        and (not selection.host or f".{view['host']}".endswith(f".{selection.host}"))
-        and (not selection.url or _canonical(view["url"]) == _canonical(selection.url))
-        and selection.died_after <= at <= selection.died_before
+    return selection.takes(
+        view["failure"], view["host"], at, lambda url: canonical(url) == canonical(view["url"])
     )
-
-
-def _canonical(url: str) -> str:
-    try:
-        return canonicalize_url(url)
-    except ValueError:
-        return url
 
 
 def _last_death(message: Message) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """A crawl's dead letters: reading, replaying and purging them."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 from crawler.frontier import seeds
@@ -23,11 +23,14 @@ class Selection:
     died_before: float = float("inf")
 
     def matches(self, letter: Ending) -> bool:
+        return self.takes(letter.label, letter.job.host, letter.at, letter.job.is_for)
+
+    def takes(self, failure: str, host: str, died_at: float, is_for: Callable[[str], bool]) -> bool:
         return (
-            (not self.failures or letter.label in self.failures)
-            and (not self.host or f".{letter.job.host}".endswith(f".{self.host}"))
-            and (not self.url or letter.job.is_for(self.url))
-            and self.died_after <= letter.at <= self.died_before
+            (not self.failures or failure in self.failures)
+            and (not self.host or f".{host}".endswith(f".{self.host}"))
+            and (not self.url or is_for(self.url))
+            and self.died_after <= died_at <= self.died_before
         )
 
 

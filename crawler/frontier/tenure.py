@@ -137,6 +137,10 @@ class Tenure:
         self.wake()
         return future
 
+    async def confirms(self, owner: str) -> bool:
+        """Whether Redis has all that was noted since the tenure was ``owner``'s."""
+        return await self.flush() and owner == self.owner
+
     def is_fresh(self, host: str) -> bool:
         return monotonic() - self._shard(host).news_at < FRESH_FOR + self.round_trip
 

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from scrapy import Request, Spider
 from scrapy_redis.spiders import RedisMixin
@@ -17,6 +18,7 @@ from crawler.scheduling.job import Source, dead_letter
 from crawler.scheduling.outbox import Outbox
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
 POLL_SECONDS = 0.2
 
@@ -46,46 +48,56 @@ class Intake:
             if not claim.seeds:
                 await asyncio.sleep(POLL_SECONDS)
                 continue
-            named = [(b"%s:%d" % (claim.id, n), raw) for n, raw in enumerate(claim.seeds)]
             while True:
-                owner = await self.admit(named)
+                owner = await self._admit_claim(claim)
                 await seeds.acknowledge(crawl, claim)
                 # A failover just now may have kept the acknowledgement and lost the jobs.
-                if await self._tenure.flush() and owner == self._tenure.owner:
+                if await self._tenure.confirms(owner):
                     break
 
-    async def admit(self, named: list[tuple[bytes, bytes]]) -> str:
-        """Return once Redis has a job or dead letter for each (name, seed), with the owner.
-
-        A seed that comes again under the same name, in the same run, is queued once.
-        """
+    async def _admit_claim(self, claim: seeds.Claim) -> str:
+        """Returns the owner under which Redis took the jobs."""
         self.is_busy = True
         try:
-            while True:
-                await self._ensure_run()
-                owner = self._tenure.owner
-                for name, raw in named:
-                    self._queue(name, raw)
-                if await self._tenure.flush() and owner == self._tenure.owner:
-                    return owner
+            return await self.admit(partial(self._queue, claim))
         finally:
             self.is_busy = False
 
-    def _queue(self, name: bytes, raw: bytes) -> None:
-        try:
-            jobs = self.jobs_for(name, raw)
-        except BadSeed as error:
-            shown = raw[:500].decode(errors="replace")
-            logger.warning(
-                "Dead letter (bad_seed): %r: %s.", shown, error, extra=dead_letter("bad_seed")
-            )
+    async def admit(self, queue: Callable[[], Awaitable[T]]) -> T:
+        """Call ``queue`` until Redis has all that it enqueued. Returns what it last returned."""
+        while True:
+            await self._ensure_run()
+            owner = self._tenure.owner
+            result = await queue()
+            if await self._tenure.confirms(owner):
+                return result
+
+    async def _queue(self, claim: seeds.Claim) -> str:
+        for number, raw in enumerate(claim.seeds):
+            name = b"%s:%d" % (claim.id, number)
+            try:
+                jobs = self.jobs_for(name, raw)
+            except BadSeed as error:
+                self.refuse(raw, error, bury_as=name)
+            else:
+                for job in jobs:
+                    self._tenure.enqueue(job)
+        return self._tenure.owner
+
+    def refuse(self, raw: bytes, error: BadSeed, bury_as: bytes | None, origin: str = "") -> None:
+        """Report a seed that cannot be read. With a name to bury it as, the frontier keeps it."""
+        shown = raw[:500].decode(errors="replace")
+        logger.warning(
+            "Dead letter (bad_seed)%s: %r: %s.",
+            *(origin and f" from {origin}", shown, error),
+            extra=dead_letter("bad_seed"),
+        )
+        if bury_as is not None:
             payload = {Field.URL: shown, Field.RAW_SEED: raw}
-            self._outbox.bury(derive_id(name), payload, "bad_seed", str(error))
-        else:
-            for job in jobs:
-                self._tenure.enqueue(job)
+            self._outbox.bury(derive_id(bury_as), payload, "bad_seed", str(error))
 
     def jobs_for(self, name: bytes, raw: bytes) -> list[NewJob]:
+        """A seed that comes again under the same name, in the same run, is queued once."""
         source = Source(id=name, outbox=self._outbox)
         try:
             return [self._job(request, source) for request in self._requests(raw)]

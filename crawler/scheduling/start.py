@@ -55,5 +55,5 @@ async def execute_start(
             )
         if source.problem and source.problem.name == "store_down":
             raise FleetError(source.problem.detail)
-        if await tenure.flush() and owner == tenure.owner:
+        if await tenure.confirms(owner):
             return source.problem.detail if source.problem else None

@@ -99,6 +99,18 @@ async def test_a_lost_reply_loses_no_lease_and_counts_nothing_twice(server):
     assert (figures.tally["done"], figures.open) == (1, 1)
 
 
+async def test_a_full_redis_still_lets_one_worker_publish_its_links(server):
+    async with crawl_on(server.url) as crawl:
+        server.ask("CONFIG SET", "maxmemory", 1)
+        accepted = []
+        for worker in ("first", "second"):
+            asked = {"name": "tasks_lock", "worker": worker, "lease": 60_000}
+            reply = await crawl.link.call("broker_lock", [crawl.home.crawl], asked)
+            accepted.append(bool(reply[b"accepted"]))
+        server.ask("CONFIG SET", "maxmemory", 0)
+    assert accepted == [True, False]
+
+
 async def test_a_full_redis_acknowledges_no_parent_before_its_children(server):
     async with crawl_on(server.url) as crawl:
         tenure, holder = await holding(crawl, job("parent"))
