@@ -8,8 +8,8 @@ from scrapy import Spider
 from crawler.errors import ConfigError
 from crawler.frontier.runs import Arguments, Run
 
-#: Scrapyd's id for one process.
-_PER_WORKER = "_job"
+#: Scrapyd's names for one process and for its egg.
+_PER_WORKER = ("_job", "_version")
 
 
 def _plain(arguments: dict[str, Any]) -> Arguments:
@@ -20,8 +20,7 @@ def _plain(arguments: dict[str, Any]) -> Arguments:
             plain[name] = json.loads(json.dumps(value))
         except (TypeError, ValueError):
             continue
-    plain.pop(_PER_WORKER, None)
-    return plain
+    return {name: value for name, value in plain.items() if name not in _PER_WORKER}
 
 
 def _show(arguments: Arguments | None) -> str:
@@ -40,7 +39,8 @@ class SpiderArguments:
     def suit(self, run: Run) -> bool:
         if run.given is None or not self.given:
             return True
-        return self.given == run.given or self.resolved == run.resolved
+        # A run that an earlier release opened may hold a _version.
+        return self.given == _plain(run.given) or self.resolved == _plain(run.resolved or {})
 
     def refusal(self, run: Run, crawl: str) -> ConfigError:
         return ConfigError(
@@ -50,7 +50,7 @@ class SpiderArguments:
         )
 
     def adopt(self, run: Run) -> None:
-        wanted = self.resolved if run.resolved is None else run.resolved
+        wanted = self.resolved if run.resolved is None else _plain(run.resolved)
         if wanted != self._applied:
             try:
                 # Scrapy made the spider before any add-on could ask Redis.

@@ -62,13 +62,13 @@ def test_the_next_run_starts_afresh_unless_the_seen_set_persists(fleet, site):
 
 def test_workers_adopt_the_runs_arguments_and_other_arguments_are_refused(fleet, site):
     fleet.write_spider(TOPIC)
-    fleet.crawl("-a", "topic=tea", "-a", "_job=1", FLEET_ROLE="plan")
+    fleet.crawl("-a", "topic=tea", "-a", "_job=1", "-a", "_version=1", FLEET_ROLE="plan")
     assert not site.hits()
     refused = fleet.start_worker("-a", "topic=coffee")
     assert refused.wait() == 2
     assert "FLEET_CRAWL" in refused.log and "Traceback" not in refused.log
     fleet.crawl("-a", "topic=coffee", FLEET_CRAWL="other")
-    fleet.crawl("-a", "_job=2")
+    fleet.crawl("-a", "_job=2", "-a", "_version=2")
     assert [item["label"] for item in fleet.items()] == ["COFFEE"] * 6 + ["TEA"] * 6
 
 
