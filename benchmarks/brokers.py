@@ -2,12 +2,14 @@
 
   chaos    seeds -> workers -> records -> etl -> PostgreSQL, while processes are killed and frozen
            and RabbitMQ is restarted: nothing lost or stored twice, a poison message dead once
-  backlog  Redis's memory for waiting jobs while a large backlog is on RabbitMQ
-  speed    pages a second when seeds come from a broker, against the Redis list
+  backlog  Redis's memory for waiting jobs while a worker drains a large backlog on RabbitMQ
+  speed    pages a second when seeds come from a broker, against the Redis list: the geometric
+           mean of the rounds' ratios, from the first request to the last
 
 Kafka is librdkafka's mock cluster.
 """
 
+import itertools
 import json
 import multiprocessing
 import statistics
@@ -18,6 +20,8 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+
+import psutil
 
 from benchmarks.arguments import parser_for, positive
 from benchmarks.throughput.site import Site
@@ -151,52 +155,71 @@ def backlog(stack: ExitStack, options) -> bool:
         list(pool.map(partial(_publish_part, rabbit.url(), until), parts))
     published = rabbit.depth("seeded")
     print(f"Published {published:,} of {count:,} seeds in {time.monotonic() - began:.0f} s.")
-    stage.fleet.start_worker(FLEET_SEEDS=rabbit.url(), FLEET_HIGH_WATER=mark)
+    worker = stage.fleet.start_worker(FLEET_SEEDS=rabbit.url(), FLEET_HIGH_WATER=mark)
     stage.wait_for_requests(1)
     print("second    fetched  on RabbitMQ  in Redis  bytes of waiting jobs  all of Redis")
     sizes, levels, client = [], [], stage.redis.client()
-    for second in range(1, options.seconds + 1):
+    while worker.running and len(sizes) < options.seconds:
         time.sleep(1)
         keys = client.keys("*:queue:*")
         sizes.append(sum(client.memory_usage(key, samples=0) or 0 for key in keys))
         levels.append(queued(stage.redis, "seeded"))
-        if second % 5 == 0:
+        if len(sizes) % 30 == 0:
             print(
-                f"{second:6} {len(site.requests):10,} {rabbit.depth('seeded'):12,} {levels[-1]:9,} "
-                f"{sizes[-1]:22,} {client.info('memory')['used_memory']:13,}"
+                f"{len(sizes):6} {len(site.requests):10,} {rabbit.depth('seeded'):12,} "
+                f"{levels[-1]:9,} {sizes[-1]:22,} {client.info('memory')['used_memory']:13,}",
+                flush=True,
             )
     early, late = max(sizes[: len(sizes) // 2]), max(sizes[len(sizes) // 2 :])
-    print(f"At most {max(levels):,} jobs waited: {early:,} bytes early on, {late:,} later.")
-    return published == count and max(levels) <= mark and late <= 1.1 * early
+    fetched = len(set(site.requests))
+    print(
+        f"At most {max(levels):,} jobs waited: {early:,} bytes early on, {late:,} later. "
+        f"{fetched:,} pages were fetched in {len(site.requests):,} requests."
+    )
+    is_whole = worker.running or (worker.wait() == 0 and fetched == count)
+    return published == count and max(levels) <= mark and late <= 1.1 * early and is_whole
+
+
+def _speed_trial(stage: Stage, source: str, crawl: str, urls: list[str]) -> tuple[float, float]:
+    """Pages a second, and the worker's CPU milliseconds a page."""
+    # A low mark, so that the broker is read all through the run.
+    settings = {"FLEET_CRAWL": crawl, "FLEET_HIGH_WATER": len(urls) // 2}
+    if source == "lpush":
+        stage.redis.client().lpush(f"{crawl}:start_urls", *urls)
+    else:
+        settings["FLEET_SEEDS"] = stage.brokers[source].url()
+        publish(settings["FLEET_SEEDS"], crawl, urls)
+    stage.site.requests.clear()
+    worker = stage.fleet.start_worker(**settings)
+    process, readings = psutil.Process(worker.process.pid), []
+    for count in (1, len(urls)):
+        stage.wait_for_requests(count)
+        readings.append((time.monotonic(), sum(process.cpu_times()[:2])))
+    assert worker.wait() == 0, worker.log
+    seconds, cpu = (last - first for first, last in zip(*readings, strict=True))
+    return len(urls) / seconds, 1000 * cpu / len(urls)
 
 
 def speed(stack: ExitStack, options) -> bool:
-    stage, count = Stage(stack, *SERVERS), options.jobs or 10_000
-    site = stage.site
-    urls = [site.url(number) for number in range(count)]
-    rates: dict[str, list[float]] = {source: [] for source in ("lpush", *SERVERS)}
-    for trial in range(options.trials):
-        for source, own in rates.items():
-            # A low mark, so that the broker is read all through the run.
-            settings = {"FLEET_CRAWL": f"{source}{trial}", "FLEET_HIGH_WATER": count // 2}
-            if source == "lpush":
-                stage.redis.client().lpush(f"{source}{trial}:start_urls", *urls)
-            else:
-                settings["FLEET_SEEDS"] = stage.brokers[source].url()
-                publish(settings["FLEET_SEEDS"], settings["FLEET_CRAWL"], urls)
-            site.requests.clear()
-            worker = stage.fleet.start_worker(**settings)
-            stage.wait_for_requests(1)
-            began = time.monotonic()
-            stage.wait_for_requests(count)
-            own.append(count / (time.monotonic() - began))
-            print(f"trial {trial + 1}: {source} {own[-1]:.0f} pages/s", flush=True)
-            assert worker.wait() == 0, worker.log
+    stage, sources = Stage(stack, *SERVERS), ["lpush", *SERVERS]
+    urls = [stage.site.url(number) for number in range(options.jobs or 5000)]
+    rates, costs = ({source: [] for source in sources} for _ in range(2))
+    # Every order in turn, since the machine's speed drifts by more than the sources differ.
+    orders = itertools.cycle(itertools.permutations(sources))
+    for trial in range(1, options.trials + 1):
+        for source in next(orders):
+            rate, cost = _speed_trial(stage, source, f"{source}{trial}", urls)
+            rates[source].append(rate)
+            costs[source].append(cost)
+            print(f"round {trial}: {source} {rate:.0f} pages/s, {cost:.2f} ms a page", flush=True)
+    print("| source | pages/s | worker CPU ms a page | of lpush | standard error |")
     shares = []
     for source, own in rates.items():
-        shares.append(statistics.median(own) / statistics.median(rates["lpush"]))
-        each = ", ".join(f"{rate:.0f}" for rate in own)
-        print(f"{source:9} {statistics.median(own):6.0f} pages/s  {shares[-1]:4.0%}  ({each})")
+        ratios = [rate / peer for rate, peer in zip(own, rates["lpush"], strict=True)]
+        shares.append(statistics.geometric_mean(ratios))
+        error = statistics.pstdev(ratios) / max(len(ratios) - 1, 1) ** 0.5
+        rate, cost = statistics.median(own), statistics.median(costs[source])
+        print(f"| {source} | {rate:.0f} | {cost:.2f} | {shares[-1]:.1%} | {error:.1%} |")
     return min(shares) >= 0.9
 
 
@@ -206,11 +229,13 @@ def main() -> int:
     parser.add_argument("run", choices=runs)
     parser.add_argument("--broker", choices=SERVERS, default="rabbitmq", help="for chaos")
     parser.add_argument("--jobs", type=positive)
-    parser.add_argument("--seconds", type=positive, default=60, help="how long backlog watches")
+    parser.add_argument(
+        "--seconds", type=positive, default=3600, help="the longest that backlog watches"
+    )
     parser.add_argument(
         "--publish-for", type=positive, default=1800, help="the most seconds that backlog publishes"
     )
-    parser.add_argument("--trials", type=positive, default=3, help="for speed")
+    parser.add_argument("--trials", type=positive, default=18, help="rounds of speed")
     options = parser.parse_args()
     with ExitStack() as stack:
         return 0 if runs[options.run](stack, options) else 1

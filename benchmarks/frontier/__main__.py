@@ -1,4 +1,4 @@
-"""Measure the frontier alone: enqueueing, memory, scale and several clients.
+"""Measure the frontier alone: enqueueing, memory, scale, several clients and commands.
 
 An operation is one job's whole life: queued, leased with a permit, released and acknowledged, 64 to
 a call. Its cost is Redis's own CPU time. Memory is by used_memory. No server persists.
@@ -7,6 +7,7 @@ a call. Its cost is Redis's own CPU time. Memory is by used_memory. No server pe
 import json
 import statistics
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,6 +15,7 @@ from pathlib import Path
 
 from benchmarks.arguments import parser_for, positive
 from benchmarks.frontier import client
+from benchmarks.frontier.spider import page_url
 from tests.support.fleet import Fleet
 from tests.support.servers import RedisCluster, RedisServer
 
@@ -131,8 +133,24 @@ def clients(options) -> None:
                 print(f"| {name} | {count} | {rate:,.0f} | {micros:.0f} |", flush=True)
 
 
+def commands(options) -> None:
+    print("| command | seconds | its longest call to Redis, ms |\n|---|---|---|")
+    size, hosts = 10 ** min(options.largest, 6), 10
+    with redis() as (server, folder), Fleet(folder / "project", REDIS_URL=server.url) as project:
+        client.run(server.url, "fill", range(size), hosts)
+        server.ask("CONFIG SET", "slowlog-log-slower-than", 100, "slowlog-max-len", 100_000)
+        # The worst case for `why`: it reads every queue twice, and finds nothing.
+        for name, *more in (["status"], ["why", page_url(size, hosts)], ["reset", "--yes"]):
+            server.ask("SLOWLOG RESET")
+            began = time.monotonic()
+            assert project.start(name, "bench", *more).wait(600) == 0
+            seconds = time.monotonic() - began
+            longest = max((one["duration"] for one in server.client().slowlog_get(-1)), default=0)
+            print(f"| {name} | {seconds:.1f} | {longest / 1000:.1f} |", flush=True)
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (enqueue, bloom, scale, clients)}
+    parts = {part.__name__: part for part in (enqueue, bloom, scale, clients, commands)}
     parser = parser_for("benchmarks.frontier", __doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--rounds", type=positive, default=3)
