@@ -2,16 +2,11 @@
 
 import argparse
 import sys
-from typing import Any
-
-from w3lib.url import safe_url_string
 
 from crawler.cli.crawl_command import CrawlCommand, history_lines, show
 from crawler.errors import ConfigError, StoreUnavailable
 from crawler.frontier.crawl import Crawl
-from crawler.observe.views import why_view
-from crawler.policy.seeds import BadSeed, check_url
-from crawler.stores import open_store
+from crawler.observe.why import add_records, check_question, why_view
 
 _STATES = {
     "queued": "is queued on {host}",
@@ -31,17 +26,14 @@ class Command(CrawlCommand):
         return "Tell what became of a URL"
 
     def check(self, args: list[str], opts: argparse.Namespace) -> None:
-        try:
-            check_url(args[1])
-        except BadSeed:
-            raise ConfigError(f"{args[1]!r} is not a URL. Give it whole: https://...") from None
+        check_question(args[1])
 
     async def act(self, crawl: Crawl, args: list[str], opts: argparse.Namespace) -> None:
         view = await why_view(crawl, args[1])
-        if self.settings.get("FLEET_STORE"):
-            view |= await self._stored(args[0], safe_url_string(args[1]))
-        if view["state"] == "unknown" and view.get("records"):
-            view["state"] = "done"
+        try:
+            await add_records(view, self.settings, args[0])
+        except (ConfigError, StoreUnavailable) as error:
+            print(f"The store was not asked. {error}", file=sys.stderr)
         lines = []
         for job in (view, *view.get("others", ())):
             when = f" at {job['at']}" if job.get("at") else ""
@@ -54,13 +46,3 @@ class Command(CrawlCommand):
         lines += [f"  Stored under the key {key}" for key in view.get("records", ())]
         lines += [f"  Quarantined: {reason}" for reason in view.get("quarantined", ())]
         show(opts, view, *lines)
-
-    async def _stored(self, spider: str, url: str) -> dict[str, Any]:
-        try:
-            async with open_store(self.settings) as store:
-                records = await store.records_from(spider, url)
-                refused = await store.quarantined_from(spider, url)
-        except (ConfigError, StoreUnavailable) as error:
-            print(f"The store was not asked. {error}", file=sys.stderr)
-            return {}
-        return {"records": [r.key for r in records], "quarantined": [q.reason for q in refused]}

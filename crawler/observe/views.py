@@ -2,15 +2,11 @@
 
 from datetime import UTC, datetime
 from typing import Any
-from urllib.parse import urlsplit
-
-from w3lib.url import safe_url_string
 
 from crawler.frontier.crawl import Crawl
-from crawler.frontier.inspector import Inspector, Sighting
+from crawler.frontier.inspector import Inspector
 from crawler.frontier.jobs import Attempt, Ending, Field, StoredJob
 from crawler.frontier.keys import ALL_HOSTS
-from crawler.scheduling.dupefilter import url_id
 
 HOSTS_SHOWN = 10
 _SECRET_HEADERS = {b"authorization", b"cookie", b"proxy-authorization"}
@@ -111,29 +107,3 @@ async def status_view(crawl: Crawl) -> dict[str, Any]:
         "redis_cli": crawl.link.address.cli(crawl.link.is_cluster),
         "seed_key": crawl.seed_key,
     }
-
-
-def _sighting_view(sighting: Sighting) -> dict[str, Any]:
-    view = {"state": sighting.state} | job_view(sighting.job)
-    label = {"dead": "failure", "skipped": "reason", "leased": "worker"}.get(sighting.state)
-    if label:
-        view[label] = sighting.label
-    if sighting.at:
-        view["due_at" if sighting.state == "delayed" else "at"] = iso(sighting.at)
-    return view
-
-
-async def why_view(crawl: Crawl, url: str) -> dict[str, Any]:
-    """The state is that of the URL's first job. ``others`` has any further ones."""
-    url, inspector = safe_url_string(url), Inspector(crawl)
-    host = urlsplit(url).hostname or ""
-    if sightings := await inspector.find(url, host):
-        first, *others = map(_sighting_view, sightings)
-        return first | {"url": url} | ({"others": others} if others else {})
-    trace = await inspector.trace(url, url_id(url))
-    bare = {"url": url, "host": host, "history": []}
-    if trace.skipped_as:
-        return bare | {"state": "skipped", "reason": trace.skipped_as, "at": None}
-    if trace.was_spilled and not trace.was_queued:
-        return bare | {"state": "queued", "spilled": True}
-    return {"url": url, "state": "done" if trace.was_queued else "unknown"}

@@ -6,7 +6,8 @@ from crawler.frontier import dead, pausing
 from crawler.frontier.address import Address
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.link import connected
-from crawler.observe.views import letter_view, status_view, why_view
+from crawler.observe.views import letter_view, status_view
+from crawler.observe.why import why_view
 from tests.support.wait import wait_for
 
 

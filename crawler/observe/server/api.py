@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from aiohttp import web
-from w3lib.url import safe_url_string
 
 from crawler.errors import ConfigError, FleetError
 from crawler.frontier import dead, pausing
@@ -14,9 +13,8 @@ from crawler.observe.server.calendar import days_view
 from crawler.observe.server.monitor import Monitor
 from crawler.observe.server.verdict import verdict
 from crawler.observe.server.watch import Reading, Watch, broker_backlog
-from crawler.observe.views import letter_view, why_view
-from crawler.policy.seeds import BadSeed, check_url
-from crawler.stores import open_store
+from crawler.observe.views import letter_view
+from crawler.observe.why import add_records, check_question, why_view
 
 logger = logging.getLogger(__name__)
 
@@ -98,23 +96,12 @@ class Api:
 
     async def _why(self, request: web.Request) -> web.Response:
         watch, url = await self._watch(request.query), _text(request.query, "url").strip()
-        try:
-            check_url(url)
-        except BadSeed:
-            raise ConfigError(f"{url!r} is not a URL. Give it whole: https://...") from None
+        check_question(url)
         view = await watch.crawl.link.persist(lambda: why_view(watch.crawl, url))
-        if watch.settings.get("FLEET_STORE"):
-            try:
-                async with open_store(watch.settings) as store:
-                    records = await store.records_from(watch.spider, safe_url_string(url))
-                    refused = await store.quarantined_from(watch.spider, safe_url_string(url))
-            except FleetError as error:
-                view["store_error"] = str(error)
-            else:
-                view["records"] = [record.key for record in records]
-                view["quarantined"] = [entry.reason for entry in refused]
-                if records and view["state"] == "unknown":
-                    view["state"] = "done"
+        try:
+            await add_records(view, watch.settings, watch.spider)
+        except FleetError as error:
+            view["store_error"] = str(error)
         return web.json_response(view)
 
     async def _act(self, request: web.Request) -> web.Response:

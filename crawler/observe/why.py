@@ -1,0 +1,60 @@
+"""What became of a URL, as plain data: by the frontier, and by the store."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from scrapy.settings import BaseSettings
+from w3lib.url import safe_url_string
+
+from crawler.errors import ConfigError
+from crawler.frontier.crawl import Crawl
+from crawler.frontier.inspector import Inspector, Sighting
+from crawler.observe.views import iso, job_view
+from crawler.policy.seeds import BadSeed, check_url
+from crawler.scheduling.dupefilter import url_id
+from crawler.stores import open_store
+
+
+def check_question(url: str) -> None:
+    try:
+        check_url(url)
+    except BadSeed:
+        raise ConfigError(f"{url!r} is not a URL. Give it whole: https://...") from None
+
+
+def _sighting_view(sighting: Sighting) -> dict[str, Any]:
+    view = {"state": sighting.state} | job_view(sighting.job)
+    label = {"dead": "failure", "skipped": "reason", "leased": "worker"}.get(sighting.state)
+    if label:
+        view[label] = sighting.label
+    if sighting.at:
+        view["due_at" if sighting.state == "delayed" else "at"] = iso(sighting.at)
+    return view
+
+
+async def why_view(crawl: Crawl, url: str) -> dict[str, Any]:
+    """The state is that of the URL's first job. ``others`` has any further ones."""
+    url, inspector = safe_url_string(url), Inspector(crawl)
+    host = urlsplit(url).hostname or ""
+    if sightings := await inspector.find(url, host):
+        first, *others = map(_sighting_view, sightings)
+        return first | {"url": url} | ({"others": others} if others else {})
+    trace = await inspector.trace(url, url_id(url))
+    bare = {"url": url, "host": host, "history": []}
+    if trace.skipped_as:
+        return bare | {"state": "skipped", "reason": trace.skipped_as, "at": None}
+    if trace.was_spilled and not trace.was_queued:
+        return bare | {"state": "queued", "spilled": True}
+    return {"url": url, "state": "done" if trace.was_queued else "unknown"}
+
+
+async def add_records(view: dict[str, Any], settings: BaseSettings, spider: str) -> None:
+    """Adds what the store has from the URL, if there is a store."""
+    if settings.get("FLEET_STORE"):
+        async with open_store(settings) as store:
+            records = await store.records_from(spider, view["url"])
+            refused = await store.quarantined_from(spider, view["url"])
+        view["records"] = [record.key for record in records]
+        view["quarantined"] = [entry.reason for entry in refused]
+        if records and view["state"] == "unknown":
+            view["state"] = "done"
