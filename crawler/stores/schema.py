@@ -2,12 +2,14 @@
 
 import copy
 import json
+import logging
 import re
 from collections.abc import Iterator
 from functools import cached_property
 from importlib import resources
 from pathlib import Path
 from typing import Any
+from unicodedata import is_normalized
 
 import fastjsonschema
 from scrapy.settings import BaseSettings
@@ -15,6 +17,8 @@ from scrapy.settings import BaseSettings
 from crawler.errors import ConfigError
 from crawler.options import mapping
 from crawler.stores.formats import FORMATS
+
+logger = logging.getLogger(__name__)
 
 BUILT_IN = ("article-v1", "page-v1")
 _DRAFT_7 = "http://json-schema.org/draft-07/schema#"
@@ -186,7 +190,18 @@ def load_schemas(settings: BaseSettings) -> dict[str, Schema]:
             raise ConfigError(
                 f"Cannot use the schema {name!r}{origin} ({error}). Correct it, or FLEET_SCHEMAS."
             ) from None
+        _warn_of_split_accents(schemas[name])
     return schemas
+
+
+def _warn_of_split_accents(schema: Schema) -> None:
+    texts = json.dumps(schema.document, ensure_ascii=False).split('"')
+    if split := next((text for text in texts if not is_normalized("NFC", text)), None):
+        logger.warning(
+            "The schema %r has %a, whose accents are characters of their own. That will not match "
+            "the same text on most pages. Save it in Unicode's composed form (NFC).",
+            *(schema.name, split),
+        )
 
 
 def _read(source: Any) -> dict[str, Any]:
@@ -194,7 +209,13 @@ def _read(source: Any) -> dict[str, Any]:
         source = Path(source).expanduser()
     # Not only a Path: inside a zipped egg, importlib.resources gives something else.
     text = source.read_bytes() if hasattr(source, "read_bytes") else json.dumps(source)
-    document = json.loads(text)
+    try:
+        document = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"line {error.lineno}, column {error.colno} is not JSON, which has no comments, "
+            f'trailing commas or other quotes than ": {error.msg}'
+        ) from None
     if not isinstance(document, dict):
         raise ValueError("a schema is a JSON object, or the path of a file that holds one")
     return document

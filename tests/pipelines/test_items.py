@@ -138,6 +138,18 @@ def test_a_schema_can_be_a_file(tmp_path, encoding):
     assert record_of(TEA, str(tmp_path / "product.json")).key == "T1"
 
 
+def test_a_schema_file_that_is_not_json_is_refused_with_its_line(tmp_path):
+    (tmp_path / "product.json").write_text('{\n// Teas\n"type": "object"}')
+    with pytest.raises(ConfigError, match="line 2, column 1 is not JSON"):
+        record_of(TEA, str(tmp_path / "product.json"))
+
+
+@pytest.mark.parametrize(("name", "warns"), [("th\u00e9", False), ("the\u0301", True)])
+def test_a_schema_with_split_accents_gets_a_warning(name, warns, caplog):
+    record_of(TEA, {"properties": {"name": {"enum": [name]}}})
+    assert ("'the\\u0301', whose accents" in caplog.text) is warns
+
+
 @pytest.mark.parametrize(
     ("schema", "complaint"),
     [
