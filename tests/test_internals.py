@@ -4,6 +4,7 @@ import inspect
 
 import pytest
 from scrapy import cmdline
+from scrapy.commands import crawl
 from scrapy.core import engine, scraper
 from scrapy.core.downloader import Downloader
 from scrapy.core.downloader.middleware import DownloaderMiddlewareManager
@@ -12,6 +13,8 @@ from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddlewa
 from scrapy.downloadermiddlewares.redirect import BaseRedirectMiddleware
 from scrapy.downloadermiddlewares.retry import RetryMiddleware
 from scrapy.http import TextResponse
+from scrapy.middleware import MiddlewareManager
+from scrapy.utils import log
 
 Engine, Scraper = engine.ExecutionEngine, scraper.Scraper
 RELIED_ON = [
@@ -28,6 +31,8 @@ RELIED_ON = [
     (Scraper._scrape_next, "self.slot.next_response_request_deferred()"),
     (Scraper._scrape, "self.spidermw.scrape_response_async("),
     (Scraper.start_itemproc_async, "self.itemproc.process_item_async(item)"),
+    (Scraper._scrape, "self.call_spider_async, result, request"),
+    (MiddlewareManager.__init__, "self.middlewares"),
     (Engine.start_async, "self.start_time = time()"),
     (Scraper._check_if_closing, "self.slot.closing"),
     (Scraper.start_itemproc_async, "signals.item_error"),
@@ -43,6 +48,8 @@ RELIED_ON = [
     (TextResponse, "self._cached_selector"),
     (Crawler.crawl_async, "**kwargs"),
     (cmdline.execute, "cmds = _get_commands_dict(settings, inproject)"),
+    (crawl.Command.run, "self._create_crawler(spname)"),
+    (log._get_handler, "_get_formatter(handler, settings)"),
     (cmdline.execute, "sys.exit(cmd.exitcode)"),
 ]
 
