@@ -47,6 +47,8 @@ _UNITS = {
 }
 _UNIT_SECONDS = {unit: seconds for seconds, units in _UNITS.items() for unit in units.split()}
 _AMOUNT = r"(\d+(?:\.\d*)?(?:e[+-]?\d\d?)?|\.\d+)"
+# A comma that no scheme follows is part of a URL, as between the hosts of a cluster.
+_BETWEEN_URLS = re.compile(r",[,\s]*(?=[a-zA-Z][\w+.-]*:/|$)")
 
 
 def apply_environment(settings: BaseSettings) -> None:
@@ -136,6 +138,13 @@ def words(settings: BaseSettings, name: str) -> list[str]:
     value = _given(settings, name, [])
     parts = value.split(",") if isinstance(value, str) else value
     return [text for part in parts if (text := str(part).strip())]
+
+
+def urls(settings: BaseSettings, name: str) -> list[str]:
+    """A list, or comma-separated text. Repeats are left out."""
+    value = settings.get(name) or ""
+    parts = value if isinstance(value, list | tuple) else _BETWEEN_URLS.split(str(value))
+    return list(dict.fromkeys(url for part in parts if (url := str(part).strip())))
 
 
 def mapping(settings: BaseSettings, name: str) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The settings that name brokers."""
 
-import re
 from dataclasses import dataclass
 
 from scrapy.settings import BaseSettings
@@ -9,18 +8,9 @@ from crawler import options
 from crawler.brokers.address import Address, Purpose, is_broker, parse
 from crawler.errors import ConfigError
 
-# A comma that no scheme follows is part of a URL, as between the hosts of a cluster.
-_BETWEEN_URLS = re.compile(r",[,\s]*(?=[a-zA-Z][\w+.-]*:/|$)")
-
-
-def _urls(settings: BaseSettings, name: str) -> list[str]:
-    value = settings.get(name) or ""
-    parts = value if isinstance(value, list | tuple) else _BETWEEN_URLS.split(str(value))
-    return list(dict.fromkeys(url for part in parts if (url := str(part).strip())))
-
 
 def _single(settings: BaseSettings, name: str, purpose: Purpose) -> Address | None:
-    if len(urls := _urls(settings, name)) > 1:
+    if len(urls := options.urls(settings, name)) > 1:
         raise ConfigError(f"{name} has {len(urls)} URLs. Give one.")
     return parse(urls[0], purpose, name) if urls else None
 
@@ -37,10 +27,11 @@ class BrokerConfig:
 
     @classmethod
     def read(cls, settings: BaseSettings) -> "BrokerConfig":
-        stores = _urls(settings, "FLEET_STORE")
+        stores = options.urls(settings, "FLEET_STORE")
         config = cls(
             seeds=tuple(
-                parse(url, Purpose.SEEDS, "FLEET_SEEDS") for url in _urls(settings, "FLEET_SEEDS")
+                parse(url, Purpose.SEEDS, "FLEET_SEEDS")
+                for url in options.urls(settings, "FLEET_SEEDS")
             ),
             spill=_single(settings, "FLEET_SPILL", Purpose.SPILL),
             publish=_single(settings, "FLEET_PUBLISH", Purpose.SEEDS),

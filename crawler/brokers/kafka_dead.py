@@ -14,11 +14,11 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
+from crawler.bounded import BoundedSet
 from crawler.brokers.base import BATCH, DEAD, Message, Rejections, Sieve
 from crawler.brokers.kafka_clients import TIMEOUT, Clients
 from crawler.brokers.kafka_writer import Writer
 from crawler.brokers.librdkafka import read_message
-from crawler.recent import Recent
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ _START = 10_000
 class _Tail:
     """What is known of the end of one partition."""
 
-    ids: Recent = field(default_factory=lambda: Recent(LOOK_BACK))
+    ids: BoundedSet = field(default_factory=lambda: BoundedSet(LOOK_BACK))
     read_to: int = 0
     #: Letters that this process has written since.
     own: int = 0

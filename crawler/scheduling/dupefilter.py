@@ -11,8 +11,8 @@ from scrapy.dupefilters import BaseDupeFilter
 from scrapy.utils.request import RequestFingerprinter
 from w3lib.url import canonicalize_url
 
+from crawler.bounded import BoundedSet
 from crawler.frontier.jobs import derive_id
-from crawler.recent import Recent
 
 #: A worker remembers at least this many links, and at most twice as many.
 KNOWN_LINKS = 50_000
@@ -40,7 +40,7 @@ class DupeFilter(BaseDupeFilter):
         fingerprinter = crawler.request_fingerprinter
         self._custom = None if type(fingerprinter) is RequestFingerprinter else fingerprinter
         #: Holds what ``key`` gives.
-        self.known = Recent(KNOWN_LINKS)
+        self.known = BoundedSet(KNOWN_LINKS)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> "DupeFilter":

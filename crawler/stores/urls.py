@@ -8,8 +8,8 @@ from urllib.parse import quote
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
+from crawler import options
 from crawler.errors import ConfigError
-from crawler.options import fleet_dir
 from crawler.stores.base import Sink, Store
 from crawler.stores.sqlite import SQLiteStore
 
@@ -25,15 +25,11 @@ SCHEMES: dict[str, tuple[str, str | None]] = {
     "kafka": ("crawler.brokers.sink.BrokerSink", None),
 }
 _DEFAULT = "sqlite:///"
-# A comma that no scheme follows is part of a URL, as between the hosts of a replica set.
-_BETWEEN_URLS = re.compile(r",[,\s]*(?=[a-zA-Z][\w+.-]*:/|$)")
 
 
 def store_urls(settings: BaseSettings) -> list[str]:
-    value = settings.get("FLEET_STORE") or _DEFAULT
-    parts = value if isinstance(value, list | tuple) else _BETWEEN_URLS.split(str(value))
-    urls = [url for part in parts if (url := str(part).strip())] or [_DEFAULT]
-    default = _DEFAULT + quote(str(fleet_dir(settings) / "records.db"))
+    urls = options.urls(settings, "FLEET_STORE") or [_DEFAULT]
+    default = _DEFAULT + quote(str(options.fleet_dir(settings) / "records.db"))
     return list(dict.fromkeys(default if url in {_DEFAULT, "sqlite://"} else url for url in urls))
 
 

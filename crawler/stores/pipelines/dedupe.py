@@ -5,7 +5,7 @@ from typing import Any
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from crawler.recent import Recent
+from crawler.bounded import BoundedSet
 from crawler.scheduling.job import Job, current_source
 from crawler.stores.pipelines.stage import Stage, is_suspect
 from crawler.stores.record import Outcome
@@ -22,7 +22,7 @@ class Dedupe(Stage):
 
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
-        self._recent = Recent(_REMEMBERED)
+        self._recent = BoundedSet(_REMEMBERED)
         self._unsettled: dict[Job, list[int]] = {}
         crawler.signals.connect(self._started, signals.engine_started)
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable
 
 
-class Recent:
+class BoundedSet:
     """Holds at least the ``least`` latest members, and at most twice as many."""
 
     __slots__ = ("_least", "_newer", "_older")
