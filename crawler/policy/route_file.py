@@ -26,6 +26,16 @@ _URL = re.compile(rf"(?:(\w+)://)?(?:([^:]*)(?::(.*))?@)?({_HOST})(?::(\d{{1,5}}
 # The form in which proxy vendors hand out their lists.
 _VENDOR = re.compile(rf"(?:(\w+)://)?({_HOST}):(\d{{1,5}}):([^:]+):(.*)", re.I)
 _NAME = re.compile(r"[\w .:#\[\]-]{1,100}")
+#: What pasting does to a file, which a parser's message does not name.
+_SLIPS = (
+    (r"^[ \t]*```", "a Markdown fence"),
+    (r"\xa0", "a no-break space"),
+    (r"[\u2018\u2019\u201c\u201d]", "a curly quote"),
+)
+_JSON_SLIPS = (
+    (r"^[ \t]*(//|/\*|#)", "a comment, which JSON does not allow"),
+    (r",\s*[\]}]", "a comma after the last entry, which JSON does not allow"),
+)
 
 
 def split_proxy(text: str, expand: Callable[[str], str] = str) -> Route:
@@ -47,6 +57,8 @@ def split_proxy(text: str, expand: Callable[[str], str] = str) -> Route:
     number = int(port or (443 if scheme == "https" else 80))
     if not 0 < number < 65536:
         raise ValueError("has a port that is not between 1 and 65535")
+    if not all(0 < len(part) < 64 for part in host.removesuffix(".").split(".")):
+        raise ValueError("has a host with an empty or overlong part")
     place = f"{host.lower()}:{number}"
     # Expanded last, so that a password from the environment needs no quoting.
     return Route(place, f"{scheme}://{place}", expand(username), expand(password))
@@ -63,15 +75,27 @@ def load(data: bytes, suffix: str) -> Any:
     text = re.sub(r"\r\n?", "\n", text)
     if suffix in {".yaml", ".yml"}:
         raise ConfigError("YAML is not read. Write the policy as TOML or JSON")
+    if not text.strip():
+        return []
+    is_json = suffix == ".json" or re.match(r'\s*(\{|\[\s*["{])', text)
     try:
-        if suffix == ".json" or re.match(r'\s*(\{|\[\s*["{])', text):
+        if is_json:
             return json.loads(text, object_pairs_hook=_without_repeats)
         if suffix == ".toml" or re.search(r"^\s*(\[+\s*)?(routes|rules)\b", text, re.M):
             return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f"it cannot be read: {error}") from None
+        slip = _first_slip(text, _SLIPS + _JSON_SLIPS if is_json else _SLIPS)
+        raise ConfigError(f"it cannot be read: {error}{slip}") from None
     lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.split("\n"))
     return [line for line in lines if line]
+
+
+def _first_slip(text: str, slips: Iterable[tuple[str, str]]) -> str:
+    for pattern, what in slips:
+        if found := re.search(pattern, text, re.M):
+            line = text.count("\n", 0, found.start()) + 1
+            return f". Line {line} has {what}"
+    return ""
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -123,6 +123,7 @@ def test_a_comma_in_a_password_does_not_end_its_url(read):
         ("a.example:99999:me:hunter2/x", "port"),
         ("socks5://me:hunter2@a.example:1", "route 1 is a socks5 proxy"),
         ("http://me:hunter2@a.example:99999", "port"),
+        ("http://me:hunter2@a..example:1", "host with an empty"),
         ("http://a.example:1,http://me:hunter2@", "route 2 is not a proxy's URL"),
         ("http://me:${NOT_SET_ANYWHERE}@a.example:1", "variable NOT_SET_ANYWHERE"),
         ("missing.toml", "No such file"),
@@ -142,6 +143,22 @@ def test_a_wrong_policy_is_refused_without_showing_a_password(read, given, messa
     with pytest.raises(ConfigError, match=message) as refusal:
         read(given)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("p.json", " \n", "lists no route"),
+        ("p.json", '```json\n["a:1"]\n```', "Line 1 has a Markdown fence"),
+        ("p.json", '[\n  // cheap\n  "a:1"]', "Line 2 has a comment"),
+        ("p.json", '["a:1",\n]', "Line 1 has a comma"),
+        ("p.toml", '[[routes]]\nurl =\xa0"a:1"', "Line 2 has a no-break space"),
+        ("p.toml", "[[routes]]\nurl = \u201ca:1\u201d", "Line 2 has a curly quote"),
+    ],
+)
+def test_what_pasting_did_to_a_policy_file_is_named(read, name, text, message):
+    with pytest.raises(ConfigError, match=message):
+        read(text, name)
 
 
 @pytest.mark.parametrize(
