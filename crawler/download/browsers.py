@@ -2,20 +2,13 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Awaitable
-from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
-from weakref import WeakSet
 
-import psutil
-from playwright.async_api import Error, Page, Request
-from scrapy.utils.defer import ensure_awaitable
-from scrapy_playwright.handler import ScrapyPlaywrightDownloadHandler
-from scrapy_playwright.headers import use_scrapy_headers
-
-from crawler.download.chromium import NO_CHROMIUM, system_chromium
+from crawler.download.browser import Browser
+from crawler.download.chromium import NO_CHROMIUM
 from crawler.fetching.config import BROWSER_POOL
 from crawler.outcomes import JobFailed
 from crawler.scheduling.job import HandBack, Job
@@ -29,129 +22,8 @@ logger = logging.getLogger(__name__)
 PATIENCE = 30
 _LAUNCH_PATIENCE = 90
 _WEIGH_EVERY_SECONDS = 5
-_FLAGS = (
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-domain-reliability",
-    "--disable-sync",
-    "--no-pings",
-    # WebRTC would go around the route.
-    "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
-    "--webrtc-ip-handling-policy=disable_non_proxied_udp",
-    "--host-resolver-rules=MAP background.invalid ~NOTFOUND",
-)
-# The flags leave some of Chromium's own requests on. Pages have proxies of their own.
-_NOWHERE = {"server": "http://background.invalid:1"}
-
-
-async def _headers_for(playwright_request: Request, **given: Any) -> dict[str, str]:
-    """scrapy-playwright would send the job's headers, logins and all, to any frame's host."""
-    hosts = {
-        urlsplit(url).netloc
-        for url in (playwright_request.url, given["scrapy_request_data"]["url"])
-    }
-    if playwright_request.is_navigation_request() and len(hosts) == 1:
-        return await use_scrapy_headers(playwright_request=playwright_request, **given)
-    return playwright_request.headers
-
-
-class Browser:
-    """One scrapy-playwright handler, with its own driver and Chromium, which end with it."""
-
-    def __init__(self, hub: "Fetching") -> None:
-        self.handler: Any = ScrapyPlaywrightDownloadHandler(hub.crawler)
-        self.pages = self.open_pages = 0
-        self.is_retired = False
-        config = self.handler.config
-        self.is_remote = bool(config.cdp_url or config.connect_url)
-        self.is_chromium = config.browser_type_name == "chromium"
-        #: The proxy of PLAYWRIGHT_LAUNCH_OPTIONS, and the options of PLAYWRIGHT_CONTEXTS.
-        self.own_proxy = config.launch_options.get("proxy")
-        self.contexts, config.startup_context_kwargs = config.startup_context_kwargs, {}
-        # A page that is opened again behind our back would have no permit.
-        config.target_closed_max_retries = 0
-        config.restart_disconnected_browser = False
-        #: The pages that do without images and the like.
-        self.sparing: WeakSet[Page] = WeakSet()
-        self._blocked = hub.config.browser.blocked
-        self._projects_refusal, self.handler.abort_request = (
-            self.handler.abort_request,
-            self._refuses,
-        )
-        if self.handler.process_request_headers is use_scrapy_headers:
-            self.handler.process_request_headers = _headers_for
-        self._program = hub.config.browser.program
-        self._driver: psutil.Process | None = None
-        self._processes: set[psutil.Process] = set()
-
-    async def _refuses(self, asked: Request) -> bool:
-        if asked.resource_type in self._blocked and not asked.is_navigation_request():
-            with suppress(Error):  # A service worker's request has no page.
-                if asked.frame.page in self.sparing:
-                    return True
-        own = self._projects_refusal
-        return bool(own and await ensure_awaitable(own(asked)))
-
-    def launch_options(self, given: dict[str, Any]) -> dict[str, Any]:
-        # The worker decides when a signal ends the browser.
-        signals = {"handle_sigint": False, "handle_sigterm": False, "handle_sighup": False}
-        options: dict[str, Any] = signals | given
-        if self.is_chromium:
-            options["args"] = [*_FLAGS, *(options.get("args") or ())]
-            if not (options.get("executable_path") or options.get("channel")):
-                headless = options.get("headless", True)
-                options["executable_path"] = system_chromium(self._program, headless)
-        return options
-
-    async def start(self) -> None:
-        handler, me = self.handler, psutil.Process()
-        if not self.is_remote:
-            given = {"proxy": _NOWHERE} | handler.config.launch_options
-            handler.config.launch_options = self.launch_options(given)
-        before = set(me.children())
-        await handler._launch()
-        with suppress(psutil.Error):
-            new = set(me.children()) - before
-            self._driver = next((one for one in new if "run-driver" in one.cmdline()), None)
-        await handler._maybe_launch_browser()
-        self.processes()
-
-    @property
-    def is_alive(self) -> bool:
-        with suppress(psutil.Error):
-            if self._driver is None or self._driver.status() != psutil.STATUS_ZOMBIE:
-                return bool(self.handler.browser.is_connected())
-        return False
-
-    def processes(self) -> set[psutil.Process]:
-        """Remembered, since a Chromium whose driver has died is nobody's child."""
-        self._processes = {one for one in self._processes if one.is_running()}
-        with suppress(psutil.Error):
-            if self._driver:
-                self._processes |= {self._driver, *self._driver.children(recursive=True)}
-        return self._processes
-
-    def memory(self) -> int:
-        """Without what its processes share, which would be counted once for each."""
-        total = 0
-        for process in self.processes():
-            with suppress(psutil.Error):
-                info = process.memory_info()
-                total += info.rss - getattr(info, "shared", 0)
-        return total
-
-    def kill(self, with_driver: bool = False) -> None:
-        """The driver is spared at first, to fail the calls that wait on the browser."""
-        for process in self.processes():
-            if with_driver or process != self._driver:
-                with suppress(psutil.Error):
-                    process.kill()
-
-    async def close(self) -> None:
-        self.processes()
-        with suppress(Exception):
-            await asyncio.wait_for(self.handler.close(), 10)
-        self.kill(with_driver=True)
+# A remote browser's URL often holds a token, and Playwright quotes it in its errors.
+_URL = re.compile(r"(\w+://)(?:\S*@)?([^\s/?]+)\S*")
 
 
 class Browsers:
@@ -159,7 +31,10 @@ class Browsers:
         self._hub = hub
         self._config = hub.config.browser
         self._stats = hub.crawler.stats
-        self._places = asyncio.Semaphore(self._config.pages)
+        # Every page has a context of its own.
+        contexts = hub.crawler.settings.getint("PLAYWRIGHT_MAX_CONTEXTS")
+        self._most_pages = min(self._config.pages, contexts or self._config.pages)
+        self._places = asyncio.Semaphore(self._most_pages)
         #: Jobs that have a page or wait for one.
         self._takers = 0
         self._current: Browser | None = None
@@ -172,7 +47,7 @@ class Browsers:
         """One job more than there are pages is kept at hand, so that none stands idle."""
         self._takers += change
         tenure = self._hub.worker.hand.tenure
-        if self._takers > self._config.pages:
+        if self._takers > self._most_pages:
             tenure.full_pools.add(BROWSER_POOL)
         elif BROWSER_POOL in tenure.full_pools:
             tenure.full_pools.discard(BROWSER_POOL)
@@ -185,7 +60,7 @@ class Browsers:
         """
         if job is None:
             return await self._running()
-        if self._takers >= 2 * self._config.pages + 1:
+        if self._takers >= 2 * self._most_pages + 1:
             raise HandBack(0 if job.lease.job.pool == BROWSER_POOL else 1)
         self._count(1)
         has_place = False
@@ -224,7 +99,7 @@ class Browsers:
         except Exception as error:
             if browser:
                 self._dispose(browser)
-            text = str(error).strip() or type(error).__name__
+            text = _URL.sub(r"\1\2", str(error)).strip() or type(error).__name__
             if isinstance(error, FileNotFoundError):
                 raise JobFailed("no_browser", text) from None
             if "doesn't exist" in text:

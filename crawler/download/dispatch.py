@@ -39,7 +39,7 @@ class Dispatcher:
             self.inner = build_from_crawler(self._kind, crawler)
         routes = hub.config.policy.routes if hub.config.policy else ()
         proxies = (*(route.address for route in routes), *getproxies().values())
-        self._operators_proxies = {address_of(proxy).rstrip("/") for proxy in proxies}
+        self._operators_proxies = {address_of(proxy) for proxy in proxies}
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -83,7 +83,7 @@ class Dispatcher:
     async def _vet(self, guard: Guard, request: Request, proxy: str | None) -> None:
         try:
             # A seed can name a proxy, which would be a way into the private network.
-            if proxy and (place := address_of(proxy).rstrip("/")) not in self._operators_proxies:
+            if proxy and (place := address_of(proxy)) not in self._operators_proxies:
                 await guard.addresses(urlsplit(f"//{place}").hostname or "")
             await guard.addresses(urlparse_cached(request).hostname or "")
         except OSError as error:

@@ -1,8 +1,11 @@
 """Cookies and local storage on their way into a browser context, and out of it."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
+
+from playwright.async_api import Error
 
 from crawler.fetching.jar import Crumb, Jar, site_of
 
@@ -72,16 +75,11 @@ class Handover:
             return
         try:
             await context.add_cookies(cookies)
-        except Exception as error:
-            if "cookie" not in str(error).lower():
-                raise
-            # Chromium refuses all for one that it finds invalid.
+        except Error:
+            # Chromium refuses all for one that it finds invalid. A dead one fails the next call.
             for cookie in cookies:
-                try:
+                with suppress(Error):
                     await context.add_cookies([cookie])
-                except Exception as error:
-                    if "cookie" not in str(error).lower():
-                        raise
         self._cookies = _from_browser(await context.cookies())
 
     async def take_back(self, context: Any) -> None:

@@ -9,17 +9,20 @@ from scrapy import Request, exceptions
 from scrapy.core.downloader.handlers._aiohttp import AiohttpDownloadHandler, _ClientResponse
 from scrapy.core.downloader.handlers._base_streaming import BaseStreamingDownloadHandler
 from scrapy.crawler import Crawler
-from scrapy.http import Response
+from scrapy.http import Headers, Response
 from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.misc import build_from_crawler, load_object
 from scrapy.utils.ssl import _make_ssl_context
 from yarl import URL
 
 from crawler.download.guard import GuardedResolver
+from crawler.download.text import has_utf8_headers
+from crawler.fetching.dialer import refusal
 from crawler.fetching.hub import Fetching
+from crawler.fetching.logins import PROXY_LOGIN
+from crawler.fetching.wiring import STOCK_HANDLER
 
-STOCK_HANDLER = "scrapy.core.downloader.handlers.http11.HTTP11DownloadHandler"
-_LONGEST_HEADER = 65536
+_LONGEST_HEADER, _MOST_HEADERS = 65536, 1000
 _ERRORS: tuple[tuple[Any, type[Exception]], ...] = (
     (aiohttp.InvalidUrlClientError, exceptions.UnsupportedURLSchemeError),
     (aiohttp.NonHttpUrlClientError, exceptions.UnsupportedURLSchemeError),
@@ -74,17 +77,30 @@ class HttpHandler(AiohttpDownloadHandler):
         )
         # It would send a request twice on any hang-up, where Scrapy does so only on a stale one.
         self._session._retry_connection = False
+        # The limit of 128 and the argument for it both came with aiohttp 3.13.4.
+        self._session._max_headers = _MOST_HEADERS
         self._has_reactor = crawler.settings.getbool("TWISTED_REACTOR_ENABLED")
         self._stock: Any = None
         #: Hosts whose answers aiohttp's strict parser refused.
         self._sloppy: set[str] = set()
 
-    async def download_request(self, request: Request) -> Response:
-        needs_stock = (
-            "bindaddress" in request.meta or urlparse_cached(request).netloc in self._sloppy
-        )
+    def _goes_to_stock(self, request: Request) -> bool:
         # The guard could not check the address that Scrapy's default handler connects to.
-        if not (needs_stock and self._has_reactor) or self._guard:
+        if self._guard or not self._has_reactor:
+            return False
+        parts = urlparse_cached(request)
+        is_beyond_aiohttp = (
+            "bindaddress" in request.meta
+            or parts.netloc in self._sloppy
+            or not has_utf8_headers(request)
+        )
+        # Twisted cannot speak TLS inside TLS.
+        return is_beyond_aiohttp and not (
+            parts.scheme == "https" and str(request.meta.get("proxy")).startswith("https:")
+        )
+
+    async def download_request(self, request: Request) -> Response:
+        if not self._goes_to_stock(request):
             try:
                 return await super().download_request(request)
             except exceptions.DownloadFailedError as error:
@@ -100,7 +116,7 @@ class HttpHandler(AiohttpDownloadHandler):
         headers = [
             (name.decode("latin-1"), value.decode(errors="replace"))
             for name, values in dict.items(request.headers)
-            if name != b"Proxy-Authorization"
+            if name != PROXY_LOGIN
             for value in values
         ]
         parts = urlparse_cached(request)
@@ -131,14 +147,17 @@ class HttpHandler(AiohttpDownloadHandler):
             message = f"Getting {request.url} took longer than {timeout} seconds."
             raise exceptions.DownloadTimeoutError(message) from error
         except aiohttp.ClientHttpProxyError as error:
-            # Worded as Scrapy words it, which is what tells a 407 from other failures.
-            message = f"The proxy refused the tunnel: {{'status': {error.status}}}"
-            raise exceptions.DownloadFailedError(message) from None
+            raise refusal(error.status) from None
         except aiohttp.ClientError as error:
             if isinstance(error, aiohttp.ClientResponseError) and len(self._sloppy) < 10_000:
                 self._sloppy.add(parts.netloc)
             kind = next(ours for theirs, ours in _ERRORS if isinstance(error, theirs))
             raise kind(str(error)) from error
+
+    @staticmethod
+    def _extract_headers(response: _ClientResponse) -> Headers:
+        # Scrapy's own takes the decoded ones, and fails on any that was not UTF-8.
+        return Headers(response.raw_headers)
 
     async def close(self) -> None:
         await super().close()

@@ -12,17 +12,16 @@ from urllib.parse import urlsplit
 from scrapy import exceptions
 
 from crawler.download.guard import Guard
-from crawler.fetching.knock import PATIENCE, connect, status_of
+from crawler.fetching.dialer import PATIENCE, Dialer, Streams, refusal, status_of
 from crawler.outcomes import JobFailed
 
-Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 _END = b"\r\n\r\n"
 _HOP_BY_HOP = (b"connection:", b"keep-alive:", b"proxy-connection:", b"proxy-authorization:")
 _LONGEST_HEAD = 256 * 1024
 
 
 class Relay:
-    def __init__(self, guard: Guard | None, verify: bool) -> None:
+    def __init__(self, guard: Guard | None, dialer: Dialer) -> None:
         #: The next proxy, if there is one, and the value of its Proxy-Authorization header.
         self.proxy = ""
         self.login: bytes | None = None
@@ -31,7 +30,7 @@ class Relay:
         #: Set if the next proxy failed, in which case the page may lack any of its parts.
         self.proxy_error: Exception | None = None
         self._guard = guard
-        self._verify = verify
+        self._dialer = dialer
         self._server: asyncio.Server | None = None
         self._writers: set[asyncio.StreamWriter] = set()
 
@@ -43,7 +42,7 @@ class Relay:
         """For a page that lost a part: if the proxy went away, that may be why."""
         try:
             if self.proxy:
-                (await asyncio.wait_for(connect(self.proxy, self._verify), PATIENCE))[1].close()
+                (await asyncio.wait_for(self._dialer.connect(self.proxy), PATIENCE))[1].close()
         except OSError as error:
             self.proxy_error = exceptions.DownloadConnectionRefusedError(str(error))
 
@@ -57,8 +56,7 @@ class Relay:
         writers = [writer]
         self._writers.add(writer)
         try:
-            head = await reader.readuntil(_END)
-            line, *headers = head.removesuffix(_END).split(b"\r\n")
+            line, *headers = await _read_head(reader)
             method, target, version = line.split(b" ")
             is_tunnel = method == b"CONNECT"
             url = urlsplit(("//" if is_tunnel else "") + target.decode("latin-1"))
@@ -71,7 +69,7 @@ class Relay:
             else:
                 if not self.proxy:
                     line = b" ".join([method, b"/" + target.split(b"/", 3)[3], version])
-                far[1].write(self._head(line, headers, is_tunnel))
+                far[1].write(_head(line, headers, is_tunnel, self.login if self.proxy else None))
             sending = asyncio.create_task(_pipe(reader, far[1]))
             try:
                 if self.proxy or not is_tunnel:
@@ -86,25 +84,14 @@ class Relay:
                 self._writers.discard(one)
                 one.close()
 
-    def _head(self, line: bytes, headers: list[bytes], is_tunnel: bool) -> bytes:
-        kept = [header for header in headers if not header.lower().startswith(_HOP_BY_HOP)]
-        if self.proxy and self.login:
-            kept.append(b"Proxy-Authorization: " + self.login)
-        # One request a connection, or the next could be for a host that was not checked.
-        return b"\r\n".join([line, *kept, *([] if is_tunnel else [b"Connection: close"])]) + _END
-
     async def _answer(self, reader: asyncio.StreamReader, host: str, is_tunnel: bool) -> bytes:
-        head = await reader.readuntil(_END)
-        status = status_of(head)
+        line, *headers = await _read_head(reader)
+        status = status_of(line)
         if self.proxy and (status == 407 or (is_tunnel and status != 200)):
-            # Worded as Scrapy words it, which is what tells a 407 from other failures.
-            error = exceptions.DownloadFailedError(f"The proxy refused: {{'status': {status}}}")
-            self.errors[host] = error
+            self.errors[host] = error = refusal(status)
             self.proxy_error = error if status == 407 else self.proxy_error
             raise ConnectionError
-        line, *headers = head.removesuffix(_END).split(b"\r\n")
-        kept = [header for header in headers if not header.lower().startswith(_HOP_BY_HOP)]
-        return head if is_tunnel else b"\r\n".join([line, *kept, b"Connection: close"]) + _END
+        return _head(line, headers, is_tunnel)
 
     async def _connect(self, host: str, port: int) -> Streams | None:
         try:
@@ -113,7 +100,7 @@ class Relay:
                 with suppress(*([OSError] if self.proxy else [])):
                     addresses = await self._guard.addresses(host)
             if self.proxy:
-                return await connect(self.proxy, self._verify)
+                return await self._dialer.connect(self.proxy)
             for address in addresses[:-1]:
                 with suppress(OSError):
                     return await asyncio.open_connection(address, port, limit=_LONGEST_HEAD)
@@ -130,6 +117,24 @@ class Relay:
             self.errors[host] = kind(str(error))
             self.proxy_error = self.errors[host] if self.proxy else None
         return None
+
+
+async def _read_head(reader: asyncio.StreamReader) -> list[bytes]:
+    """Its lines, which some servers end with a bare line feed."""
+    lines, size = [], 0
+    while line := (await reader.readuntil(b"\n")).rstrip(b"\r\n"):
+        lines.append(line)
+        if (size := size + len(line)) > _LONGEST_HEAD:
+            raise ConnectionError
+    return lines
+
+
+def _head(line: bytes, headers: list[bytes], is_tunnel: bool, login: bytes | None = None) -> bytes:
+    kept = [header for header in headers if not header.lower().startswith(_HOP_BY_HOP)]
+    if login:
+        kept.append(b"Proxy-Authorization: " + login)
+    # One request a connection, or the next could be for a host that was not checked.
+    return b"\r\n".join([line, *kept, *([] if is_tunnel else [b"Connection: close"])]) + _END
 
 
 async def _pipe(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -38,6 +38,8 @@ async def prepare_visit(hub: Fetching, request: Request, way: Way) -> "Visit | N
         if hub.browsers is None:
             if not has_playwright():
                 raise JobFailed("no_browser", NO_PLAYWRIGHT)
+            if not hub.crawler.settings.getbool("TWISTED_REACTOR_ENABLED"):
+                raise JobFailed("no_browser", "scrapy-playwright needs TWISTED_REACTOR_ENABLED")
             from crawler.download.browsers import Browsers
 
             hub.browsers = Browsers(hub)

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urljoin
+from urllib.parse import urldefrag, urljoin
 
 from scrapy import Request, exceptions
 from scrapy.http import HtmlResponse, Response
@@ -14,11 +14,14 @@ from scrapy.utils.httpobj import urlparse_cached
 from scrapy_playwright.page import PageMethod
 
 from crawler import options
-from crawler.download.browsers import PATIENCE, Browser, Browsers
+from crawler.download.arrival import Arrival
+from crawler.download.browser import Browser
+from crawler.download.browsers import PATIENCE, Browsers
 from crawler.download.callables import METHODS, find_callables
 from crawler.download.handover import Handover
 from crawler.download.relay import Relay
-from crawler.download.watch import Arrival, Settling
+from crawler.download.settling import Settling
+from crawler.download.text import has_utf8_headers, is_utf8
 from crawler.evidence.exchange import SCREENSHOT
 from crawler.fetching.jar import site_of
 from crawler.fetching.logins import CONTEXT, PROXY_LOGIN, address_of
@@ -47,6 +50,7 @@ class Visit:
         self._browsers = browsers
         self._request = request
         self._way = way
+        self._url = request.url
         self._host = urlparse_cached(request).hostname or ""
         #: Written for scrapy-playwright, so the spider says what to wait for and what to block.
         self._is_spiders = bool(request.meta.get("playwright"))
@@ -57,13 +61,20 @@ class Visit:
         self._relay: Relay | None = None
         self._context_proxy: dict[str, str] | None = None
         self._handover: Handover | None = None
-        self._arrival = Arrival(self._is_spiders)
+        login_host = self._host if b"Authorization" in request.headers else None
+        self._arrival = Arrival(self._is_spiders, login_host)
         self._is_persistent = self._is_lent = self._lacks_parts = False
         self._opening = asyncio.Lock()
         self._closing: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
         meta = self._request.meta
+        # scrapy-playwright would fail in a listener, and Playwright raise that in another job.
+        if not (is_utf8(self._request.body) and has_utf8_headers(self._request)):
+            raise JobFailed(
+                "bad_request",
+                "a browser cannot send a body or header that is not UTF-8. Set fetch_mode to http",
+            )
         try:
             find_callables(meta, self._hub.worker.spider)
         except ValueError as error:
@@ -117,6 +128,10 @@ class Visit:
             await self._page.context.add_cookies(cookies)
         if browser.is_chromium:
             await self._arrival.attach(self._page)
+        if self._request.method != "GET":
+            # scrapy-playwright sends a GET unless the URL is as the browser would write it.
+            url = urldefrag(self._url).url
+            self._url = await self._page.evaluate("url => new URL(url).href", url)
 
     def _part_failed(self, part: Any) -> None:
         # ERR_FAILED is what a blocked image gets.
@@ -125,11 +140,11 @@ class Visit:
     async def _connect(self, browser: Browser, given: dict[str, Any]) -> None:
         """Put the relay between the context and the network, wherever that is possible."""
         hub, route = self._hub, self._way.route
-        own = given.get("proxy") or browser.own_proxy
+        # A persistent context is launched without PLAYWRIGHT_LAUNCH_OPTIONS.
+        own = given.get("proxy") or (None if self._is_persistent else browser.own_proxy)
         is_exotic = own and (own.get("bypass") or own["server"].startswith("socks"))
         if not (browser.is_remote or self._is_persistent or is_exotic):
-            verify = hub.crawler.settings.getbool("DOWNLOAD_VERIFY_CERTIFICATES")
-            self._relay, self._context_proxy = Relay(hub.guard, verify), own
+            self._relay, self._context_proxy = Relay(hub.guard, hub.dialer), own
             given["proxy"] = {"server": await self._relay.open()}
         elif hub.guard or (
             not own and ((route and route.address) or self._request.meta.get("proxy"))
@@ -193,10 +208,7 @@ class Visit:
         headers = request.headers.copy()
         for name in (PROXY_LOGIN, b"Cookie"):
             headers.pop(name, None)
-        url, body = request.url, request.body
-        return Request(
-            url, None, request.method, headers, body, meta=meta, encoding=request.encoding
-        )
+        return Request(self._url, None, request.method, headers, request.body, meta=meta)
 
     async def _render(self) -> Response:
         assert self._browser is not None

@@ -8,7 +8,7 @@ from scrapy.settings import BaseSettings
 from crawler.download.chromium import NO_CHROMIUM, NO_PLAYWRIGHT, has_playwright, system_chromium
 from crawler.errors import ConfigError
 from crawler.fetching.config import FetchConfig
-from crawler.fetching.knock import WRONG_LOGIN, knock
+from crawler.fetching.dialer import UNTRUSTED, WRONG_LOGIN, Dialer
 from crawler.policy.routes import Route
 
 _AT_ONCE = 50
@@ -21,21 +21,23 @@ async def check(settings: BaseSettings) -> list[tuple[bool, str]]:
     except ConfigError as error:
         return [(False, str(error))]
     routes = [route for route in config.policy.routes if route.address] if config.policy else []
-    turns = asyncio.Semaphore(_AT_ONCE)
-    findings = await asyncio.gather(*(_check_route(route, settings, turns) for route in routes))
+    dialer, turns = Dialer(settings), asyncio.Semaphore(_AT_ONCE)
+    findings = await asyncio.gather(*(_check_route(route, dialer, turns) for route in routes))
     return [*findings, await _check_browser(config, settings)]
 
 
-async def _check_route(
-    route: Route, settings: BaseSettings, turns: asyncio.Semaphore
-) -> tuple[bool, str]:
-    verify = settings.getbool("DOWNLOAD_VERIFY_CERTIFICATES")
+async def _check_route(route: Route, dialer: Dialer, turns: asyncio.Semaphore) -> tuple[bool, str]:
     async with turns:
-        trouble = await knock(route, settings.get("HTTPPROXY_AUTH_ENCODING") or "latin-1", verify)
+        trouble = await dialer.knock(route)
     subject = f"The proxy of route {route.name} at {route.address}"
     if not trouble:
         return True, f"{subject} answers."
-    what = "username and password" if trouble == WRONG_LOGIN else "address"
+    if trouble.startswith(UNTRUSTED):
+        return (
+            False,
+            f"{subject} {trouble}. Put its authority in the file that SSL_CERT_FILE names.",
+        )
+    what = "username and password" if trouble.startswith(WRONG_LOGIN) else "address"
     return False, f"{subject} {trouble}. Check its {what} in FLEET_PROXIES."
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from time import monotonic
 
-from crawler.fetching.knock import knock
+from crawler.fetching.dialer import Dialer
 from crawler.fetching.status import route_keys
 from crawler.policy.routes import Policy, Route
 from crawler.scheduling.worker import Worker
@@ -23,17 +23,15 @@ _REQUESTS, _ENDED, _USABLE, _TIMED, _LATENCY = range(5)
 
 
 class Health:
-    def __init__(self, worker: Worker, policy: Policy, patience: float) -> None:
+    def __init__(self, worker: Worker, dialer: Dialer, policy: Policy, patience: float) -> None:
         self.quarantined: set[str] = set()
         #: Set once it has read the fleet's view.
         self.is_informed = asyncio.Event()
         #: When each route last brought this worker an answer, on the monotonic clock.
         self.worked_at: dict[str, float] = {}
         self._worker = worker
+        self._dialer = dialer
         self._routes = {route.name: route for route in policy.routes}
-        settings = worker.crawler.settings
-        self.encoding = settings.get("HTTPPROXY_AUTH_ENCODING") or "latin-1"
-        self._verify = settings.getbool("DOWNLOAD_VERIFY_CERTIFICATES")
         longest = max(min(patience / 4, 30), 0.5) * 1000
         self._terms = {"first": min(2000, longest), "longest": longest}
         #: For each route that is quarantined or on probation: why, and since when.
@@ -99,7 +97,7 @@ class Health:
             return ""
         task = self._knocks.get(route.name)
         if task is None or task.done():
-            task = asyncio.create_task(knock(route, self.encoding, self._verify))
+            task = asyncio.create_task(self._dialer.knock(route))
             self._knocks[route.name] = task
         return await asyncio.shield(task)
 

@@ -15,6 +15,7 @@ from crawler.download.guard import Guard
 from crawler.errors import ConfigError, FleetError
 from crawler.fetching.common_jars import CommonJars
 from crawler.fetching.config import FetchConfig
+from crawler.fetching.dialer import Dialer
 from crawler.fetching.jar import Jar
 from crawler.fetching.logins import Logins
 from crawler.fetching.modes import Modes
@@ -39,6 +40,7 @@ class Fetching(FleetMiddleware):
         super().__init__(crawler)
         self.config = config = FetchConfig.read(crawler.settings)
         self.sealer = Sealer(config.keys)
+        self.dialer = Dialer(crawler.settings)
         self.logins = Logins(crawler, self.sealer, config.policy)
         self.guard = Guard(config.allowed_networks) if config.public_only else None
         #: Only requests with a route, a session or a browser have one.
@@ -51,7 +53,7 @@ class Fetching(FleetMiddleware):
 
     @cached_property
     def router(self) -> Router:
-        router = Router(self.worker, self.config)
+        router = Router(self.worker, self.dialer, self.config)
         if self.config.policy:
             self.worker.spawn("routes", router.health.keep_up())
         return router

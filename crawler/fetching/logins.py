@@ -10,11 +10,12 @@ from contextlib import suppress
 from dataclasses import replace
 from time import monotonic
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 
+from crawler.fetching.dialer import login_encoding
 from crawler.fetching.sealing import Sealer
 from crawler.policy.route_file import split_proxy
 from crawler.policy.routes import Policy, Route
@@ -46,7 +47,7 @@ class Logins:
         self._crawler = crawler
         self._sealer = sealer
         self._routes = policy.routes if policy else ()
-        self._encoding = crawler.settings.get("HTTPPROXY_AUTH_ENCODING") or "latin-1"
+        self._encoding = login_encoding(crawler.settings)
         self._known: OrderedDict[bytes, Login] = OrderedDict()
         self._search_at = 0.0
 
@@ -149,6 +150,5 @@ class Logins:
 
 
 def address_of(proxy: object) -> str:
-    """A proxy's host and port, without its login."""
-    text = str(proxy).rpartition("@")[2]
-    return urlsplit(text).netloc if "://" in text else text
+    """A proxy's host and port, without its login. Scrapy turns ``host:1`` into ``//host:1``."""
+    return str(proxy).rpartition("@")[2].split("//", 1)[-1].partition("/")[0]

@@ -2,7 +2,7 @@
 
 from functools import lru_cache, partial
 
-from scrapy import Request
+from scrapy import Request, Selector
 from scrapy.http import HtmlResponse, Response
 from scrapy.utils.httpobj import urlparse_cached
 
@@ -22,14 +22,14 @@ EXPECT = "fleet_expect"
 _REMEMBER_FOR, _MOST_HOSTS, _MOST_PATTERNS = 7 * 86400, 10_000, 100
 
 
-def is_xpath(selector: str) -> bool:
-    return selector.startswith(("/", "./", "("))
+def finds(document: Selector | HtmlResponse, selector: str) -> bool:
+    is_xpath = selector.startswith(("/", "./", "("))
+    return bool(document.xpath(selector) if is_xpath else document.css(selector))
 
 
 def lacks_expected(request: Request, response: HtmlResponse) -> bool:
-    selector = request.meta[EXPECT]
     try:
-        return not (response.xpath(selector) if is_xpath(selector) else response.css(selector))
+        return not finds(response, request.meta[EXPECT])
     except Exception as error:
         raise JobFailed("bad_request", f"meta[{EXPECT!r}] is no selector: {error}") from None
 

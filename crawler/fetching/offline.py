@@ -5,6 +5,7 @@ from scrapy.crawler import Crawler
 from scrapy.utils.httpobj import urlparse_cached
 
 from crawler.fetching.config import FetchConfig
+from crawler.fetching.logins import PROXY_LOGIN
 from crawler.middlewares._base import FleetMiddleware
 from crawler.outcomes import JobFailed
 from crawler.policy import routes
@@ -27,6 +28,6 @@ class OfflineRoutes(FleetMiddleware):
         choices = self._policy.choices(host, self.crawler.spider.name, market)
         if not (route := routes.choose(choices, host.encode(), ())):
             raise JobFailed("no_route", f"no route serves the market {market!r} for {host}")
-        request.headers.pop(b"Proxy-Authorization", None)
+        request.headers.pop(PROXY_LOGIN, None)
         url = route.url_with_login() if route.authorization() else route.address
         request.meta.update({"proxy": url or None, _MARK: True})

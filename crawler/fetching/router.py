@@ -12,8 +12,8 @@ from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
 from crawler.fetching.config import FetchConfig
+from crawler.fetching.dialer import WRONG_LOGIN, Dialer
 from crawler.fetching.health import Health
-from crawler.fetching.knock import WRONG_LOGIN
 from crawler.fetching.logins import PROXY_LOGIN
 from crawler.fetching.way import NOTES, Way
 from crawler.frontier.jobs import Attempt, Field, pack_payload, unpack_payload
@@ -43,8 +43,9 @@ def has_own_proxy(request: Request) -> bool:
 
 
 class Router:
-    def __init__(self, worker: Worker, config: FetchConfig) -> None:
+    def __init__(self, worker: Worker, dialer: Dialer, config: FetchConfig) -> None:
         self._worker = worker
+        self._encoding = dialer.encoding
         self._policy = config.policy or Policy()
         self._patience = config.route_wait
         self._names = {route.name for route in self._policy.routes} | {DIRECT.name}
@@ -52,7 +53,7 @@ class Router:
         #: When each job first got a 407.
         self._refused_at: dict[bytes, float] = {}
         self._started = worker.link.now()
-        self.health = Health(worker, self._policy, config.route_wait)
+        self.health = Health(worker, dialer, self._policy, config.route_wait)
 
     async def choose(self, request: Request, way: Way, notes: dict[str, Any]) -> Route:
         """Raises if the request has to wait, or has waited long enough."""
@@ -131,7 +132,7 @@ class Router:
         request.headers.pop(PROXY_LOGIN, None)
         if route.address:
             meta["proxy"] = route.address
-            if login := route.authorization(self.health.encoding):
+            if login := route.authorization(self._encoding):
                 request.headers[PROXY_LOGIN] = login
         meta["fleet_route"], way.has_gone_by_route, began = route.name, True, monotonic()
         self.health.note_request(route)
@@ -176,8 +177,12 @@ class Router:
         self, request: Request, way: Way, route: Route, response: Response, began: float
     ) -> bool:
         """Only over plain HTTP can a proxy answer in a site's place."""
-        if response.status < 407 or urlparse_cached(request).scheme != "http":
+        if response.status < 401 or urlparse_cached(request).scheme != "http":
             return False
+        if response.status == 401:
+            trouble = await self.health.examine(route)
+            if trouble.startswith(WRONG_LOGIN):
+                self._blame(request, way, route, trouble)
         headers = response.headers
         if response.status == 407 and (
             b"Proxy-Authenticate" in headers or await self.health.examine(route)
@@ -200,7 +205,7 @@ class Router:
         if has_worked_since and not await self.health.examine(route):
             request.meta[NOT_THE_HOST] = True
             raise JobFailed("proxy_error", f"route {route.name} works, but answers 407 to this job")
-        self._blame(request, way, route, WRONG_LOGIN)
+        self._blame(request, way, route, f"{WRONG_LOGIN} (407)")
 
     def _doubt(self, request: Request, way: Way, route: Route, began: float) -> None:
         if self.health.note_doubt(route, urlparse_cached(request).hostname or "", way.key, began):
@@ -211,7 +216,7 @@ class Router:
         self.health.quarantine(route, trouble)
         self.health.note_ending(route, is_usable=False)
         request.meta[NOT_THE_HOST], way.has_gone_by_route = True, False
-        request.meta["_fleet_407"] = trouble == WRONG_LOGIN  # For the metrics.
+        request.meta["_fleet_407"] = trouble.startswith(WRONG_LOGIN)  # For the metrics.
         if way.job or ROBOTS_FETCH in request.meta:
             raise HandBack from None
         raise DownloadFailedError(f"The proxy of route {route.name} {trouble}.") from None

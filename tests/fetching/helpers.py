@@ -1,17 +1,93 @@
 """What the tests of this folder share."""
 
 import base64
+import contextlib
 import gzip
+import re
 import threading
 from http.cookies import SimpleCookie
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import StreamRequestHandler, ThreadingTCPServer
 from urllib.parse import parse_qs, quote, urlsplit
 
-from tests.support.servers import LOOPBACK, free_port
+from tests.support.servers import LOOPBACK, Certificates, Server, free_port
+from tests.support.squid import Squid
 
 PASSWORDS = {"north": "n0rth:p@ss/word", "south": "s0uth-password"}
 WRONG_PASSWORD = "wr0ng-password"
 KEY = "a key that is long enough"
+PLAYWRIGHT_HANDLERS = dict.fromkeys(
+    ["http", "https"], "scrapy_playwright.handler.ScrapyPlaywrightDownloadHandler"
+)
+_ASKING = """
+    import ast, scrapy
+
+    class Asking(scrapy.Spider):
+        name = "asking"
+
+        async def start(self):
+            for options in ast.literal_eval(open("project/requests.txt").read()):
+                yield scrapy.Request(**options, dont_filter=True)
+
+        def parse(self, response):
+            name = response.headers.get("X-Name", b"").decode("latin-1")
+            yield {"url": response.url, "rendered": "playwright" in response.flags, "name": name}
+"""
+
+
+def ask_for(fleet, *requests: dict, **settings) -> None:
+    """Give the fleet a spider that makes a request from each of these arguments, and no more."""
+    fleet.write("project/requests.txt", repr(requests))
+    fleet.write_spider(_ASKING, RETRY_TIMES=0, **settings)
+
+
+@contextlib.contextmanager
+def raw_server(answer: bytes):
+    """Sends these very bytes to every request. Gives its URL, and the heads that it has had."""
+
+    class Handler(StreamRequestHandler):
+        def handle(self):
+            heads.append(b"".join(iter(lambda: self.rfile.readline().lstrip(), b"")))
+            self.wfile.write(answer)
+
+    heads = []
+    with ThreadingTCPServer((LOOPBACK, free_port()), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"http://{LOOPBACK}:{server.server_address[1]}", heads
+        finally:
+            server.shutdown()
+
+
+class TlsSquid(Squid):
+    """Its clients speak TLS to the proxy itself."""
+
+    def __init__(self, name: str, password: str):
+        super().__init__(name, password)
+        self.files = files = Certificates(self.directory / "tls")
+        port = rf"https_port \1 tls-cert={files.certificate} tls-key={files.key}"
+        config = self.directory / "squid.conf"
+        config.write_text(re.sub(r"http_port (\S+)", port, config.read_text()))
+
+    def url(self, password: str | None = None) -> str:
+        return super().url(password).replace("http://", "https://")
+
+
+class RemoteChromium(Server):
+    def __init__(self, directory, program: str):
+        super().__init__(directory)
+        self._program = program
+        self.url = f"http://{self.host}:{self.port}"
+
+    def command(self) -> list:
+        return [
+            *(self._program, "--headless", "--no-sandbox", f"--user-data-dir={self.directory}"),
+            f"--remote-debugging-port={self.port}",
+            f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {LOOPBACK}",
+        ]
+
+    def stop(self) -> None:
+        self.kill()
 
 
 def via(hit) -> str:

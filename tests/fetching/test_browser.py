@@ -7,7 +7,17 @@ import signal
 
 import pytest
 
-from tests.fetching.helpers import PASSWORDS, WRONG_PASSWORD, Shop, leaks, via
+from tests.fetching.helpers import (
+    PASSWORDS,
+    WRONG_PASSWORD,
+    RemoteChromium,
+    Shop,
+    ask_for,
+    leaks,
+    raw_server,
+    redis_contents,
+    via,
+)
 from tests.support.browser import (
     SPIDER,
     browser_processes,
@@ -185,6 +195,89 @@ def test_a_hung_page_or_browser_is_replaced(fleet, site, redis_server):
     assert stat(worker, "fleet/browser/replaced/hung") >= 1 and not is_alive(frozen)
 
 
+NESTING_SPIDER = """
+    import scrapy
+
+    class Nesting(scrapy.Spider):
+        name = "nesting"
+
+        async def start(self):
+            meta = {"playwright": True, "playwright_include_page": True}
+            for number in (1, 2):
+                yield scrapy.Request(f"{self.settings['START_URL']}?{number}", meta=meta)
+
+        async def parse(self, response):
+            inner = scrapy.Request(response.url + "-inner", meta={"playwright": True})
+            yield {"url": (await self.crawler.engine.download_async(inner)).url}
+"""
+
+
+def test_a_fat_browser_is_replaced_after_its_last_page_and_one_context_is_enough(fleet, site):
+    fleet.write_spider(NESTING_SPIDER, PLAYWRIGHT_MAX_CONTEXTS=1, RETRY_TIMES=0)
+    worker = fleet.crawl(FLEET_BROWSER_MEMORY_MB=20)
+    assert fleet.stored_urls() == {f"{site.start_url}?{number}-inner" for number in (1, 2)}
+    assert stat(worker, "fleet/browser/replaced/memory") >= 1
+    assert stat(worker, "fleet/browser/started") >= 2
+
+
+def test_a_remote_browser_renders_and_never_stands_in_for_a_route(
+    fleet, site, chromium, tmp_path, redis_server
+):
+    site.script("/login", Answer(302, headers={"Set-Cookie": "user=ann", "Location": "/app"}))
+    site.script("/app", shell("<p>app</p>"))
+    login = {"url": site.url("/login"), "meta": {"proxy": None}}
+    ask_for(fleet, login, {"url": site.url("/routed")}, FLEET_FETCH_MODE="browser")
+    with RemoteChromium(tmp_path / "remote", chromium) as remote:
+        fleet.settings["PLAYWRIGHT_CDP_URL"] = f"{remote.url}/?token=t0ken"
+        worker = fleet.crawl(
+            FLEET_PROXIES=site.url("", 9),
+            # scrapy-playwright ignores them for a remote browser.
+            PLAYWRIGHT_LAUNCH_OPTIONS={"proxy": {"server": site.url("", 8)}},
+        )
+        assert remote.running
+    assert rendered(fleet) == {site.url("/app")} and not site.hits("/routed")
+    assert site.hits("/app")[0].headers["Cookie"] == "user=ann"
+    assert stat(worker, "fleet/failures/bad_request") == 1
+
+    ask_for(fleet, login)
+    fleet.crawl()
+    (letter,) = [one for one in fleet.dead_letters() if one["failure"] == "browser_error"]
+    assert "ECONNREFUSED" in letter["detail"] and b"t0ken" not in redis_contents(redis_server)
+
+
+def test_the_browser_sends_a_request_as_scrapy_would_or_refuses_it(fleet, site):
+    site.script("*", Answer(body="<p>fine</p>"))
+    hear = "onmessage = () => document.body.append(document.createElement('b'))"
+    site.script("/framed", Answer(body=f"<script>{hear}</script><iframe src='/hop'></iframe>"))
+    site.script("/elsewhere", Answer(body="<script>parent.postMessage('here', '*')</script>"))
+    site.script("/hop", Answer(302, headers={"Location": site.url("/elsewhere", 1)}))
+    with raw_server(b"HTTP/1.0 200 OK\nContent-Type: text/html\n\n<p>fine</p>") as (bare, heads):
+        login = {"Authorization": "Bearer t0ken"}
+        site.script("/port", Answer(302, headers={"Location": f"{bare}/"}))
+        ask_for(
+            fleet,
+            {"url": site.url("/binary"), "method": "POST", "body": b"\xff"},
+            {"url": site.url("/latin"), "headers": {"X-Name": b"caf\xe9"}},
+            {"url": site.url("/form#top"), "method": "POST", "body": "a=1"},
+            {"url": site.url("/framed"), "headers": login, "meta": {"fleet_expect": "b"}},
+            {"url": site.url("/port"), "headers": login, "meta": {"playwright": True}},
+            {"url": site.url("/by"), "meta": {"proxy": site.url("", 9).removeprefix("http://")}},
+        )
+        worker = fleet.crawl(FLEET_FETCH_MODE="browser", DOWNLOAD_TIMEOUT=20)
+
+    assert stat(worker, "fleet/failures/bad_request") == stat(worker, "fleet/jobs/dead") == 2
+    assert [(hit.method, hit.body) for hit in site.hits("/form")] == [("POST", b"a=1")]
+    assert site.hits("/hop")[0].headers["Authorization"]
+    assert [hit.headers["Authorization"] for hit in site.hits("/elsewhere")] == [None]
+    assert f"{bare}/" in rendered(fleet) and b"t0ken" not in b"".join(heads)
+    assert site.hits(site.url("/by"), host=9)
+
+
+def test_without_a_reactor_the_dead_letter_says_that_the_browser_needs_one(fleet):
+    worker = fleet.crawl(FLEET_FETCH_MODE="browser", TWISTED_REACTOR_ENABLED=False)
+    assert re.search(r"Dead letter \(no_browser\).*TWISTED_REACTOR_ENABLED", worker.log)
+
+
 @pytest.mark.parametrize("missing", ["chromium", "playwright"])
 def test_without_a_browser_the_dead_letter_says_how_to_get_one(fleet, site, missing):
     make_shells(site, [7])
@@ -231,7 +324,8 @@ def test_the_browser_goes_by_the_jobs_route_and_shows_no_site_its_password(
     assert {via(hit) for hit in site.requests} == {"north"} and site.hits("/basic")
     targets = {tuple(line.split()[5:7]) for line in north.requests()[before:]}
     assert ("CONNECT", tls_url[0].removeprefix("https://")) in targets
-    assert all("127.0.0.1:" in target for _, target in targets), "only the pages' own traffic"
+    targets.discard(("HEAD", "/"))  # After the 401, the proxy was asked for its own address.
+    assert not {one for one in targets if "127.0.0.1:" not in one[1]}, "only the pages' traffic"
     assert not any("authorization" in str(headers).lower() for headers in tls_url[1])
     assert not any("authorization" in str(hit.headers).lower() for hit in site.requests)
     assert not leaks(fleet, redis_server, [*PASSWORDS.values(), WRONG_PASSWORD])
