@@ -7,7 +7,17 @@ import pytest
 from scrapy.settings import Settings
 
 from crawler.fetching.doctor import check
-from tests.fetching.helpers import KEY, PASSWORDS, WRONG_PASSWORD, leaks, via
+from tests.fetching.helpers import (
+    KEY,
+    PASSWORDS,
+    PLAYWRIGHT_HANDLERS,
+    WRONG_PASSWORD,
+    TlsSquid,
+    ask_for,
+    leaks,
+    raw_server,
+    via,
+)
 from tests.support.servers import LOOPBACK
 from tests.support.site import Answer
 from tests.support.wait import wait_for
@@ -154,6 +164,37 @@ def test_a_policy_file_routes_by_market_host_and_cost(fleet, site, squids):
     assert "market 'br'" in broken and "refuses the credentials" in broken
 
 
+def test_without_proxies_only_a_seeds_market_asks_for_a_route(fleet, site, redis_server):
+    site.build(3)
+    site.robots = ""
+    site.script("/moved", Answer(302, headers={"Location": "/page/0"}))
+    site.script("/seed", Answer(body="<a href='/child'>on</a>"))
+    start_with(fleet, [site.url("/moved"), {"market": "fish"}], ROBOTSTXT_OBEY=True)
+    seeds = [
+        {"url": site.url("/abroad"), "market": "no"},
+        # It has a way out of its own, which its links do not inherit.
+        {"url": site.url("/seed"), "market": "no", "meta": {"proxy": None}},
+    ]
+    redis_server.client().lpush(f"{fleet.name}:start_urls", *map(json.dumps, seeds))
+
+    worker = fleet.crawl(FLEET_ROUTE_WAIT=0.2)
+
+    markets = {item["url"]: item["market"] for item in fleet.items()}
+    assert markets == dict.fromkeys(site.urls) | {site.start_url: "fish", site.url("/seed"): "no"}
+    letters = {(letter["url"], letter["failure"]) for letter in fleet.dead_letters()}
+    assert letters == {(site.url(path), "no_route") for path in ("/abroad", "/child")}
+    assert worker.log.count("is taken for the spider's own data") == 1
+
+
+def test_a_market_that_was_queued_without_proxies_holds_where_there_are_some(fleet, site, squids):
+    site.build(1)
+    start_with(fleet, [site.start_url, {"market": "za"}])
+    fleet.crawl(FLEET_ROLE="plan")
+    routes = [squids[0].url(), {"url": squids[1].url(), "country": "ZA", "cost": 1}]
+    fleet.crawl(FLEET_PROXIES={"routes": routes})
+    assert [via(hit) for hit in site.requests] == ["south"]
+
+
 def test_a_retry_changes_route_unless_the_site_has_refused(fleet, site, squids):
     site.build(12)
     for number in range(12):
@@ -238,6 +279,35 @@ def test_a_spiders_own_proxy_login_stays_out_of_redis(fleet, site, squids, redis
         assert fleet.stored_urls() == {site.url("/page/19", 1)}
         assert [via(hit) for hit in site.requests] == ["north"] * 4
     assert not leaks(fleet, redis_server, SECRETS)
+
+
+async def test_a_proxy_that_refuses_a_login_with_401_is_quarantined(fleet, site, squids):
+    site.build(12)
+    site.script("/page/11", 401)
+    with raw_server(b"HTTP/1.0 401 Unauthorized\r\n\r\n") as (url, _):
+        refusing = url.replace("//", f"//me:{WRONG_PASSWORD}@")
+        routes = [refusing, {"url": squids[0].url(), "cost": 1}]
+        worker = fleet.crawl(FLEET_PROXIES={"routes": routes}, RETRY_TIMES=0)
+        (is_fine, message), _ = await check(Settings({"FLEET_PROXIES": refusing}))
+    assert fleet.stored_urls() == site.urls - {site.page_url(11)}
+    assert worker.log.count("is quarantined") >= 1 and len(site.hits("/page/11")) == 1
+    assert not is_fine and "(401). Check its username and password" in message
+
+
+async def test_a_proxy_may_be_reached_by_tls(fleet, site, tls_url, chromium):
+    urls, modes = (site.page_url(19), f"{tls_url[0]}/"), ("http", "browser")
+    ask_for(fleet, *({"url": url, "meta": {"fetch_mode": mode}} for url in urls for mode in modes))
+    with TlsSquid("tls", PASSWORDS["north"]) as squid:
+        # Both stand on Twisted's handler, which cannot speak TLS inside TLS.
+        fleet.crawl(FLEET_PROXIES=squid.url(), DOWNLOAD_HANDLERS=PLAYWRIGHT_HANDLERS)
+        fetched = fleet.run("fetch", tls_url[0], FLEET_PROXIES=squid.url())
+        wait_for(lambda: sum("CONNECT" in line for line in squid.requests()) >= 3)
+        strict = {"FLEET_PROXIES": squid.url(), "DOWNLOAD_VERIFY_CERTIFICATES": True}
+        (is_fine, message), _ = await check(Settings(strict))
+    found = {(item["url"], item["rendered"]) for item in fleet.items()}
+    assert found == {(url, rendered) for url in urls for rendered in (False, True)}
+    assert {via(hit) for hit in site.requests} == {"tls"} and "hi" in fetched.stdout
+    assert not is_fine and "SSL_CERT_FILE" in message
 
 
 def test_fetch_goes_by_a_route_too(fleet, site, squids):
