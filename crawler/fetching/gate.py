@@ -12,7 +12,6 @@ from scrapy.utils.httpobj import urlparse_cached
 from crawler.fetching.config import BROWSER_POOL
 from crawler.fetching.hub import Fetching, fetching_of
 from crawler.fetching.logins import address_of
-from crawler.fetching.markets import is_bound, names_market
 from crawler.fetching.restart import RESTART, restart_flow
 from crawler.fetching.router import RouteLost, has_own_proxy
 from crawler.fetching.sealing import Unreadable
@@ -71,12 +70,8 @@ class Gate(FleetMiddleware):
     ) -> Request | None:
         hub, meta = self.hub, request.meta
         way = Way(job, notes.get("key") or (job.id if job else os.urandom(8)))
-        has_market = names_market(meta) and is_bound(job or current_source.get())
-        needs_route = hub.config.policy or has_market
         if job:
             job.inherited = {name: meta[name] for name in _INHERITED if meta.get(name) is not None}
-            if not needs_route:
-                job.inherited.pop("market", None)
             if notes.get("pool"):
                 meta.pop("fleet_pool", None)
         if not hub.logins.restore(request, notes):
@@ -96,6 +91,7 @@ class Gate(FleetMiddleware):
             if job and notes.get("epoch", way.session.epoch) != way.session.epoch:
                 why = "its session expired, was removed or lost its route"
                 await restart_flow(self.worker.spider, job, notes["epoch"], why)
+        needs_route = hub.config.policy or meta.get("market") not in (None, "")
         if is_web and needs_route and not has_own_proxy(request):
             await self._choose_route(request, way, notes)
         if way.route or way.in_browser:

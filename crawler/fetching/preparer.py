@@ -1,6 +1,5 @@
 """The last look at a request before it becomes a job: secrets out, notes in."""
 
-import logging
 from typing import TYPE_CHECKING, Any
 
 from scrapy import Request
@@ -11,7 +10,6 @@ from crawler.evidence.exchange import SCREENSHOT
 from crawler.fetching.config import BROWSER_POOL
 from crawler.fetching.jar import site_of
 from crawler.fetching.logins import CONTEXT, PROXY_LOGIN
-from crawler.fetching.markets import OWN_MARKET, is_own_data
 from crawler.fetching.restart import RESTART
 from crawler.fetching.way import NOTES, RENDER
 from crawler.scheduling.codec import CodecError
@@ -20,12 +18,11 @@ from crawler.scheduling.job import Job, current_source
 if TYPE_CHECKING:
     from crawler.fetching.hub import Fetching
 
-logger = logging.getLogger(__name__)
-
 #: What belongs to one download, and is in a request only because it was made from the last one.
 _SPENT = ("fleet_route", "playwright_page", "playwright_security_details", SCREENSHOT)
-_SPIDERS_KEYS = ("cookiejar", "fetch_mode", "market", "playwright", "proxy", "session_key")
-_OURS = frozenset({NOTES, RENDER, *_SPENT, *_SPIDERS_KEYS})
+_OURS = frozenset(
+    {NOTES, RENDER, *_SPENT, "cookiejar", "fetch_mode", "playwright", "proxy", "session_key"}
+)
 
 
 class Preparer:
@@ -37,7 +34,6 @@ class Preparer:
             *config.host_modes.values(),
         }
         self._jar_sets_header = hub.crawler.settings.getbool("_FLEET_KEEPS_COOKIES")
-        self._has_warned = False
 
     def prepare(self, request: Request) -> None:
         meta, headers, notes = request.meta, request.headers, {}
@@ -58,9 +54,6 @@ class Preparer:
     def _examine(self, request: Request, parent: Job | None) -> dict[str, Any]:
         hub, meta = self._hub, request.meta
         notes: dict[str, Any] = {}
-        if not hub.config.policy and is_own_data(meta, parent):
-            notes[OWN_MARKET] = True
-            self._warn_of_market()
         inherited = meta.pop(NOTES, None)
         if isinstance(inherited, dict) and inherited.get("rendered"):
             meta.pop("playwright", None)
@@ -86,14 +79,6 @@ class Preparer:
         if session and is_same_life and hub.sessions.name_of(request) == session.name:
             notes["epoch"] = session.epoch
         return notes
-
-    def _warn_of_market(self) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            logger.warning(
-                "meta['market'] is taken for the spider's own data, since FLEET_PROXIES is not "
-                "set. Set that if it is meant to choose a route."
-            )
 
     def _note_cookies(self, request: Request, parent: Job | None, notes: dict[str, Any]) -> None:
         jars = self._hub.jars

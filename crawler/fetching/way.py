@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 #:   epoch                    the life of its session that it belongs to
 #:   key, route               what its route is picked by, and the route of its last attempt
 #:   login, login_optional, context_login, private   see ``logins.py``
-#:   own_market               its ``market`` is the spider's own data; see ``markets.py``
 #:   pool                     its pool was not named by the spider
 #:   render                   it was escalated
 NOTES = "_fleet"

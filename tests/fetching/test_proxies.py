@@ -164,35 +164,11 @@ def test_a_policy_file_routes_by_market_host_and_cost(fleet, site, squids):
     assert "market 'br'" in broken and "refuses the credentials" in broken
 
 
-def test_without_proxies_only_a_seeds_market_asks_for_a_route(fleet, site, redis_server):
-    site.build(3)
-    site.robots = ""
-    site.script("/moved", Answer(302, headers={"Location": "/page/0"}))
-    site.script("/seed", Answer(body="<a href='/child'>on</a>"))
-    start_with(fleet, [site.url("/moved"), {"market": "fish"}], ROBOTSTXT_OBEY=True)
-    seeds = [
-        {"url": site.url("/abroad"), "market": "no"},
-        # It has a way out of its own, which its links do not inherit.
-        {"url": site.url("/seed"), "market": "no", "meta": {"proxy": None}},
-    ]
-    redis_server.client().lpush(f"{fleet.name}:start_urls", *map(json.dumps, seeds))
-
-    worker = fleet.crawl(FLEET_ROUTE_WAIT=0.2)
-
-    markets = {item["url"]: item["market"] for item in fleet.items()}
-    assert markets == dict.fromkeys(site.urls) | {site.start_url: "fish", site.url("/seed"): "no"}
-    letters = {(letter["url"], letter["failure"]) for letter in fleet.dead_letters()}
-    assert letters == {(site.url(path), "no_route") for path in ("/abroad", "/child")}
-    assert worker.log.count("is taken for the spider's own data") == 1
-
-
-def test_a_market_that_was_queued_without_proxies_holds_where_there_are_some(fleet, site, squids):
-    site.build(1)
+def test_without_proxies_a_market_is_not_fetched_from_here(fleet, site):
     start_with(fleet, [site.start_url, {"market": "za"}])
-    fleet.crawl(FLEET_ROLE="plan")
-    routes = [squids[0].url(), {"url": squids[1].url(), "country": "ZA", "cost": 1}]
-    fleet.crawl(FLEET_PROXIES={"routes": routes})
-    assert [via(hit) for hit in site.requests] == ["south"]
+    fleet.crawl(FLEET_ROUTE_WAIT=0.2)
+    assert [letter["failure"] for letter in fleet.dead_letters()] == ["no_route"]
+    assert not site.requests
 
 
 def test_a_retry_changes_route_unless_the_site_has_refused(fleet, site, squids):
