@@ -47,10 +47,11 @@ class Kafka(Broker):
         return bool(await self._clients.run("ask", self._clients.partitions, self.address.queue))
 
     async def declare(self) -> None:
-        await self._declare(afresh=True)
+        self._writer.forget(self.address.queue)
+        await self._declare()
 
-    async def _declare(self, afresh: bool = False) -> None:
-        self.lanes = min(await self._writer.declare(self.address.queue, afresh), Broker.lanes)
+    async def _declare(self) -> None:
+        self.lanes = min(await self._writer.declare(self.address.queue), Broker.lanes)
 
     async def close(self) -> None:
         if not self._clients.is_closed:

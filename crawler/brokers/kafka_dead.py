@@ -15,7 +15,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from crawler.bounded import BoundedSet
-from crawler.brokers.base import BATCH, DEAD, Message, Rejections, Sieve
+from crawler.brokers.base import BATCH, DEAD, BrokerDown, Message, Rejections, Sieve
 from crawler.brokers.kafka_clients import TIMEOUT, Clients
 from crawler.brokers.kafka_writer import Writer
 from crawler.brokers.librdkafka import read_message
@@ -26,6 +26,8 @@ logger = logging.getLogger(__name__)
 LOOK_BACK = 5000
 #: How much is kept of a message that is too large. Its id says where the whole of it is.
 _START = 10_000
+#: Each group that rejects a message has its own reason, and its own letter.
+_GROUP_HEADER = "fleet-group"
 
 
 @dataclass
@@ -52,12 +54,18 @@ class DeadTopic:
         letters: defaultdict[int, list[Message]] = defaultdict(list)
         for message, headers in rejected:
             partition = (message.partition or 0) % size
+            headers = headers | {_GROUP_HEADER: self._clients.group}
             letters[partition].append(
                 replace(message, lane=DEAD, headers=headers, partition=partition)
             )
         for partition, own in letters.items():
             tail = self._tails[partition]
-            await self._clients.run("ask", self._catch_up, partition, tail)
+            try:
+                await self._clients.run("ask", self._catch_up, partition, tail)
+            except BrokerDown:
+                # Someone may have deleted the topic.
+                self._writer.forget(self._topic)
+                raise
             new = [letter for letter in own if letter.id not in tail.ids]
             await self._write(new)
             tail.own += len(new)
@@ -76,6 +84,7 @@ class DeadTopic:
             return
         # Not the dead letters' own group, which a consumer may have no right to use.
         reader, place = self._clients.inspector, TopicPartition(self._topic, partition)
+        group = self._clients.group
         try:
             low, high = reader.get_watermark_offsets(place, timeout=TIMEOUT)
             if high < tail.read_to:
@@ -85,7 +94,8 @@ class DeadTopic:
             if high != tail.read_to + tail.own:
                 start = max(low, tail.read_to, high - LOOK_BACK)
                 for letter in self._read(reader, partition, range(start, high)):
-                    tail.ids.add(letter.id)
+                    if letter.headers.get(_GROUP_HEADER, group) == group:
+                        tail.ids.add(letter.id)
             tail.read_to, tail.own = high, 0
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:

@@ -36,9 +36,13 @@ class Writer:
     def _producer(self) -> Any:
         return self._clients.make(Producer)
 
-    async def declare(self, topic: str, afresh: bool = False) -> int:
+    def forget(self, topic: str) -> None:
+        """Makes ``declare`` look again."""
+        self._sizes.pop(topic, None)
+
+    async def declare(self, topic: str) -> int:
         """Returns its count of partitions."""
-        if afresh or not (size := self._sizes.get(topic)):
+        if not (size := self._sizes.get(topic)):
             size = self._sizes[topic] = await self._clients.run("ask", self._create, topic)
         return size
 

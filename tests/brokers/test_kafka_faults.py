@@ -59,15 +59,32 @@ async def test_a_message_whose_commit_was_lost_gets_no_second_dead_letter(kafka)
 
 
 async def test_a_consumer_sees_the_letters_that_another_wrote_while_it_held_their_messages(kafka):
-    # Two groups stand for a consumer that was frozen, and the one that took its partitions.
-    async with consumer(kafka, group="frozen") as frozen, consumer(kafka) as heir:
-        for body in (b"early", b"late"):
-            await heir.publish([Message(body, "one partition")])
-            [held], [taken] = await asyncio.gather(receive(frozen), receive(heir))
-            turns = [(frozen, held), (heir, taken)]
-            for broker, message in turns if body == b"early" else reversed(turns):
-                await broker.settle([(message, WHY)])
+    early, late = (Message(body, partition=1) for body in (b"early", b"late"))
+    async with consumer(kafka) as frozen, consumer(kafka) as heir:
+        for broker, message in ((frozen, early), (heir, early), (heir, late), (frozen, late)):
+            await broker.settle([(message, WHY)])
     assert kafka.bodies("seeds.dead") == [b"early", b"late"]
+
+
+async def test_each_group_that_rejects_a_message_writes_its_own_letter(kafka):
+    poison = Message(b"poison", partition=1)
+    for group in ("ours", "theirs", "ours"):
+        async with consumer(kafka, group=group) as broker:
+            await broker.settle([(poison, WHY)])
+    groups = [dict(letter.headers())["fleet-group"] for letter in kafka.peek("seeds.dead")]
+    assert groups == [b"ours", b"theirs"]
+
+
+async def test_a_dead_letter_topic_that_is_gone_is_declared_again(kafka):
+    async with consumer(kafka, declare="false") as broker:
+        kafka.put("seeds.dead", b"made by hand")
+        await broker.settle([(Message(b"first"), WHY)])
+        kafka.hide("seeds.dead")
+        kafka.fail(kafka.LIST_OFFSETS, *[KafkaError.UNKNOWN_TOPIC_OR_PART] * 1000)
+        with pytest.raises(BrokerDown):
+            await broker.settle([(Message(b"second"), WHY)])
+        with pytest.raises(BrokerDown, match="has no topic"):
+            await broker.settle([(Message(b"second"), WHY)])
 
 
 async def test_a_consumer_that_may_not_read_dead_letters_still_writes_them(kafka, caplog):

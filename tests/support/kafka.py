@@ -6,7 +6,7 @@ import sys
 from urllib.parse import urlencode
 
 import psutil
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 
 from tests.support.servers import Server
 
@@ -70,7 +70,7 @@ class KafkaServer(Server):
 class FaultyKafka(KafkaServer):
     """The same mock inside this process, where its C interface can make it fail or lag."""
 
-    PRODUCE, FETCH, OFFSET_COMMIT = 0, 1, 8
+    PRODUCE, FETCH, LIST_OFFSETS, OFFSET_COMMIT = 0, 1, 2, 8
 
     def start(self):
         loaded = {one.path for one in psutil.Process().memory_maps() if "/librdkafka" in one.path}
@@ -97,6 +97,11 @@ class FaultyKafka(KafkaServer):
 
     def mend(self, request: int) -> None:
         self._library.rd_kafka_mock_clear_request_errors(self._cluster, request)
+
+    def hide(self, topic: str) -> None:
+        """Say that there is no such topic. The mock cannot delete one."""
+        unknown = KafkaError.UNKNOWN_TOPIC_OR_PART
+        self._library.rd_kafka_mock_topic_set_error(self._cluster, topic.encode(), unknown)
 
     def lag(self, milliseconds: int) -> None:
         self._library.rd_kafka_mock_broker_set_rtt(self._cluster, 1, milliseconds)
