@@ -1,6 +1,7 @@
 """Jobs as the frontier sees them. The payload is a msgpack map that only workers interpret."""
 
 import hashlib
+import re
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
@@ -148,7 +149,9 @@ class StoredJob:
 @lru_cache(maxsize=8)
 def telltale(url: str) -> bytes:
     """What every job for ``url`` holds, so that most others need not be unpacked."""
-    return urlsplit(url).path.rstrip("/").rpartition("/")[2].partition("%")[0].encode()
+    last = urlsplit(url).path.rstrip("/").rpartition("/")[2]
+    # Any other character may be stored percent-encoded.
+    return re.split(r"[^A-Za-z0-9._-]", last, maxsplit=1)[0].encode()
 
 
 @lru_cache(maxsize=8)

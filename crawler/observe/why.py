@@ -43,7 +43,8 @@ async def why_view(crawl: Crawl, url: str) -> dict[str, Any]:
     bare = {"url": url, "host": host, "history": []}
     if trace.skipped_as:
         return bare | {"state": "skipped", "reason": trace.skipped_as, "at": None}
-    if trace.was_spilled and not trace.was_queued:
+    # The mark stays on a seed that came back and was dropped for its job_id.
+    if trace.was_spilled and not trace.was_queued and (await inspector.run()).state == "running":
         return bare | {"state": "queued", "spilled": True}
     return {"url": url, "state": "done" if trace.was_queued else "unknown"}
 

@@ -1,4 +1,8 @@
+import pytest
+from w3lib.url import safe_url_string
+
 from crawler.frontier import dead, pausing
+from crawler.frontier.jobs import Field, StoredJob, pack_payload
 from tests.frontier.helpers import HOST, LONG, Owner, job, jobs, names, pass_time, terms
 
 
@@ -74,3 +78,11 @@ async def test_a_later_success_removes_an_earlier_runs_dead_letter(crawl, owner)
     assert (await crawl.figures()).level["dead"] == 1
     await later.finish(*await later.lease())
     assert (await crawl.figures()).level["dead"] == 0
+
+
+@pytest.mark.parametrize("typed", ["/café/", "/café", "/caf%c3%a9/", "/tea%20room/", "/tea room/"])
+def test_a_job_is_found_by_its_url_however_that_is_typed(typed):
+    url = safe_url_string(f"https://a.test{typed}")
+    stored = StoredJob(b"", "a.test", "", 0, 0, 0, pack_payload({Field.URL: url}))
+    assert stored.is_for(f"https://a.test{typed}")
+    assert not stored.is_for(f"https://a.test/old{typed}")
