@@ -7,8 +7,6 @@ from collections.abc import Collection
 from functools import partial
 from time import monotonic
 
-from scrapy import Request
-
 from crawler.brokers.address import Purpose
 from crawler.brokers.base import BATCH, HIGH, MAIN, Broker, Message, Rejections, Waiting, insist
 from crawler.brokers.envelopes import Carried, death_headers, job_in_seed, read_spilled
@@ -18,19 +16,10 @@ from crawler.errors import FleetError
 from crawler.fetching.hub import fetching_of
 from crawler.fetching.logins import CONTEXT
 from crawler.frontier.jobs import NewJob, derive_id
-from crawler.policy.seeds import BadSeed
+from crawler.policy.seeds import BadSeed, context_refusal
 from crawler.scheduling.classify import describe
 from crawler.scheduling.job import Source
 from crawler.scheduling.worker import Worker
-
-
-def _check_context(request: Request) -> None:
-    """A job that comes as a seed may no more start a program than any other seed."""
-    if context := request.meta.get(CONTEXT):
-        from crawler.download.visit import SEEDS_MAY_SET
-
-        if extra := set(context) - SEEDS_MAY_SET:
-            raise BadSeed(f"a seed may not set {min(extra)} for its context")
 
 
 class Feed:
@@ -129,7 +118,8 @@ class Feed:
         outbox = self._worker.hand.outbox
         try:
             request, _ = outbox.codec.decode(carried.payload, carried.priority)
-            _check_context(request)
+            if why := context_refusal(request.meta.get(CONTEXT)):
+                raise BadSeed(why)
             logins = fetching_of(self._worker.crawler).logins
             if not logins.restore(request, request.meta.get("_fleet", {})):
                 raise BadSeed("this worker does not know the login of its proxy")

@@ -30,6 +30,7 @@ from crawler.fetching.way import NOTES, RENDER, Way
 from crawler.outcomes import JobFailed
 from crawler.policy.rendering import is_unfilled
 from crawler.policy.routes import Route
+from crawler.policy.seeds import context_refusal
 from crawler.scheduling.classify import classify_response, describe
 from crawler.scheduling.job import HandBack
 
@@ -40,8 +41,6 @@ _numbers = itertools.count()
 _RESULTS = ("download_latency", "playwright_security_details", "playwright_suggested_filename")
 _REDIRECTS = {"redirect_reasons", "redirect_times", "redirect_urls"}
 _NETWORK_ERROR = re.compile(r"net::(ERR_\w+)")
-# Whoever may push a seed must not thereby start programs or touch files.
-SEEDS_MAY_SET = {"color_scheme", "geolocation", "locale", "timezone_id", "user_agent", "viewport"}
 
 
 class Visit:
@@ -95,8 +94,8 @@ class Visit:
         hub, meta = self._hub, self._request.meta
         name = meta.get("playwright_context", "default")
         given = dict(browser.contexts.get(name) or meta.get(CONTEXT) or {})
-        if meta.get("fleet_seed") and (extra := set(meta.get(CONTEXT) or ()) - SEEDS_MAY_SET):
-            raise JobFailed("bad_request", f"a seed may not set {min(extra)} for its context")
+        if meta.get("fleet_seed") and (why := context_refusal(meta.get(CONTEXT))):
+            raise JobFailed("bad_request", why)
         self._is_persistent = bool(given.get("user_data_dir"))
         if self._is_persistent:
             self._name, given = name, browser.launch_options(given)

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -28,6 +29,8 @@ _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
 }
 ENVELOPE = frozenset(_TYPES)
 _PASSED_AS_META = ("job_id", "fetch_mode", "market", "session_key", "schema_version")
+# Whoever may push a seed must not thereby start programs or touch files.
+_IN_CONTEXT = {"color_scheme", "geolocation", "locale", "timezone_id", "user_agent", "viewport"}
 
 
 class BadSeed(ValueError):
@@ -78,6 +81,12 @@ def check_url(url: str) -> str:
     ):
         raise BadSeed("the URL has no valid host, or holds a control character")
     return url
+
+
+def context_refusal(options: Iterable[str] | None) -> str:
+    """Why a seed may not have these options for its browser context, if it may not."""
+    extra = set(options or ()) - _IN_CONTEXT
+    return f"a seed may not set {min(extra)} for its context" if extra else ""
 
 
 def parse_seed(raw: bytes, encoding: str = "utf-8") -> Seed:
