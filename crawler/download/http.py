@@ -74,11 +74,10 @@ class HttpHandler(AiohttpDownloadHandler):
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
             max_line_size=_LONGEST_HEADER,
             max_field_size=_LONGEST_HEADER,
+            max_headers=_MOST_HEADERS,
         )
         # It would send a request twice on any hang-up, where Scrapy does so only on a stale one.
         self._session._retry_connection = False
-        # The limit of 128 and the argument for it both came with aiohttp 3.13.4.
-        self._session._max_headers = _MOST_HEADERS
         self._has_reactor = crawler.settings.getbool("TWISTED_REACTOR_ENABLED")
         self._stock: Any = None
         #: Hosts whose answers aiohttp's strict parser refused.
