@@ -54,6 +54,8 @@ class Tenure:
         self.owner = ""
         #: None until a run is entered, and again once Redis says that a later one has begun.
         self.run: Run | None = None
+        #: Whether the worker has adopted the run's spider arguments. A run of seeds has none yet.
+        self.is_planned = False
         self.round_trip = math.inf
         self.is_full = False
         #: Pools that it takes nothing from for now.
@@ -291,6 +293,7 @@ class Tenure:
         arguments |= self._wire
         arguments |= {"owner": self.owner, "seq": shard.seq, "random": random.getrandbits(31)}
         arguments |= {"run": self.run.id, "generation": self.run.generation}
+        arguments["planned"] = self.is_planned
         if shard.seq == 1:
             arguments["limits"] = self._terms.limits()
         durable = bool(arguments["jobs"] or arguments["answers"])

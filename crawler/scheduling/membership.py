@@ -88,6 +88,7 @@ class Membership:
             self.cancel_start()
             self._hand.outbox.dupefilter.known.clear()
             self._hand.tenure.enter(run)
+        self._hand.tenure.is_planned = run.start != "unplanned"
         self.run = run
 
     async def ensure_run(self) -> None:

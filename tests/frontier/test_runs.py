@@ -4,7 +4,7 @@ from crawler.errors import FleetError
 from crawler.frontier import keys
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.runs import Runs
-from tests.frontier.helpers import HOST, LONG, Owner, crawl_on, job, jobs
+from tests.frontier.helpers import HOST, LONG, Owner, crawl_on, job, jobs, names
 
 ARGUMENTS = ({"start": "-1d"}, {"start": "2026-01-01"})
 
@@ -97,6 +97,17 @@ async def test_a_worker_of_an_earlier_run_is_refused_and_its_jobs_go_on(crawl, o
     reply = await owner.exchange(crawl.shard_of(HOST), answers=[[lease.token, "done"]])
     assert reply[b"status"] == b"stale"
     assert [one.job.id for one in await later.lease()] == [lease.job.id]
+
+
+async def test_a_worker_gets_no_jobs_of_a_planned_run_until_it_has_the_arguments(crawl, owner):
+    await owner.on(HOST, new=[job("seed")], planned=False)
+    assert names(await owner.lease(planned=False)) == ["seed"]
+    await Owner(crawl).on(HOST, new=[job("start")], planned=True)
+    assert await owner.lease(planned=False) == []
+    assert names(await owner.lease(planned=True)) == ["start"]
+    later = Owner(crawl, run=2)
+    await later.on(HOST, new=[job("later seed")], planned=False)
+    assert names(await later.lease(planned=False)) == ["later seed"]
 
 
 async def test_reset_waits_for_workers_and_keeps_dead_letters_and_other_crawls(crawl, first):

@@ -136,7 +136,7 @@ def test_a_worker_that_is_not_asked_for_metrics_loads_none_of_it(fleet):
     assert fleet.start("crawl", "modules").wait() == 0
     (item,) = fleet.items()
     ours = {name for name in item["modules"] if name.startswith("crawler.observe.")}
-    always = {"formatter", "progress", "report", "views", "wiring"}
+    always = {"formatter", "progress", "report", "views", "why", "wiring"}
     assert {name.split(".")[2] for name in ours} <= always
     assert "prometheus_client" not in item["modules"]
 

@@ -3,6 +3,7 @@
 --
 -- owner, seq        the tenure and the call's number in it. A repeat gets the first answer again
 -- run, generation   the caller's run, and which seen set that uses
+-- planned           whether the caller knows that run to have been given its spider arguments
 -- jobs, releases, answers, asks, want, waiting (hosts with permits not yet used), reap
 --
 -- Answers with a status:
@@ -44,6 +45,13 @@ local function enter_run()
   return true
 end
 
+-- A run that began with seeds can be planned later. Its workers hear of that by their heartbeat,
+-- which may come after the first jobs that need the arguments.
+local function lacks_arguments()
+  if call.planned and #call.jobs > 0 then redis.call('HSET', key.level, 'planned', call.run) end
+  return call.planned == false and tonumber(redis.call('HGET', key.level, 'planned')) == call.run
+end
+
 -- Redis checks its memory only at a script's first write. New jobs must pass that check; all else
 -- goes on, since it frees memory. The DEL is a first write that always passes.
 local full = false
@@ -66,7 +74,7 @@ renew()
 if full then return answer({status = 'full'}) end
 
 math.randomseed(call.random)
-local reply = {status = 'ok', known = enqueue(call.jobs), asked = {}, holds = {}}
+local reply = {status = 'ok', known = enqueue(call.jobs), asked = {}, holds = {}, leased = leased}
 for _, report in ipairs(call.releases) do release(report) end
 settle(call.answers)
 if call.reap then reap() end
@@ -75,7 +83,7 @@ promote_due()
 local pools = redis.call('SMEMBERS', key.pools)
 for name in pairs(hosts) do wake(name, pools) end
 for i, request in ipairs(call.asks) do reply.asked[i] = ask(request[1], request[2]) end
-if call.want > 0 then lease(reply, pools) end
+if not lacks_arguments() and call.want > 0 then lease(reply, pools) end
 if #call.waiting > 0 then
   for i, score in ipairs(redis.call('ZMSCORE', key.holds, unpack(call.waiting))) do
     if score and tonumber(score) > now then table.insert(reply.holds, {call.waiting[i], score - now}) end

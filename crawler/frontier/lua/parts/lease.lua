@@ -74,7 +74,6 @@ local function lease_suspect(pool)
 end
 
 local function lease(reply, all_pools)
-  reply.leased = leased
   if redis.call('HEXISTS', key.paused, '*') == 1 then return end
   local pools, is_full = {}, {}
   for _, pool in ipairs(call.full_pools or {}) do is_full[pool] = true end
