@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 
+from tests.support import forks
 from tests.support.fleet import Fleet
 from tests.support.servers import TOPOLOGIES, RedisServer
 from tests.support.site import Site
@@ -20,6 +21,11 @@ def pytest_addoption(parser):
         default="single",
         help="what the redis_server fixture starts; cluster and sentinel use a password and TLS",
     )
+
+
+@pytest.fixture(autouse=True)
+def _forks(request):
+    forks.is_on = not request.node.get_closest_marker("cold")
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,11 @@
 """A short run of benchmarks/chaos."""
 
+import pytest
+
 from benchmarks.chaos.run import compare, run
 
 
+@pytest.mark.cold
 def test_every_page_is_stored_once_whatever_fails(tmp_path):
     result = run(tmp_path, seed=1, pages=800, faults=9, workers=2)
     assert result["problems"] == []

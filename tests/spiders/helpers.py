@@ -4,7 +4,6 @@ import asyncio
 import gzip
 import json
 import re
-import subprocess
 import sys
 from collections import Counter
 
@@ -12,7 +11,7 @@ import pytest
 from scrapy.settings import Settings
 
 from crawler.stores import Selection, open_store
-from tests.support.fleet import Worker, clean_environment, setting_arguments
+from tests.support.fleet import Worker, clean_environment, run_to_end, setting_arguments
 from tests.support.servers import CHECKOUT
 
 SHARED = CHECKOUT.parent / "shared"
@@ -87,14 +86,7 @@ class Project:
         return worker
 
     def run(self, *args):
-        return subprocess.run(
-            self._command(args, {}),
-            cwd=self.directory,
-            env=self.environment,
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
+        return run_to_end(self._command(args, {}), self.directory, self.environment)
 
     def json_lines(self, *args):
         result = self.run(*args)

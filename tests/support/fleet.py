@@ -7,10 +7,12 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
 from crawler.options import SHARED_NAMES
+from tests.support import forks
 from tests.support.servers import CHECKOUT
 from tests.support.wait import wait_for
 
@@ -67,21 +69,42 @@ def setting_arguments(settings: dict) -> list[str]:
     return arguments
 
 
+def run_to_end(
+    command: list[str], directory: Path, environment: dict, input: str = "", timeout: float = 120
+) -> subprocess.CompletedProcess:
+    if not forks.can_fork(command, environment, clean_environment()):
+        options = {"cwd": directory, "env": environment, "input": input, "timeout": timeout}
+        return subprocess.run(command, capture_output=True, text=True, **options)
+    with tempfile.TemporaryDirectory() as folder:
+        given, *outputs = (Path(folder, name) for name in ("stdin", "stdout", "stderr"))
+        given.write_text(input)
+        process = forks.Fork(command, directory, environment, given, *outputs)
+        try:
+            code = process.wait(timeout)
+        finally:
+            process.kill()
+        return subprocess.CompletedProcess(command, code, *(one.read_text() for one in outputs))
+
+
 class Worker:
     """A process in a session of its own, with both its outputs in ``log``."""
 
     def __init__(self, command: list[str], directory: Path, environment: dict, log_file: Path):
         self.log_file = log_file
         with log_file.open("ab") as log:
-            self.process = subprocess.Popen(
-                command,
-                cwd=directory,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+            if forks.can_fork(command, environment, clean_environment()):
+                files = os.devnull, log_file, log_file
+                self.process = forks.Fork(command, directory, environment, *files)
+            else:
+                self.process = subprocess.Popen(
+                    command,
+                    cwd=directory,
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
         self.pid = self.process.pid
 
     @property
@@ -190,15 +213,8 @@ class Fleet:
 
     def run(self, *args, input: str = "", **settings) -> subprocess.CompletedProcess:
         """Run ``fleet ARGS`` to its end, whatever its exit code."""
-        return subprocess.run(
-            self._command("crawler.cli", args, settings),
-            cwd=self.directory,
-            env=self.environment,
-            input=input,
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
+        command = self._command("crawler.cli", args, settings)
+        return run_to_end(command, self.directory, self.environment, input)
 
     def json_lines(self, *args, **settings) -> list:
         """What a successful ``fleet ARGS --json`` prints."""
