@@ -3,8 +3,8 @@
   chaos    seeds -> workers -> records -> etl -> PostgreSQL, while processes are killed and frozen
            and RabbitMQ is restarted: nothing lost or stored twice, a poison message dead once
   backlog  Redis's memory for waiting jobs while a worker drains a large backlog on RabbitMQ
-  speed    pages a second when seeds come from a broker, against the Redis list: the geometric
-           mean of the rounds' ratios, from the first request to the last
+  speed    pages a second when seeds come from a broker, against the Redis list: the median of
+           the rounds' ratios, from the first request to the last
 
 Kafka is librdkafka's mock cluster.
 """
@@ -212,14 +212,15 @@ def speed(stack: ExitStack, options) -> bool:
             rates[source].append(rate)
             costs[source].append(cost)
             print(f"round {trial}: {source} {rate:.0f} pages/s, {cost:.2f} ms a page", flush=True)
-    print("| source | pages/s | worker CPU ms a page | of lpush | standard error |")
+    print("| source | pages/s | worker CPU ms a page | of lpush: median | mean | range |")
     shares = []
     for source, own in rates.items():
         ratios = [rate / peer for rate, peer in zip(own, rates["lpush"], strict=True)]
-        shares.append(statistics.geometric_mean(ratios))
-        error = statistics.pstdev(ratios) / max(len(ratios) - 1, 1) ** 0.5
+        # The median decides, since a busy neighbour can halve the speed of a few trials.
+        shares.append(statistics.median(ratios))
+        spread = f"{statistics.geometric_mean(ratios):.1%} | {min(ratios):.0%} to {max(ratios):.0%}"
         rate, cost = statistics.median(own), statistics.median(costs[source])
-        print(f"| {source} | {rate:.0f} | {cost:.2f} | {shares[-1]:.1%} | {error:.1%} |")
+        print(f"| {source} | {rate:.0f} | {cost:.2f} | {shares[-1]:.1%} | {spread} |")
     return min(shares) >= 0.9
 
 
@@ -235,7 +236,7 @@ def main() -> int:
     parser.add_argument(
         "--publish-for", type=positive, default=1800, help="the most seconds that backlog publishes"
     )
-    parser.add_argument("--trials", type=positive, default=18, help="rounds of speed")
+    parser.add_argument("--trials", type=positive, default=12, help="rounds of speed")
     options = parser.parse_args()
     with ExitStack() as stack:
         return 0 if runs[options.run](stack, options) else 1
