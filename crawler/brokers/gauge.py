@@ -1,8 +1,8 @@
 """A worker's view of how full the frontier is, and of what the other readers of brokers hold."""
 
 import asyncio
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from crawler.brokers.base import Broker
@@ -44,29 +44,43 @@ class Gauge:
         self._hungry_pulses = 0
         # Jobs let in since the last two readings, which those may have missed.
         self._recent = self._older = 0
+        # Jobs let in that wait while the rest of their batch is spilled. No reading has them.
+        self._reserved = 0
 
     @property
     def is_starved(self) -> bool:
         """This worker has little to do, though Redis may be full of jobs that are not due."""
         return self._hungry_pulses >= 2
 
-    @property
-    def let_in_lately(self) -> int:
-        return self._recent + self._older
-
     def lets_in(self, count: int) -> bool:
         """Whether there is surely room for ``count`` more jobs, which are then counted."""
-        fits = self.room.takes_all(self.let_in_lately + count)
+        fits = self.room.takes_all(self._reserved + self._recent + self._older + count)
         self._recent += count * fits
         return fits
 
     def note_let_in(self, count: int) -> None:
         self._recent += count
 
-    async def read(self) -> Room:
+    @contextmanager
+    def reserving(self, count: int) -> Iterator[None]:
+        """Keep room for ``count`` jobs that go to Redis after the block, however long it takes."""
+        self._reserved += count
+        try:
+            yield
+        finally:
+            self._reserved -= count
+            self.note_let_in(count)
+
+    async def read(self) -> None:
         level = (await self._worker.crawl.figures()).level
         self.room = Room(self.room.high_water, level["queued"] + level["delayed"])
-        return Room(self.room.high_water, self.room.waiting)
+
+    async def room_left(self) -> Room:
+        """A new reading plus the reserved jobs, which the caller may change."""
+        # Those that reach Redis during the reading may be missing from it.
+        reserved = self._reserved
+        await self.read()
+        return Room(self.room.high_water, self.room.waiting + max(reserved, self._reserved))
 
     async def keep_reading(self) -> None:
         hand = self._worker.hand

@@ -78,7 +78,8 @@ class Overflow:
             return jobs
         try:
             async with asyncio.timeout(self._worker.config.terms.lease_seconds / 3):
-                gone = await self._spill(movable, urgent, returning)
+                with self._gauge.reserving(len(jobs) - len(movable)):
+                    gone = await self._spill(movable, urgent, returning)
         except (BrokerDown, TimeoutError) as error:
             if not self._has_warned:
                 why = str(error) or f"The spill queue {self.broker.address} is too slow."
@@ -91,10 +92,7 @@ class Overflow:
         self, jobs: list[NewJob], urgent: Collection[bytes], returning: bool
     ) -> set[int]:
         """Returns the ``id()`` of each job that the spill queue now has."""
-        room = await self._gauge.read()
-        if len(self._crawl.shards) > 1:
-            # Each shard's jobs come here in turn, before any of them is sent.
-            room.waiting += self._gauge.let_in_lately
+        room = await self._gauge.room_left()
         before = room.waiting
         if room.takes_all(len(jobs)):
             self._gauge.note_let_in(len(jobs))
@@ -116,11 +114,11 @@ class Overflow:
                 leaving[job.id] = job
                 if not room.is_full:
                     crowded.add(job.host)
-        self._gauge.note_let_in(room.waiting - before)
-        if leaving:
-            # One that the broker will never take, such as a huge one, stays in Redis.
-            refused = await self._send(list(leaving.values()), crowded)
-            gone |= {id(job) for job in leaving.values() if job.id not in refused}
+        with self._gauge.reserving(room.waiting - before):
+            if leaving:
+                # One that the broker will never take, such as a huge one, stays in Redis.
+                refused = await self._send(list(leaving.values()), crowded)
+                gone |= {id(job) for job in leaving.values() if job.id not in refused}
         return gone
 
     async def _send(self, jobs: list[NewJob], crowded: set[str]) -> set[bytes]:

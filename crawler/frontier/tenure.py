@@ -211,10 +211,7 @@ class Tenure:
         # Counted at one instant: these answers wait for exactly these jobs.
         owed = {shard: len(shard.jobs) for shard in self._shards}
         answerable = {shard: len(shard.answers) for shard in self._shards}
-        for shard, count in owed.items() if self.divert else ():
-            if count and self.divert:
-                shard.jobs[:count] = kept = await self.divert(shard.jobs[:count])
-                owed[shard] = len(kept)
+        owed = await self._divert(owed)
         # With one shard, the last jobs can share an atomic call with the answers.
         along = JOBS_A_CALL if len(self._shards) == 1 and not self.is_full else 0
         statuses: set[bytes] = set()
@@ -235,6 +232,19 @@ class Tenure:
         if len(calls) == 1:
             return statuses | {await calls[0]}
         return statuses | set(await asyncio.gather(*calls))
+
+    async def _divert(self, owed: dict[_Shard, int]) -> dict[_Shard, int]:
+        """Offer each shard's first ``owed`` jobs to ``divert``. Returns how many of them stay."""
+        if not self.divert or not any(owed.values()):
+            return owed
+        offered = {shard: shard.jobs[:count] for shard, count in owed.items()}
+        # In one call, because the room in Redis is for all shards together.
+        kept = set(map(id, await self.divert([job for own in offered.values() for job in own])))
+        staying = {}
+        for shard, own in offered.items():
+            shard.jobs[: len(own)] = rest = [job for job in own if id(job) in kept]
+            staying[shard] = len(rest)
+        return staying
 
     async def _send(
         self,

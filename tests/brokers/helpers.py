@@ -35,9 +35,21 @@ def queue_views(redis_url, crawl, **settings):
 
 
 def queued(redis_server, crawl):
-    """The jobs that wait in Redis."""
-    counts = []
-    for node in redis_server.primaries:
-        with node.client() as client:
-            counts += [client.hget(key, "queued") for key in client.keys(f"*:{crawl}:level")]
-    return sum(int(count or 0) for count in counts)
+    """The jobs that waited in Redis at one instant, or fewer."""
+
+    def read():
+        counts = {}
+        for node in redis_server.primaries:
+            with node.client() as client:
+                for key in client.keys(f"*:{crawl}:level"):
+                    counts[key] = [int(n or 0) for n in client.hmget(key, "queued", "added")]
+        return counts
+
+    before = read()
+    if len(before) < 2:
+        return sum(waiting for waiting, _ in before.values())
+    # Shards are read in turn, so a plain sum may be of a state that never was. Between two
+    # readings, each had at least what it has at the second less what it gained.
+    after = read()
+    gained = {key: added - before.get(key, (0, 0))[1] for key, (_, added) in after.items()}
+    return sum(max(waiting - gained[key], 0) for key, (waiting, _) in after.items())

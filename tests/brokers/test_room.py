@@ -28,6 +28,11 @@ def watch_until(done, redis_server, crawl):
     return max(levels)
 
 
+def excused(worker):
+    """Leased jobs that a stalled worker gave back. The mark never refuses those."""
+    return worker.stat("fleet/jobs/back")
+
+
 def test_a_paused_hosts_backlog_stays_on_the_broker_and_stalls_nobody(
     seeded, site, broker, name, redis_server
 ):
@@ -39,13 +44,14 @@ def test_a_paused_hosts_backlog_stays_on_the_broker_and_stalls_nobody(
     publish(broker.url(), name, [*stuck, *others])
     worker = seeded.start_worker(CONCURRENT_REQUESTS=32, CONCURRENT_REQUESTS_PER_DOMAIN=4)
 
-    assert 100 < watch_until(lambda: others <= seeded.stored_urls(), redis_server, name) <= 200
+    while_stuck = watch_until(lambda: others <= seeded.stored_urls(), redis_server, name)
     assert seeded.stored_urls() == others
     views = (crawls.why(seeded, url) for url in reversed(stuck))
     assert next(view for view in views if view.get("spilled"))["state"] == "queued"
     release.set()
-    assert watch_until(lambda: not worker.running, redis_server, name) <= 200
+    later = watch_until(lambda: not worker.running, redis_server, name)
     assert worker.wait() == 0
+    assert 100 < while_stuck <= max(while_stuck, later) <= 200 + excused(worker)
     assert Counter(hit.url for hit in site.hits()) == Counter([*stuck, *others])
 
 
@@ -78,10 +84,40 @@ def test_a_paused_crawl_leaves_its_seeds_alone_but_for_urgent_ones(
 def test_links_beyond_the_mark_go_to_the_broker_and_come_back(any_redis, fleet, site, rabbit, name):
     site.build(pages=300, hosts=4, links=5, branches=100)
     worker = fleet.start_worker(FLEET_CRAWL=name, FLEET_SPILL=rabbit.url(), FLEET_HIGH_WATER=60)
-    assert watch_until(lambda: not worker.running, any_redis, name) <= 60
+    most = watch_until(lambda: not worker.running, any_redis, name)
     assert worker.wait() == 0
+    assert most <= 60 + excused(worker)
     assert Counter(hit.url for hit in site.hits()) == Counter(site.urls)
-    assert "'fleet/broker/spilled'" in worker.log
+    assert worker.stat("fleet/broker/spilled") > 0
+
+
+@pytest.mark.parametrize("any_redis", ["single", "cluster"], indirect=True)
+def test_the_mark_holds_while_the_broker_is_slow_to_confirm(any_redis, fleet, rabbit, name):
+    fleet.write_spider(
+        """
+        import asyncio
+        import scrapy
+
+        class Bursts(scrapy.Spider):
+            name = "bursts"
+
+            async def start(self):
+                for burst in (range(100), range(100, 130)):
+                    for number in burst:
+                        yield scrapy.Request(f"http://127.0.0.{1 + number % 8}/{number}")
+                    await asyncio.sleep(0.1)
+        """,
+        FLEET_CRAWL=name,
+        FLEET_ROLE="plan",
+        FLEET_HIGH_WATER=60,
+    )
+    with Relay(rabbit.port) as relay:
+        relay.delay_after(b"127.0.0.8", 0.5)
+        fleet.crawl(FLEET_SPILL=relay.through(rabbit.url()))
+    waiting = queued(any_redis, name)
+    assert 48 <= waiting <= 60
+    lanes = [f"{name}.spill", *(f"{name}.spill.{lane}" for lane in range(1, 8))]
+    wait_for(lambda: sum(map(rabbit.depth, lanes)) == 130 - waiting)
 
 
 def test_spilled_jobs_outlive_the_worker_that_spilled_them(fleet, site, rabbit, name):

@@ -37,11 +37,6 @@ def spider(fleet, chromium):
     fleet.write_spider(SPIDER, FLEET_FETCH_MODE="auto", FLEET_BACKOFF=0.05, USER_AGENT="tester/1")
 
 
-def stat(worker, name):
-    found = re.search(rf"'{name}': (\d+)", worker.log)
-    return int(found[1]) if found else 0
-
-
 def rendered(fleet):
     return {item["url"] for item in fleet.items() if item["rendered"]}
 
@@ -77,7 +72,7 @@ def test_auto_renders_the_shells_and_nothing_else(fleet, site, redis_server):
     assert {url: texts[url] for url in site.urls} == {u: u[u.index("/page") :] for u in site.urls}
     assert texts[site.url("/late")] == "late"
     assert rendered(fleet) == shells | {site.url("/late")}
-    assert stat(worker, "fleet/escalations") == 4
+    assert worker.stat("fleet/escalations") == 4
     assert [len(site.hits(path)) for path in ("/refused", "/challenge", "/form")] == [1, 1, 1]
     assert not site.hits("/private") and not site.hits("/picture.png")
     assert {hit.headers["User-Agent"] for hit in site.requests} == {"tester/1"}
@@ -133,12 +128,12 @@ def test_the_browser_keeps_to_permits_robots_and_the_page_cap(fleet, site, redis
     assert rendered(fleet) == site.urls | {site.url("/list")}
     assert fleet.stored_urls() - rendered(fleet) == {site.url("/page/6?away", 1)}
     assert "raw" in {item["text"] for item in fleet.items()}
-    assert stat(worker, "fleet/failures/throttled") == stat(worker, "fleet/failures/challenge") == 1
+    assert worker.stat("fleet/failures/throttled") == worker.stat("fleet/failures/challenge") == 1
     assert not site.hits("/c.js"), "a challenge's script is never run"
     assert site.hits("/robots.txt", host=1) and not site.hits("/private")
     assert site.peak_concurrency() == 1
-    assert stat(worker, "playwright/page_count/max_concurrent") <= 2
-    assert stat(worker, "fleet/browser/replaced/pages") >= 1
+    assert worker.stat("playwright/page_count/max_concurrent") <= 2
+    assert worker.stat("fleet/browser/replaced/pages") >= 1
     evidence = b"".join(file.read_bytes() for file in fleet.directory.rglob("*.warc.gz"))
     assert gzip.decompress(evidence).count(b"\x89PNG") == 1
 
@@ -192,7 +187,7 @@ def test_a_hung_page_or_browser_is_replaced(fleet, site, redis_server):
 
     assert worker.wait() == 0
     assert {item["text"] for item in fleet.items()} == {"/page/0", "ok"}
-    assert stat(worker, "fleet/browser/replaced/hung") >= 1 and not is_alive(frozen)
+    assert worker.stat("fleet/browser/replaced/hung") >= 1 and not is_alive(frozen)
 
 
 NESTING_SPIDER = """
@@ -216,8 +211,8 @@ def test_a_fat_browser_is_replaced_after_its_last_page_and_one_context_is_enough
     fleet.write_spider(NESTING_SPIDER, PLAYWRIGHT_MAX_CONTEXTS=1, RETRY_TIMES=0)
     worker = fleet.crawl(FLEET_BROWSER_MEMORY_MB=20)
     assert fleet.stored_urls() == {f"{site.start_url}?{number}-inner" for number in (1, 2)}
-    assert stat(worker, "fleet/browser/replaced/memory") >= 1
-    assert stat(worker, "fleet/browser/started") >= 2
+    assert worker.stat("fleet/browser/replaced/memory") >= 1
+    assert worker.stat("fleet/browser/started") >= 2
 
 
 def test_a_remote_browser_renders_and_never_stands_in_for_a_route(
@@ -237,7 +232,7 @@ def test_a_remote_browser_renders_and_never_stands_in_for_a_route(
         assert remote.running
     assert rendered(fleet) == {site.url("/app")} and not site.hits("/routed")
     assert site.hits("/app")[0].headers["Cookie"] == "user=ann"
-    assert stat(worker, "fleet/failures/bad_request") == 1
+    assert worker.stat("fleet/failures/bad_request") == 1
 
     ask_for(fleet, login)
     fleet.crawl()
@@ -265,7 +260,7 @@ def test_the_browser_sends_a_request_as_scrapy_would_or_refuses_it(fleet, site):
         )
         worker = fleet.crawl(FLEET_FETCH_MODE="browser", DOWNLOAD_TIMEOUT=20)
 
-    assert stat(worker, "fleet/failures/bad_request") == stat(worker, "fleet/jobs/dead") == 2
+    assert worker.stat("fleet/failures/bad_request") == worker.stat("fleet/jobs/dead") == 2
     assert [(hit.method, hit.body) for hit in site.hits("/form")] == [("POST", b"a=1")]
     assert site.hits("/hop")[0].headers["Authorization"]
     assert [hit.headers["Authorization"] for hit in site.hits("/elsewhere")] == [None]

@@ -115,6 +115,11 @@ class Worker:
     def running(self) -> bool:
         return self.process.poll() is None
 
+    def stat(self, name: str) -> int:
+        """One of the figures that Scrapy logs when it closes."""
+        found = re.search(rf"'{name}': (\d+)", self.log)
+        return int(found[1]) if found else 0
+
     def wait(self, timeout: float = 120) -> int:
         """The exit code."""
         wait_for(lambda: not self.running, timeout, lambda: f"an exit:\n{self.log[-6000:]}")

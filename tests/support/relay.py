@@ -36,6 +36,7 @@ class Relay:
         self._lock = threading.Lock()
         self._sockets: set[socket.socket] = set()
         self._drop_after: bytes | None = None
+        self._delay_after: tuple[bytes, float] | None = None
         self._listener = socket.create_server((self.host, self.port))
         _in_background(self._accept)
 
@@ -51,6 +52,10 @@ class Relay:
     def drop_next_reply(self, to: bytes = b"") -> None:
         """Deliver the next request that contains ``to``, then hang up in place of its reply."""
         self._drop_after = to
+
+    def delay_after(self, marker: bytes, delay: float) -> None:
+        """Set ``delay`` when a request contains ``marker``, so that what comes before is quick."""
+        self._delay_after = marker, delay
 
     def close(self) -> None:
         self.refusing = True
@@ -95,6 +100,8 @@ class Relay:
                     if self._drop_after is not None and self._drop_after in data:
                         self._drop_after = None
                         doomed.set()
+                    if self._delay_after and self._delay_after[0] in data:
+                        self.delay = self._delay_after[1]
                 server.sendall(data)
 
     def _read_replies(self, server, replies, doomed) -> None:
