@@ -152,18 +152,15 @@ class Kafka(Broker):
             if error.args[0].code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
                 raise
 
-    async def _unread(self) -> dict[int, range]:
-        clients, topic = self._clients, self.address.queue
-        return await clients.run("ask", lambda: clients.unread(clients.inspector, topic))
-
     async def depths(self) -> list[Depth]:
-        unread = await self._unread()
+        unread = await self._clients.unread(self._clients.group, self.address.queue)
         return [Depth(self.address.queue, sum(map(len, unread.values())))] if unread else []
 
     async def purge(self) -> int:
-        clients, topic, unread = self._clients, self.address.queue, await self._unread()
-        ends = [TopicPartition(topic, number, offsets.stop) for number, offsets in unread.items()]
-        await clients.run("ask", lambda: clients.inspector.commit(offsets=ends, asynchronous=False))
+        group, topic = self._clients.group, self.address.queue
+        unread = await self._clients.unread(group, topic)
+        ends = {number: offsets.stop for number, offsets in unread.items()}
+        await self._clients.skip_to(group, topic, ends)
         return sum(map(len, unread.values()))
 
     async def count_dead(self) -> int:

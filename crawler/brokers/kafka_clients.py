@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from typing import Any, Literal, TypeVar, get_args
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
@@ -27,6 +26,7 @@ class Clients:
         #: The latest that any client heard. It says why, where a call only times out.
         self.last_error = ""
         self._silence_limit = silence_limit
+        self._inspectors: dict[str, Any] = {}
         self._threads = {use: ThreadPoolExecutor(1, f"kafka-{use}") for use in get_args(Use)}
 
     async def run(self, use: Use, function: Callable[..., T], *args: Any) -> T:
@@ -56,10 +56,15 @@ class Clients:
                 f"{self.address.setting} has a wrong Kafka option: {error_text(error.args[0])}"
             ) from None
 
-    @cached_property
+    def inspector_of(self, group: str) -> Any:
+        """Reads a group's offsets without joining it. It belongs to the asking thread."""
+        if group not in self._inspectors:
+            self._inspectors[group] = self.make(Consumer, group)
+        return self._inspectors[group]
+
+    @property
     def inspector(self) -> Any:
-        """Reads the group's offsets without joining it. It belongs to the asking thread."""
-        return self.make(Consumer, self.group)
+        return self.inspector_of(self.group)
 
     def metadata(self, topic: str | None = None) -> Any:
         try:
@@ -74,11 +79,22 @@ class Clients:
             raise KafkaException(found.error)
         return sorted(found.partitions)
 
-    def unread(self, consumer: Any, topic: str) -> dict[int, range]:
-        """Each partition's offsets that the consumer's group has not committed."""
+    async def unread(self, group: str, topic: str) -> dict[int, range]:
+        """Each partition's offsets that the group has not committed."""
+        return await self.run("ask", self._unread, group, topic)
+
+    def _unread(self, group: str, topic: str) -> dict[int, range]:
+        consumer = self.inspector_of(group)
         partitions = [TopicPartition(topic, partition) for partition in self.partitions(topic)]
         unread = {}
         for one in consumer.committed(partitions, timeout=TIMEOUT) if partitions else ():
             low, high = consumer.get_watermark_offsets(one, timeout=TIMEOUT)
             unread[one.partition] = range(max(low, one.offset), high)
         return unread
+
+    async def skip_to(self, group: str, topic: str, offsets: dict[int, int]) -> None:
+        """Commit the group's offset in each of these partitions, without joining it."""
+        places = [TopicPartition(topic, number, offset) for number, offset in offsets.items()]
+        await self.run(
+            "ask", lambda: self.inspector_of(group).commit(offsets=places, asynchronous=False)
+        )

@@ -9,10 +9,9 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from crawler.bounded import BoundedSet
 from crawler.brokers.base import BATCH, DEAD, BrokerDown, Message, Rejections, Sieve
@@ -45,6 +44,8 @@ class DeadTopic:
         self._clients = clients
         self._writer = writer
         self._topic = clients.address.dead_queue
+        #: Its offsets mark the letters that were replayed or purged.
+        self._group = f"fleet.{self._topic}"
         self._tails: defaultdict[int, _Tail] = defaultdict(_Tail)
         self._may_read = True
 
@@ -125,22 +126,14 @@ class DeadTopic:
         finally:
             reader.unassign()
 
-    @cached_property
-    def _lister(self) -> Any:
-        """Its group's offsets mark the letters that were replayed or purged."""
-        return self._clients.make(Consumer, f"fleet.{self._topic}")
-
-    async def _unread(self) -> dict[int, range]:
-        clients = self._clients
-        return await clients.run("ask", lambda: clients.unread(self._lister, self._topic))
-
     async def count(self) -> int:
-        return sum(map(len, (await self._unread()).values()))
+        unread = await self._clients.unread(self._group, self._topic)
+        return sum(map(len, unread.values()))
 
     async def sift(self, sieve: Sieve) -> None:
         """A log cannot lose one entry. The letters that stay are copied to its end instead."""
         clients = self._clients
-        for partition, offsets in (await self._unread()).items():
+        for partition, offsets in (await clients.unread(self._group, self._topic)).items():
             at, kept = offsets.start, []
             while at < offsets.stop:
                 page, at = await clients.run("ask", self._page, partition, range(at, offsets.stop))
@@ -149,11 +142,10 @@ class DeadTopic:
                 if taken:
                     for refusal in filter(None, await self._writer.publish(kept)):
                         raise clients.down(refusal)
-                    done, kept = [TopicPartition(self._topic, partition, at)], []
-                    commit = partial(self._lister.commit, offsets=done, asynchronous=False)
-                    await clients.run("ask", commit)
+                    kept = []
+                    await clients.skip_to(self._group, self._topic, {partition: at})
 
     def _page(self, partition: int, offsets: range) -> tuple[list[Message], int]:
         """A page, and the offset after it."""
-        page = offsets[:BATCH]
-        return list(self._read(self._lister, partition, page)), page.stop
+        page, reader = offsets[:BATCH], self._clients.inspector_of(self._group)
+        return list(self._read(reader, partition, page)), page.stop

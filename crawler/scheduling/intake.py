@@ -59,7 +59,8 @@ class Intake:
         """Returns the owner under which Redis took the jobs."""
         self.is_busy = True
         try:
-            return await self.admit(partial(self._queue, claim))
+            await self.admit(partial(self._queue, claim))
+            return self._tenure.owner
         finally:
             self.is_busy = False
 
@@ -72,7 +73,7 @@ class Intake:
             if await self._tenure.confirms(owner):
                 return result
 
-    async def _queue(self, claim: seeds.Claim) -> str:
+    async def _queue(self, claim: seeds.Claim) -> None:
         for number, raw in enumerate(claim.seeds):
             name = b"%s:%d" % (claim.id, number)
             try:
@@ -82,7 +83,6 @@ class Intake:
             else:
                 for job in jobs:
                     self._tenure.enqueue(job)
-        return self._tenure.owner
 
     def refuse(self, raw: bytes, error: BadSeed, bury_as: bytes | None, origin: str = "") -> None:
         """Report a seed that cannot be read. With a name to bury it as, the frontier keeps it."""

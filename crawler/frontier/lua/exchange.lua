@@ -47,8 +47,11 @@ end
 
 -- A run that began with seeds can be planned later. Its workers hear of that by their heartbeat,
 -- which may come after the first jobs that need the arguments.
-local function lacks_arguments()
+local function note_planning()
   if call.planned and #call.jobs > 0 then redis.call('HSET', key.level, 'planned', call.run) end
+end
+
+local function lacks_arguments()
   return call.planned == false and tonumber(redis.call('HGET', key.level, 'planned')) == call.run
 end
 
@@ -74,6 +77,7 @@ renew()
 if full then return answer({status = 'full'}) end
 
 math.randomseed(call.random)
+note_planning()
 local reply = {status = 'ok', known = enqueue(call.jobs), asked = {}, holds = {}, leased = leased}
 for _, report in ipairs(call.releases) do release(report) end
 settle(call.answers)
@@ -83,7 +87,7 @@ promote_due()
 local pools = redis.call('SMEMBERS', key.pools)
 for name in pairs(hosts) do wake(name, pools) end
 for i, request in ipairs(call.asks) do reply.asked[i] = ask(request[1], request[2]) end
-if not lacks_arguments() and call.want > 0 then lease(reply, pools) end
+if call.want > 0 and not lacks_arguments() then lease(reply, pools) end
 if #call.waiting > 0 then
   for i, score in ipairs(redis.call('ZMSCORE', key.holds, unpack(call.waiting))) do
     if score and tonumber(score) > now then table.insert(reply.holds, {call.waiting[i], score - now}) end
