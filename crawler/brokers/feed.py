@@ -11,7 +11,7 @@ from crawler.brokers.address import Purpose
 from crawler.brokers.base import BATCH, HIGH, MAIN, Broker, Message, Rejections, Waiting, insist
 from crawler.brokers.envelopes import Carried, death_headers, job_in_seed, read_spilled
 from crawler.brokers.gauge import PULSE, Gauge
-from crawler.brokers.overflow import Overflow, Placed
+from crawler.brokers.overflow import Overflow
 from crawler.errors import FleetError
 from crawler.fetching.hub import fetching_of
 from crawler.fetching.logins import CONTEXT
@@ -99,8 +99,9 @@ class Feed:
         return rejected
 
     def _enqueue(self, jobs: list[NewJob]) -> None:
+        self._gauge.let_in(jobs)
         for job in jobs:
-            self._worker.hand.tenure.enqueue(Placed.of(job))
+            self._worker.hand.tenure.enqueue(job)
 
     def _jobs_for(self, message: Message) -> list[NewJob]:
         name = f"{self._broker.address.queue}:{message.id}".encode(errors="replace")

@@ -1,13 +1,14 @@
 """A worker's view of how full the frontier is, and of what the other readers of brokers hold."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from crawler.brokers.base import Broker
 from crawler.brokers.room import Room
 from crawler.frontier.crawl import Crawl
+from crawler.frontier.jobs import NewJob
 from crawler.scheduling.worker import Worker
 
 PULSE = 0.15
@@ -33,7 +34,6 @@ def read_lanes(reply: dict[bytes, Any]) -> dict[str, int]:
 
 class Gauge:
     def __init__(self, worker: Worker, high_water: int) -> None:
-        self.room = Room(high_water)
         #: The spill lane of each crowded host. Empty until the spill queue is in use.
         self.lanes: dict[str, int] = {}
         self.readers: list[Broker] = []
@@ -42,52 +42,36 @@ class Gauge:
         self._worker = worker
         self._concurrency = worker.crawler.settings.getint("CONCURRENT_REQUESTS") or 1000
         self._hungry_pulses = 0
-        # Jobs let in since the last two readings, which those may have missed.
-        self._recent = self._older = 0
-        # Jobs let in that wait while the rest of their batch is spilled. No reading has them.
-        self._reserved = 0
+        self._high_water = high_water
+        #: The jobs that this worker has ever let in, and what the last reading adds to them.
+        self._let_in = self._offset = 0
+
+    @property
+    def room(self) -> Room:
+        """The last reading, plus the jobs let in that had not reached Redis when it began."""
+        return Room(self._high_water, self._let_in + self._offset)
 
     @property
     def is_starved(self) -> bool:
         """This worker has little to do, though Redis may be full of jobs that are not due."""
         return self._hungry_pulses >= 2
 
-    def lets_in(self, count: int) -> bool:
-        """Whether there is surely room for ``count`` more jobs, which are then counted."""
-        fits = self.room.takes_all(self._reserved + self._recent + self._older + count)
-        self._recent += count * fits
-        return fits
-
-    def note_let_in(self, count: int) -> None:
-        self._recent += count
-
-    @contextmanager
-    def reserving(self, count: int) -> Iterator[None]:
-        """Keep room for ``count`` jobs that go to Redis after the block, however long it takes."""
-        self._reserved += count
-        try:
-            yield
-        finally:
-            self._reserved -= count
-            self.note_let_in(count)
+    def let_in(self, jobs: Iterable[NewJob]) -> None:
+        """Keep room for jobs until they are in Redis. They must go to the worker's tenure."""
+        for job in jobs:
+            self._let_in += not job.is_placed
+            job.is_placed = True
 
     async def read(self) -> None:
+        arrived = self._worker.hand.tenure.placed_jobs
         level = (await self._worker.crawl.figures()).level
-        self.room = Room(self.room.high_water, level["queued"] + level["delayed"])
-
-    async def room_left(self) -> Room:
-        """A new reading plus the reserved jobs, which the caller may change."""
-        # Those that reach Redis during the reading may be missing from it.
-        reserved = self._reserved
-        await self.read()
-        return Room(self.room.high_water, self.room.waiting + max(reserved, self._reserved))
+        self._offset = level["queued"] + level["delayed"] - arrived
 
     async def keep_reading(self) -> None:
         hand = self._worker.hand
         try:
             while True:
                 await self.read()
-                self._older, self._recent = self._recent, 0
                 is_paused = (await self._report()).get(b"paused")
                 is_hungry = 4 * hand.want() >= self._concurrency > len(hand.active)
                 self._hungry_pulses = self._hungry_pulses + 1 if is_hungry and not is_paused else 0

@@ -8,7 +8,6 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, fields
 from time import monotonic
 from typing import Any
 
@@ -29,21 +28,9 @@ _KNOWN, _SPILLED = 1, 2
 _REST = 5
 
 
-@dataclass(slots=True)
-class Placed(NewJob):
-    """A job whose place is decided: it goes to Redis."""
-
-    @classmethod
-    def of(cls, job: NewJob) -> "Placed":
-        return cls(*[getattr(job, name) for name in _FIELDS])
-
-
-_FIELDS = [field.name for field in fields(NewJob)]
-
-
 def may_divert(job: NewJob) -> bool:
     """A redirect continues a job whose worker waits for Redis's answer."""
-    return type(job) is not Placed and not (job.extras and job.extras.keys() & {"front", "dead"})
+    return not job.is_placed and not (job.extras and job.extras.keys() & {"front", "dead"})
 
 
 class Overflow:
@@ -74,12 +61,11 @@ class Overflow:
         broker's memory alarm.
         """
         movable = [job for job in jobs if may_divert(job)]
-        if not movable or self._gauge.lets_in(len(movable)) or self.is_failing:
+        if not movable or self._let_all_in(movable) or self.is_failing:
             return jobs
         try:
             async with asyncio.timeout(self._worker.config.terms.lease_seconds / 3):
-                with self._gauge.reserving(len(jobs) - len(movable)):
-                    gone = await self._spill(movable, urgent, returning)
+                gone = await self._spill(movable, urgent, returning)
         except (BrokerDown, TimeoutError) as error:
             if not self._has_warned:
                 why = str(error) or f"The spill queue {self.broker.address} is too slow."
@@ -88,16 +74,21 @@ class Overflow:
             return jobs
         return [job for job in jobs if id(job) not in gone]
 
+    def _let_all_in(self, jobs: list[NewJob]) -> bool:
+        if fits := self._gauge.room.takes_all(len(jobs)):
+            self._gauge.let_in(jobs)
+        return fits
+
     async def _spill(
         self, jobs: list[NewJob], urgent: Collection[bytes], returning: bool
     ) -> set[int]:
         """Returns the ``id()`` of each job that the spill queue now has."""
-        room = await self._gauge.room_left()
-        before = room.waiting
-        if room.takes_all(len(jobs)):
-            self._gauge.note_let_in(len(jobs))
+        await self._gauge.read()
+        if self._let_all_in(jobs):
             return set()
         states, waiting = await self._survey(jobs, {job.host for job in jobs})
+        # Nothing is awaited while the room is shared out, so no other batch can take it too.
+        room = self._gauge.room
         gone: set[int] = set()
         leaving: dict[bytes, NewJob] = {}
         crowded: set[str] = set()
@@ -108,17 +99,17 @@ class Overflow:
                 gone.add(id(job))
             elif room.takes(waiting[job.host], job.id in urgent):
                 states[job.id] = _KNOWN
+                self._gauge.let_in([job])
                 room.waiting += 1
                 waiting[job.host] += 1
             else:
                 leaving[job.id] = job
                 if not room.is_full:
                     crowded.add(job.host)
-        with self._gauge.reserving(room.waiting - before):
-            if leaving:
-                # One that the broker will never take, such as a huge one, stays in Redis.
-                refused = await self._send(list(leaving.values()), crowded)
-                gone |= {id(job) for job in leaving.values() if job.id not in refused}
+        if leaving:
+            # One that the broker will never take, such as a huge one, stays in Redis.
+            refused = await self._send(list(leaving.values()), crowded)
+            gone |= {id(job) for job in leaving.values() if job.id not in refused}
         return gone
 
     async def _send(self, jobs: list[NewJob], crowded: set[str]) -> set[bytes]:

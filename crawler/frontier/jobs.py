@@ -103,6 +103,8 @@ class NewJob:
     extras: dict[str, str] | None = None
     #: Set when Redis answers that it already had the id.
     was_known: bool = False
+    #: Room in Redis is kept for it, so it is not moved to a broker any more.
+    is_placed: bool = False
 
     def wire(self) -> list[Any]:
         priority = max(-MAX_PRIORITY, min(self.priority, MAX_PRIORITY))

@@ -56,12 +56,16 @@ class Tenure:
         self.run: Run | None = None
         #: Whether the worker has adopted the run's spider arguments. A run of seeds has none yet.
         self.is_planned = False
+        #: The last run whose jobs Redis kept from it, for want of those arguments.
+        self.withheld_run = 0
         self.round_trip = math.inf
         self.is_full = False
         #: Pools that it takes nothing from for now.
         self.full_pools: set[str] = set()
         #: How many of the jobs that it sent Redis already had.
         self.known_jobs = 0
+        #: How many jobs with ``is_placed`` it has sent, ever.
+        self.placed_jobs = 0
         #: Given new jobs on their way to Redis, makes some durable elsewhere and returns the rest.
         #: Heartbeats wait for it, so it must be quick.
         self.divert: Callable[[list[NewJob]], Awaitable[list[NewJob]]] | None = None
@@ -279,6 +283,7 @@ class Tenure:
         doubt = now - sent_at - self.round_trip
         del shard.jobs[:job_count], shard.answers[:answer_count]
         del shard.releases[: len(releases)], shard.asks[: len(asks)]
+        self.placed_jobs += sum(job.is_placed for job in jobs)
         self.known_jobs += len(reply[b"known"])
         for position in reply[b"known"]:
             jobs[position].was_known = True
@@ -317,6 +322,7 @@ class Tenure:
             job = StoredJob.read(row)
             permit = Permit.read(granted, job.host, self.owner, now, doubt) if granted else None
             leases.append(Lease(token, self.owner, job, permit, mark == b"solo"))
+        self.withheld_run = reply.get(b"withheld", self.withheld_run)
         if reply.get(b"drain"):
             self._draining_until = now + 3 * IDLE_POLL
         shard.poll_pause = FASTEST_POLL if leases else min(shard.poll_pause * 2, IDLE_POLL)

@@ -46,6 +46,7 @@ class Membership:
         self._plans = config.role != "work"
         self._start: asyncio.Task[str | None] | None = None
         self._start_owner, self._start_seq = "", 0
+        self._lost_plan = 0
         self._lock = asyncio.Lock()
 
     @property
@@ -99,7 +100,7 @@ class Membership:
 
     async def beat(self, may_start: bool) -> None:
         async with self._lock:
-            was_stale = self._hand.tenure.run is None
+            was_stale, withheld_run = self._hand.tenure.run is None, self._hand.tenure.withheld_run
             takes = may_start and self._plans and self.run.start == "pending"
             busy = not self._hand.is_empty_handed()
             run = await self._runs.beat(self.run, "take" if takes else "release", busy)
@@ -112,7 +113,19 @@ class Membership:
                 )
             else:
                 self._enter(run)
+                if run.id == withheld_run and run.start == "unplanned":
+                    self._report_lost_plan()
                 await self._tend_start(holds_lease=run.accepted)
+
+    def _report_lost_plan(self) -> None:
+        """One node of a Cluster has a plan's jobs, and the run's node has forgotten the plan."""
+        if self._lost_plan != self.run.id:
+            self._lost_plan = self.run.id
+            logger.error(
+                "Redis lost the spider arguments of the current run of %s, but not its jobs, "
+                "which now wait. Start the run again with the same arguments: it will go on.",
+                self._crawl.name,
+            )
 
     async def _follow(self, run: Run) -> None:
         if run.previous >= self.run.id and not self.waits:

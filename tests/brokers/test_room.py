@@ -1,9 +1,21 @@
+import asyncio
 from collections import Counter
+from itertools import chain
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
+from scrapy.settings import Settings
 
+from crawler.brokers.base import build
+from crawler.brokers.config import BrokerConfig
+from crawler.brokers.gauge import Gauge
+from crawler.brokers.overflow import Overflow
 from crawler.brokers.room import Room
+from crawler.frontier.feeder import Feeder
+from crawler.frontier.runs import Run
 from tests.brokers.helpers import publish, queue_views, queued
+from tests.frontier.helpers import LONG, crawl_on, job, terms
 from tests.support import crawls
 from tests.support.relay import Relay
 from tests.support.wait import wait_for
@@ -118,6 +130,33 @@ def test_the_mark_holds_while_the_broker_is_slow_to_confirm(any_redis, fleet, ra
     assert 48 <= waiting <= 60
     lanes = [f"{name}.spill", *(f"{name}.spill.{lane}" for lane in range(1, 8))]
     wait_for(lambda: sum(map(rabbit.depth, lanes)) == 130 - waiting)
+
+
+async def test_batches_that_are_not_in_redis_yet_do_not_share_room(redis_server, rabbit, name):
+    settings = Settings({"FLEET_SPILL": rabbit.url()})
+    broker = build(BrokerConfig.read(settings).overflow.named(name), LONG, {})
+    async with crawl_on(redis_server.url, name) as crawl:
+        run = Run(id=1, generation=1)
+        tenure = Feeder(crawl, run, terms(), "worker").tenure
+        worker = SimpleNamespace(
+            crawl=crawl,
+            config=SimpleNamespace(terms=terms()),
+            membership=SimpleNamespace(run=run),
+            hand=SimpleNamespace(tenure=tenure),
+            crawler=SimpleNamespace(settings=settings, stats=Mock()),
+        )
+        gauge = Gauge(worker, 100)
+        overflow = Overflow(worker, gauge, broker)
+        # A host for each job, so that only the mark itself turns any away.
+        batches = [[job(f"{b}.{n}", f"{b}.{n}.test") for n in range(90)] for b in range(3)]
+        kept = await asyncio.gather(*map(overflow.divert, batches[:2]))
+        kept.append(await overflow.divert(batches[2]))
+        for one in chain(*kept):
+            tenure.enqueue(one)
+        await tenure.exchange()
+        await gauge.read()
+        assert gauge.room.waiting == queued(redis_server, name) == 100
+    await broker.close()
 
 
 def test_spilled_jobs_outlive_the_worker_that_spilled_them(fleet, site, rabbit, name):

@@ -84,6 +84,23 @@ def test_a_waiting_worker_serves_one_planned_run_after_another(fleet, site):
     assert worker.wait() == 0
 
 
+def test_a_worker_says_that_redis_lost_the_arguments_and_waits_for_them(fleet, redis_server):
+    fleet.write_spider(TOPIC)
+    fleet.crawl("-a", "topic=tea", FLEET_ROLE="plan")
+    # What the run's node of a Cluster has after it lost its last writes.
+    with redis_server.client() as client:
+        [run] = client.keys("*:topic:run")
+        client.hset(run, "start", "unplanned")
+        client.hdel(run, "given", "resolved")
+    worker = fleet.start_worker(FLEET_ROLE="work")
+    worker.wait_for_log("Start the run again with the same arguments")
+    assert not fleet.items()
+    fleet.crawl("-a", "topic=tea", FLEET_ROLE="plan")
+    crawls.wait_for_status(fleet, lambda status: status["done"] == len(TOPIC_PATHS))
+    assert [item["label"] for item in fleet.items()] == ["TEA"] * len(TOPIC_PATHS)
+    assert worker.log.count("lost the spider arguments") == 1
+
+
 def test_a_worker_takes_only_its_pools(fleet, site, redis_server):
     seed = {"url": site.url("/page/19"), "meta": {"fleet_pool": "big"}}
     redis_server.client().lpush("walk:start_urls", json.dumps(seed), site.url("/page/18"))

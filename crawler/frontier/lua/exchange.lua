@@ -7,7 +7,7 @@
 -- jobs, releases, answers, asks, want, waiting (hosts with permits not yet used), reap
 --
 -- Answers with a status:
---   ok     done; with known, leased, asked, holds, due, drain
+--   ok     done; with known, leased, asked, holds, due, drain, withheld
 --   full   Redis is out of memory: the tenure is renewed and nothing else was done
 --   lost   the tenure expired, or Redis forgot some of its calls. Its jobs are no longer its own
 --   stale  a later run has begun
@@ -87,7 +87,9 @@ promote_due()
 local pools = redis.call('SMEMBERS', key.pools)
 for name in pairs(hosts) do wake(name, pools) end
 for i, request in ipairs(call.asks) do reply.asked[i] = ask(request[1], request[2]) end
-if call.want > 0 and not lacks_arguments() then lease(reply, pools) end
+if call.want > 0 then
+  if lacks_arguments() then reply.withheld = call.run else lease(reply, pools) end
+end
 if #call.waiting > 0 then
   for i, score in ipairs(redis.call('ZMSCORE', key.holds, unpack(call.waiting))) do
     if score and tonumber(score) > now then table.insert(reply.holds, {call.waiting[i], score - now}) end
