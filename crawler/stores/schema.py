@@ -183,24 +183,26 @@ def load_schemas(settings: BaseSettings) -> dict[str, Schema]:
         if name in BUILT_IN:
             raise ConfigError(f"FLEET_SCHEMAS has {name!r}, which is built in. Use another name.")
         try:
-            schemas[name] = Schema(name, _read(source))
+            document = _read(source)
+            # First, since it may be the cause of an error that follows.
+            _warn_of_split_accents(name, document)
+            schemas[name] = Schema(name, document)
             schemas[name].check()
         except (OSError, TypeError, ValueError) as error:
             origin = "" if isinstance(source, dict) else f" from {source}"
             raise ConfigError(
                 f"Cannot use the schema {name!r}{origin} ({error}). Correct it, or FLEET_SCHEMAS."
             ) from None
-        _warn_of_split_accents(schemas[name])
     return schemas
 
 
-def _warn_of_split_accents(schema: Schema) -> None:
-    texts = json.dumps(schema.document, ensure_ascii=False).split('"')
+def _warn_of_split_accents(name: str, document: dict[str, Any]) -> None:
+    texts = json.dumps(document, ensure_ascii=False).split('"')
     if split := next((text for text in texts if not is_normalized("NFC", text)), None):
         logger.warning(
             "The schema %r has %a, whose accents are characters of their own. That will not match "
             "the same text on most pages. Save it in Unicode's composed form (NFC).",
-            *(schema.name, split),
+            *(name, split),
         )
 
 

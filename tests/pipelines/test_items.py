@@ -150,6 +150,12 @@ def test_a_schema_with_split_accents_gets_a_warning(name, warns, caplog):
     assert ("'the\\u0301', whose accents" in caplog.text) is warns
 
 
+def test_split_accents_are_named_where_they_break_a_schema(caplog):
+    with pytest.raises(ConfigError, match="not under properties"):
+        record_of(TEA, {"x-key": "the\u0301", "properties": {"th\u00e9": {}}})
+    assert "whose accents" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("schema", "complaint"),
     [
