@@ -83,10 +83,15 @@ class Overflow:
         self, jobs: list[NewJob], urgent: Collection[bytes], returning: bool
     ) -> set[int]:
         """Returns the ``id()`` of each job that the spill queue now has."""
+        tenure = self._worker.hand.tenure
+        arrived = tenure.placed_jobs
         await self._gauge.read()
         if self._let_all_in(jobs):
             return set()
         states, waiting = await self._survey(jobs, {job.host for job in jobs})
+        if tenure.placed_jobs != arrived:
+            # A reading counts twice the jobs that reach Redis during it.
+            await self._gauge.read()
         # Nothing is awaited while the room is shared out, so no other batch can take it too.
         room = self._gauge.room
         gone: set[int] = set()

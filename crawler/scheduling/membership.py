@@ -122,8 +122,8 @@ class Membership:
         if self._lost_plan != self.run.id:
             self._lost_plan = self.run.id
             logger.error(
-                "Redis lost the spider arguments of the current run of %s, but not its jobs, "
-                "which now wait. Start the run again with the same arguments: it will go on.",
+                "Redis lost the spider arguments of the current run of %s, so any jobs that it "
+                "has must wait. Start the run again with the same arguments: it will go on.",
                 self._crawl.name,
             )
 

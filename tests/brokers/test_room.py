@@ -58,12 +58,17 @@ def test_a_paused_hosts_backlog_stays_on_the_broker_and_stalls_nobody(
 
     while_stuck = watch_until(lambda: others <= seeded.stored_urls(), redis_server, name)
     assert seeded.stored_urls() == others
-    views = (crawls.why(seeded, url) for url in reversed(stuck))
-    assert next(view for view in views if view.get("spilled"))["state"] == "queued"
+    wait_for(lambda: queued(redis_server, name) > 100)
+
+    def spilled():
+        views = (crawls.why(seeded, url) for url in reversed(stuck))
+        return next((view for view in views if view.get("spilled")), None)
+
+    assert wait_for(spilled)["state"] == "queued"
     release.set()
     later = watch_until(lambda: not worker.running, redis_server, name)
     assert worker.wait() == 0
-    assert 100 < while_stuck <= max(while_stuck, later) <= 200 + excused(worker)
+    assert max(while_stuck, later) <= 200 + excused(worker)
     assert Counter(hit.url for hit in site.hits()) == Counter([*stuck, *others])
 
 

@@ -91,7 +91,7 @@ def test_a_worker_says_that_redis_lost_the_arguments_and_waits_for_them(fleet, r
     with redis_server.client() as client:
         [run] = client.keys("*:topic:run")
         client.hset(run, "start", "unplanned")
-        client.hdel(run, "given", "resolved")
+        client.hdel(run, "given", "resolved", "start_owner", "start_until")
     worker = fleet.start_worker(FLEET_ROLE="work")
     worker.wait_for_log("Start the run again with the same arguments")
     assert not fleet.items()
