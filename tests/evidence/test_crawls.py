@@ -153,7 +153,7 @@ def test_evidence_on_s3_serves_reparse(fleet, minio):
 def test_a_crawl_goes_on_while_the_evidence_store_is_unusable(fleet, site, minio):
     worker = fleet.crawl(FLEET_EVIDENCE_STORE="s3://no-such-bucket", **minio.settings)
     assert worker.log.count("Cannot keep evidence in s3://no-such-bucket/titles") == 1
-    assert "'fleet/evidence/lost': 4" in worker.log and "'fleet/stored': 2" in worker.log
+    assert worker.stat("fleet/evidence/lost") == 4 and worker.stat("fleet/stored") == 2
     assert "not kept" in fleet.run("why", "titles", site.url("/page/4?api_key=sesame-query")).stdout
 
 

@@ -39,7 +39,7 @@ def test_an_outage_of_one_of_two_stores_spends_no_attempt(fleet, site, mongodb, 
     assert stored_urls(lake) == stored_urls(warehouse) == sorted(site.urls)
     assert len(site.hits()) == 40
     assert worker.log.count("Cannot use the store") == worker.log.count(" is back after") == 1
-    assert "'fleet/stored': 40" in worker.log
+    assert worker.stat("fleet/stored") == 40
     assert "fleet/failures" not in worker.log and postgresql.password not in worker.log
 
 
