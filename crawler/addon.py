@@ -8,16 +8,16 @@ from typing import NoReturn
 from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings, Settings
 
-from crawler import options
 from crawler.brokers.wiring import wire_brokers
-from crawler.config import Config, class_path, queue_class_name
+from crawler.compat.engine import spider_arguments
+from crawler.compat.exits import running_command
+from crawler.config import options
+from crawler.config.components import add, force, replace
+from crawler.config.fleet import Config, class_path, queue_class_name
+from crawler.config.table import misspelt
+from crawler.download.wiring import wire_fetching, wire_offline
 from crawler.errors import ConfigError
-from crawler.exits import running_command
-from crawler.fetching.wiring import wire_fetching, wire_offline
-from crawler.known_settings import misspelt
 from crawler.observe.wiring import wire_logs, wire_observation
-from crawler.scheduling.internals import spider_arguments
-from crawler.wiring import add, force, replace
 
 logger = logging.getLogger(__name__)
 
@@ -127,9 +127,9 @@ class Fleet:
             handlers = dict.fromkeys(("http", "https"), "crawler.download.http.HttpHandler")
             force(settings, "DOWNLOAD_HANDLERS", handlers | settings.getdict("DOWNLOAD_HANDLERS"))
         name = "DOWNLOADER_MIDDLEWARES"
-        add(settings, name, "crawler.middlewares.admission.Admission", -100_000)
-        add(settings, name, "crawler.middlewares.permits.PermitGate", 100_000)
-        replace(settings, name, _STOCK_ROBOTS, "crawler.middlewares.robots.Robots")
+        add(settings, name, "crawler.middlewares.admission.AdmissionMiddleware", -100_000)
+        add(settings, name, "crawler.middlewares.politeness.PolitenessMiddleware", 100_000)
+        replace(settings, name, _STOCK_ROBOTS, "crawler.middlewares.robots.RobotsMiddleware")
         self.retries_downloads = replace(
             settings, name, _STOCK_RETRY, "crawler.middlewares.retry.InlineRetry"
         )
@@ -143,13 +143,13 @@ def fleet_of(crawler: Crawler) -> Fleet:
 
 
 def _wire_stores(settings: Settings) -> None:
-    add(settings, "EXTENSIONS", "crawler.evidence.keeper.EvidenceKeeper", 0)
+    add(settings, "EXTENSIONS", "crawler.evidence.extension.EvidenceKeeper", 0)
     if options.flag(settings, "FLEET_DRIFT_GUARD", True):
-        add(settings, "EXTENSIONS", "crawler.scheduling.drift.DriftGuard", 0)
+        add(settings, "EXTENSIONS", "crawler.pipelines.drift.DriftGuard", 0)
     for order, name in ((970, "Validate"), (980, "Dedupe"), (990, "Persist")):
         listed = {class_path(path) for path in settings.getdict("ITEM_PIPELINES")}
         if f"pipelines.{name.lower()}.{name}" not in listed:
-            path = f"crawler.stores.pipelines.{name.lower()}.{name}"
+            path = f"crawler.pipelines.{name.lower()}.{name}"
             add(settings, "ITEM_PIPELINES", path, order)
 
 

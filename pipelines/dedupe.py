@@ -1,5 +1,5 @@
 """The public name of the dedupe pipeline."""
 
-from crawler.stores.pipelines.dedupe import Dedupe
+from crawler.pipelines.dedupe import Dedupe
 
 __all__ = ["Dedupe"]

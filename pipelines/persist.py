@@ -1,5 +1,5 @@
 """The public name of the persist pipeline."""
 
-from crawler.stores.pipelines.persist import Persist
+from crawler.pipelines.persist import Persist
 
 __all__ = ["Persist"]

@@ -1,5 +1,5 @@
 """The public name of the validate pipeline."""
 
-from crawler.stores.pipelines.validate import Validate
+from crawler.pipelines.validate import Validate
 
 __all__ = ["Validate"]

@@ -12,8 +12,8 @@ from scrapy.http import Response
 from twisted.python.failure import Failure
 
 from crawler import Skip
+from crawler.config.options import flag, number
 from crawler.dates import today
-from crawler.options import flag, number
 from crawler.signals import run_finished
 from crawler.stores import Store
 from spiders.arguments import refuse_misspelt

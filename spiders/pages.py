@@ -11,8 +11,8 @@ from scrapy.linkextractors import IGNORED_EXTENSIONS
 from scrapy.settings import BaseSettings
 
 import crawler
+from crawler.config.options import flag, is_default
 from crawler.errors import ConfigError
-from crawler.options import flag, is_default
 from crawler.outcomes import JobFailed
 from spiders.arguments import parse_urls, refuse_misspelt
 from spiders.base import BundledSpider, add_middleware, content_type, decoded, off_loop

@@ -56,4 +56,4 @@ RELIED_ON = [
 
 @pytest.mark.parametrize(("place", "code"), RELIED_ON, ids=[code for _, code in RELIED_ON])
 def test_scrapy_still_does_what_the_worker_relies_on(place, code):
-    assert code in inspect.getsource(place), "See crawler/scheduling/internals.py."
+    assert code in inspect.getsource(place), "See crawler/compat/engine.py."

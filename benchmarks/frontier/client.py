@@ -6,11 +6,11 @@ import uuid
 
 from benchmarks.frontier.spider import page_url
 from crawler.frontier.address import Address
+from crawler.frontier.connection import connected
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.feeder import Feeder
 from crawler.frontier.jobs import Field, NewJob, derive_id, pack_payload
 from crawler.frontier.leases import Terms
-from crawler.frontier.link import connected
 from crawler.frontier.runs import Runs
 from crawler.policy.limits import Limits, Politeness
 

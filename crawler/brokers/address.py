@@ -7,9 +7,9 @@ from enum import StrEnum
 from importlib.util import find_spec
 from urllib.parse import unquote
 
-from crawler.config import host_name
+from crawler.config.fleet import host_name
+from crawler.config.options import parse_duration
 from crawler.errors import ConfigError
-from crawler.options import parse_duration
 
 #: A scheme's client, and the extra that installs it.
 CLIENTS = {

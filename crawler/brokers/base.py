@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from crawler.brokers.address import Address
 from crawler.errors import StoreUnavailable
-from crawler.stores.base import Patience
+from crawler.stores.base import OutagePolicy
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -137,10 +137,10 @@ class Broker(ABC):
 def build(address: Address, lease_seconds: float = 30, shared: Any = None) -> Broker:
     """Does no I/O. Brokers that are given the same dict as ``shared`` share their connections."""
     if address.is_kafka:
-        from crawler.brokers.kafka import Kafka
+        from crawler.brokers.kafka.broker import Kafka
 
         return Kafka(address, lease_seconds)
-    from crawler.brokers.rabbitmq import RabbitMQ
+    from crawler.brokers.rabbitmq.broker import RabbitMQ
 
     return RabbitMQ(address, lease_seconds, {} if shared is None else shared)
 
@@ -155,7 +155,7 @@ async def reached(address: Address, lease_seconds: float = 30) -> AsyncIterator[
         await broker.close()
 
 
-class Waiting(Patience):
+class Waiting(OutagePolicy):
     """Says once what is wrong, and waits for it to pass unless ``gives_up`` says otherwise."""
 
     def __init__(self, name: object, gives_up: Callable[[], bool] = lambda: False) -> None:
@@ -178,7 +178,7 @@ class Waiting(Patience):
 
 
 @contextmanager
-def _spell(patience: Patience) -> Iterator[Callable[[BrokerDown], Awaitable[None]]]:
+def _spell(patience: OutagePolicy) -> Iterator[Callable[[BrokerDown], Awaitable[None]]]:
     """Gives a way to wait, and tells ``patience`` when the waiting begins and ends."""
     waited = succeeded = False
 
@@ -197,7 +197,7 @@ def _spell(patience: Patience) -> Iterator[Callable[[BrokerDown], Awaitable[None
             patience.leave(succeeded)
 
 
-async def insist(action: Callable[[], Awaitable[T]], patience: Patience) -> T:
+async def insist(action: Callable[[], Awaitable[T]], patience: OutagePolicy) -> T:
     with _spell(patience) as wait:
         while True:
             try:
@@ -207,7 +207,7 @@ async def insist(action: Callable[[], Awaitable[T]], patience: Patience) -> T:
 
 
 async def deliver(
-    broker: Broker, messages: Sequence[Message], patience: Patience, direct: bool = False
+    broker: Broker, messages: Sequence[Message], patience: OutagePolicy, direct: bool = False
 ) -> list[str | None]:
     """Publish for as long as ``patience`` lasts. What is only held up is not sent twice."""
     with _spell(patience) as wait:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from scrapy.settings import BaseSettings
 
-from crawler import options
 from crawler.brokers.address import Address, Purpose, is_broker, parse
+from crawler.config import options
 from crawler.errors import ConfigError
 
 

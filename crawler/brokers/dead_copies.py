@@ -35,7 +35,7 @@ class DeadCopies(Publisher):
 
     async def _deaths(self, shard: Keys) -> tuple[bytes, int]:
         """What changes with each death, or nothing if the run had none; and the shard's time."""
-        reply = await self._crawl.link.call("level", [shard.crawl], {})
+        reply = await self._crawl.redis.call("level", [shard.crawl], {})
         run, count = dict(reply[b"level"]).get(b"run"), dict(reply[b"tally"]).get(b"dead")
         return b"%s:%s" % (run, count) if run and count else b"", reply[b"now"]
 
@@ -56,7 +56,7 @@ class DeadCopies(Publisher):
         async def read() -> list[Message]:
             return [self._copy(letter) async for letter in dead.read(one_shard, new)]
 
-        copies = await self._crawl.link.persist(read)
+        copies = await self._crawl.redis.persist(read)
         took = monotonic() - began
         for page in pages(copies):
             for refusal in filter(None, await deliver(self._broker, page, self._waiting)):

@@ -17,8 +17,8 @@ from crawler.brokers.gauge import Gauge
 from crawler.brokers.overflow import Overflow
 from crawler.brokers.publisher import Publisher
 from crawler.brokers.tasks import Tasks
+from crawler.compat.exits import fail
 from crawler.errors import ConfigError, FleetError
-from crawler.exits import fail
 from crawler.frontier.jobs import NewJob
 from crawler.scheduling.scheduler import worker_of
 from crawler.scheduling.worker import Worker
@@ -103,7 +103,7 @@ class Brokers:
         if config.publishes_dead:
             self._add_publisher("copying dead letters", DeadCopies(worker, self._seeds[0]))
         if self._diversions:
-            worker.hand.tenure.divert = self._divert
+            worker.tenure.divert = self._divert
 
     def _add_publisher(self, name: str, publisher: Publisher) -> None:
         self._roles[name] = publisher.run
@@ -170,7 +170,7 @@ class Brokers:
                     return None
         except BrokerDown:
             return None
-        return _Emptiness(began, self._worker.crawl.link.now(), added)
+        return _Emptiness(began, self._worker.crawl.redis.now(), added)
 
     async def _close(self) -> None:
         if self._looking:

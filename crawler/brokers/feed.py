@@ -12,11 +12,11 @@ from crawler.brokers.base import BATCH, HIGH, MAIN, Broker, Message, Rejections,
 from crawler.brokers.envelopes import Carried, death_headers, job_in_seed, read_spilled
 from crawler.brokers.gauge import PULSE, Gauge
 from crawler.brokers.overflow import Overflow
+from crawler.download.extension import fetching_of
 from crawler.errors import FleetError
-from crawler.fetching.hub import fetching_of
-from crawler.fetching.logins import CONTEXT
 from crawler.frontier.jobs import NewJob, derive_id
 from crawler.policy.seeds import BadSeed, context_refusal
+from crawler.proxies.logins import CONTEXT
 from crawler.scheduling.classify import describe
 from crawler.scheduling.job import Source
 from crawler.scheduling.worker import Worker
@@ -101,7 +101,7 @@ class Feed:
     def _enqueue(self, jobs: list[NewJob]) -> None:
         self._gauge.let_in(jobs)
         for job in jobs:
-            self._worker.hand.tenure.enqueue(job)
+            self._worker.tenure.enqueue(job)
 
     def _jobs_for(self, message: Message) -> list[NewJob]:
         name = f"{self._broker.address.queue}:{message.id}".encode(errors="replace")
@@ -116,7 +116,7 @@ class Feed:
         return jobs
 
     def _carried_job(self, name: bytes, carried: Carried) -> NewJob:
-        outbox = self._worker.hand.outbox
+        outbox = self._worker.outbox
         try:
             request, _ = outbox.codec.decode(carried.payload, carried.priority)
             if why := context_refusal(request.meta.get(CONTEXT)):

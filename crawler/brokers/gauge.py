@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from crawler.brokers.base import Broker
-from crawler.brokers.room import Room
+from crawler.brokers.capacity import Capacity
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import NewJob
 from crawler.scheduling.worker import Worker
@@ -25,7 +25,7 @@ class Survey(NamedTuple):
 
 
 async def board(crawl: Crawl, **arguments: Any) -> dict[bytes, Any]:
-    return await crawl.link.call("broker_board", [crawl.home.crawl], arguments)
+    return await crawl.redis.call("broker_board", [crawl.home.crawl], arguments)
 
 
 def read_lanes(reply: dict[bytes, Any]) -> dict[str, int]:
@@ -47,9 +47,9 @@ class Gauge:
         self._let_in = self._offset = 0
 
     @property
-    def room(self) -> Room:
+    def room(self) -> Capacity:
         """The last reading, plus the jobs let in that had not reached Redis when it began."""
-        return Room(self._high_water, self._let_in + self._offset)
+        return Capacity(self._high_water, self._let_in + self._offset)
 
     @property
     def is_starved(self) -> bool:
@@ -63,12 +63,12 @@ class Gauge:
             job.is_placed = True
 
     async def read(self) -> None:
-        arrived = self._worker.hand.tenure.placed_jobs
+        arrived = self._worker.tenure.placed_jobs
         level = (await self._worker.crawl.figures()).level
         self._offset = level["queued"] + level["delayed"] - arrived
 
     async def keep_reading(self) -> None:
-        hand = self._worker.hand
+        hand = self._worker.jobs
         try:
             while True:
                 await self.read()

@@ -19,7 +19,7 @@ from crawler.brokers.letters import is_selected, letter_view
 from crawler.errors import FleetError
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.dead import Selection
-from crawler.stores.base import Patience
+from crawler.stores.base import OutagePolicy
 from crawler.stores.schema import load_schemas
 
 _VIEW_TIMEOUT = 5
@@ -35,7 +35,7 @@ async def publish_seeds(url: str, crawl_name: str, seeds: Iterable[bytes]) -> in
         await broker.declare()
         while batch := [seed_message(raw) for raw in itertools.islice(remaining, 4 * BATCH)]:
             try:
-                for refusal in filter(None, await deliver(broker, batch, Patience())):
+                for refusal in filter(None, await deliver(broker, batch, OutagePolicy())):
                     raise FleetError(f"{broker.address} will not take a seed: {refusal}.")
             except FleetError as error:
                 raise FleetError(
@@ -51,7 +51,7 @@ async def queue_views(settings: BaseSettings, crawl: Crawl) -> list[View]:
     addresses = BrokerConfig.read(settings).addresses(crawl.name)
     if not addresses:
         return []
-    reply = await crawl.link.call("broker_board", [crawl.home.crawl], {"survey": True})
+    reply = await crawl.redis.call("broker_board", [crawl.home.crawl], {"survey": True})
     held = {name.decode(): count for name, count in dict(reply[b"held"]).items()}
     found = await asyncio.gather(*(_views(one, held.get(str(one))) for one in addresses))
     return [view for views in found for view in views]
@@ -184,7 +184,7 @@ async def replay_dead(
         if chosen and not await broker.exists():
             raise BrokerDown(f"{broker.address} is gone. Start its consumer, which creates it.")
         again = [Message(message.body, message.key) for message in _unseen(chosen, passed)]
-        for refusal in filter(None, await deliver(broker, again, Patience(), direct=True)):
+        for refusal in filter(None, await deliver(broker, again, OutagePolicy(), direct=True)):
             raise FleetError(f"{broker.address} will not take a dead letter back: {refusal}.")
         return chosen
 

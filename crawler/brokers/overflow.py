@@ -19,7 +19,7 @@ from crawler.frontier.jobs import NewJob, member
 from crawler.frontier.keys import Keys
 from crawler.frontier.tenure import JOBS_A_CALL
 from crawler.scheduling.worker import Worker
-from crawler.stores.base import Patience, pages
+from crawler.stores.base import OutagePolicy, pages
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Overflow:
     async def put_in_use(self, hosts: Collection[str] = (), clear: bool = False) -> None:
         """Tell every worker to read the spill queue, and give ``hosts`` their lanes."""
         arguments = {"hosts": list(hosts), "count": self.broker.lanes, "clear": clear}
-        reply = await self._crawl.link.call("broker_lanes", [self._crawl.home.crawl], arguments)
+        reply = await self._crawl.redis.call("broker_lanes", [self._crawl.home.crawl], arguments)
         self._gauge.lanes = read_lanes(reply)
 
     @property
@@ -83,7 +83,7 @@ class Overflow:
         self, jobs: list[NewJob], urgent: Collection[bytes], returning: bool
     ) -> set[int]:
         """Returns the ``id()`` of each job that the spill queue now has."""
-        tenure = self._worker.hand.tenure
+        tenure = self._worker.tenure
         arrived = tenure.placed_jobs
         await self._gauge.read()
         if self._let_all_in(jobs):
@@ -125,7 +125,7 @@ class Overflow:
             await self.put_in_use(crowded)
         lanes, count = self._gauge.lanes, self.broker.lanes
         messages = [spill_message(job, lanes.get(job.host, MAIN) % count) for job in jobs]
-        refusals = await deliver(self.broker, messages, Patience())
+        refusals = await deliver(self.broker, messages, OutagePolicy())
         self._has_warned = False
         refused = {job.id for job, refusal in zip(jobs, refusals, strict=True) if refusal}
         for shard, own in self._by_shard(job for job in jobs if job.id not in refused).items():
@@ -170,4 +170,4 @@ class Overflow:
     async def _call(self, script: str, shard: Keys, **arguments: Any) -> dict[bytes, Any]:
         run = self._worker.membership.run
         arguments |= {"run": run.id, "generation": run.generation}
-        return await self._crawl.link.call(script, [shard.crawl], arguments)
+        return await self._crawl.redis.call(script, [shard.crawl], arguments)

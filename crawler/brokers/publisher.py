@@ -28,8 +28,8 @@ class Publisher(ABC):
     async def _publish(self, shard: Keys) -> None: ...
 
     async def _redis(self, command: str, *args: Any, **kwargs: Any) -> Any:
-        link = self._crawl.link
-        return await link.persist(lambda: getattr(link.redis, command)(*args, **kwargs))
+        redis = self._crawl.redis
+        return await redis.persist(lambda: getattr(redis.client, command)(*args, **kwargs))
 
     async def is_behind(self) -> bool:
         return any(await asyncio.gather(*map(self._is_behind, self._crawl.shards)))
@@ -53,4 +53,6 @@ class Publisher(ABC):
             "lease": lease,
             "release": release,
         }
-        return bool((await self._crawl.link.call("broker_lock", [shard.crawl], asked))[b"accepted"])
+        return bool(
+            (await self._crawl.redis.call("broker_lock", [shard.crawl], asked))[b"accepted"]
+        )

@@ -35,7 +35,7 @@ class _Holding(Waiting):
 
     def __init__(self, worker: Worker, name: str) -> None:
         super().__init__(name)
-        self._hand, self._stop = worker.hand, name
+        self._hand, self._stop = worker.jobs, name
 
     def join(self) -> None:
         self._hand.stops.add(self._stop)
@@ -67,7 +67,7 @@ class Tasks(Publisher):
         for shard, own in tasks.items():
             for page in pages(own):
                 arguments = self._terms | {"run": run.id, "generation": run.generation}
-                await self._crawl.link.call(
+                await self._crawl.redis.call(
                     "broker_tasks", [shard.crawl], arguments | {"tasks": page}, durable=True
                 )
         # A worker that only plans leaves once Redis has its jobs, and none may come after it.
@@ -78,7 +78,7 @@ class Tasks(Publisher):
         return kept
 
     def _task(self, job: NewJob) -> list[Any] | None:
-        request, _ = self._worker.hand.outbox.codec.decode(job.payload)
+        request, _ = self._worker.outbox.codec.decode(job.payload)
         if (about := request.meta.get(TASK)) is None or about is False:
             return None
         fields = unpack_payload(job.payload)

@@ -3,7 +3,7 @@
 from scrapy.settings import Settings
 
 from crawler.brokers.config import BrokerConfig
-from crawler.wiring import add
+from crawler.config.components import add
 
 
 def wire_brokers(settings: Settings) -> None:

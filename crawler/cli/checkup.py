@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 
 from scrapy.settings import BaseSettings
 
-from crawler import options
 from crawler.brokers import operations as brokers
-from crawler.config import Config, redis_address
+from crawler.cli import checkup_downloads
+from crawler.config import options
+from crawler.config.fleet import Config, redis_address
+from crawler.config.table import misspelt
 from crawler.errors import FleetError
-from crawler.evidence.shelf import shelf_of
-from crawler.fetching import doctor as fetching
+from crawler.evidence.storage import shelf_of
+from crawler.frontier.connection import RedisConnection, connected
 from crawler.frontier.crawl import Crawl
-from crawler.frontier.link import Link, connected
-from crawler.known_settings import misspelt
 from crawler.observe.wiring import metrics_port, wants_json
 from crawler.stores import Store
 from crawler.stores.schema import load_schemas
-from crawler.stores.sqlite import SQLiteStore
+from crawler.stores.sqlite.store import SQLiteStore
 from crawler.stores.urls import build_stores
 
 OK, WARNING, BROKEN = "ok", "warning", "broken"
@@ -45,7 +45,7 @@ async def examine(settings: BaseSettings) -> list[Finding]:
         "store": _stores,
         "evidence": _evidence,
         "broker": _graded(brokers.check),
-        "fetching": _graded(fetching.check),
+        "fetching": _graded(checkup_downloads.check),
     }
     results = await asyncio.gather(*(_run(check, settings) for check in checks.values()))
     # One bad setting can fail several checks in the same words.
@@ -89,21 +89,21 @@ async def _settings(settings: BaseSettings) -> list[Result]:
 
 async def _redis(settings: BaseSettings) -> list[Result]:
     address = redis_address(settings)
-    async with connected(address) as link:
+    async with connected(address) as redis:
         # Reads nothing that matters, but fails for a user who may not run scripts.
-        await Crawl(link, "doctor").figures()
-        nodes = await _primaries(link)
+        await Crawl(redis, "doctor").figures()
+        nodes = await _primaries(redis)
     place = f"embedded in {address.directory}" if address.directory else None
     return [result for name, info in nodes.items() for result in judge_redis(place or name, info)]
 
 
-async def _primaries(link: Link) -> dict[str, dict[str, Any]]:
+async def _primaries(redis: RedisConnection) -> dict[str, dict[str, Any]]:
     """Each one's INFO, which hosted services allow where they forbid CONFIG."""
-    if not link.is_cluster:
-        return {f"at {link.address}": await link.redis.info()}
+    if not redis.is_cluster:
+        return {f"at {redis.address}": await redis.client.info()}
     return {
-        f"at {node.name}": await link.redis.info(target_nodes=node)
-        for node in link.redis.get_primaries()
+        f"at {node.name}": await redis.client.info(target_nodes=node)
+        for node in redis.client.get_primaries()
     }
 
 

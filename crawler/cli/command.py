@@ -10,9 +10,9 @@ from scrapy.commands import ScrapyCommand
 from scrapy.exceptions import UsageError
 from scrapy.settings import Settings
 
+from crawler.config.options import apply_environment
+from crawler.config.table import misspelt
 from crawler.errors import FleetError
-from crawler.known_settings import misspelt
-from crawler.options import apply_environment
 
 
 class FleetCommand(ScrapyCommand):

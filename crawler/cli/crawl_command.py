@@ -7,11 +7,11 @@ from abc import abstractmethod
 from typing import Any
 
 from crawler.cli.command import FleetCommand
-from crawler.config import crawl_name, redis_address, seed_key
+from crawler.config.fleet import crawl_name, redis_address, seed_key
 from crawler.errors import ConfigError
+from crawler.frontier.connection import connected
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.inspector import find_crawl
-from crawler.frontier.link import connected
 
 
 class CrawlCommand(FleetCommand):
@@ -22,8 +22,8 @@ class CrawlCommand(FleetCommand):
     async def execute(self, args: list[str], opts: argparse.Namespace) -> None:
         name = crawl_name(self.settings, args[self.positionals.index("SPIDER")])
         self.check(args, opts)
-        async with connected(redis_address(self.settings)) as link:
-            await self.act(await find_crawl(link, name, seed_key(self.settings, name)), args, opts)
+        async with connected(redis_address(self.settings)) as redis:
+            await self.act(await find_crawl(redis, name, seed_key(self.settings, name)), args, opts)
 
     def check(self, args: list[str], opts: argparse.Namespace) -> None:
         """Refuse bad arguments before Redis is started or reached."""

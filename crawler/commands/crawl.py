@@ -14,11 +14,11 @@ from scrapy.utils.conf import build_component_list
 from scrapy.utils.misc import load_object
 
 from crawler.addon import Fleet
-from crawler.config import crawl_name, redis_address
+from crawler.cli.supervised import LEAVING, Supervised
+from crawler.cli.supervisor import Supervisor
+from crawler.config.fleet import crawl_name, redis_address
+from crawler.config.options import apply_environment
 from crawler.errors import ConfigError, FleetError
-from crawler.options import apply_environment
-from crawler.supervised import LEAVING, Supervised
-from crawler.supervisor import Supervisor
 
 
 class Command(crawl.Command):

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 from crawler.brokers import operations as brokers
 from crawler.cli.crawl_command import CrawlCommand, add_yes_option, confirm, history_lines, show
-from crawler.config import crawl_name, host_name
+from crawler.config.fleet import crawl_name, host_name
+from crawler.config.options import parse_duration
 from crawler.errors import ConfigError
 from crawler.frontier import dead
 from crawler.frontier.crawl import Crawl
 from crawler.observe.views import letter_view
-from crawler.options import parse_duration
 
 _ACTIONS = ("list", "show", "replay", "purge")
 
@@ -60,7 +60,7 @@ class Command(CrawlCommand):
 
     async def act(self, crawl: Crawl, args: list[str], opts: argparse.Namespace) -> None:
         await crawl.figures()  # Sets the clock by Redis's.
-        which = (crawl, _selection(args, opts, crawl.link.now()))
+        which = (crawl, _selection(args, opts, crawl.redis.now()))
         letters = _Letters(
             lambda: (letter_view(one, args[0] == "show") async for one in dead.read(*which)),
             partial(dead.replay, *which),

@@ -12,10 +12,10 @@ from scrapy.utils.log import configure_logging
 from crawler.brokers.address import Address, Purpose, parse
 from crawler.brokers.base import reached
 from crawler.cli.command import FleetCommand
-from crawler.config import crawl_name
+from crawler.config.fleet import crawl_name
+from crawler.config.options import duration
 from crawler.errors import ConfigError
 from crawler.observe.wiring import wire_logs
-from crawler.options import duration
 from crawler.stores.base import Sink, Store
 from crawler.stores.merge import MergeRule
 from crawler.stores.record import Outcome

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 
 from crawler.cli.crawl_command import CrawlCommand, show
-from crawler.config import Config
+from crawler.config.fleet import Config
 from crawler.errors import FleetError
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.feeder import Feeder
@@ -34,9 +34,9 @@ class Command(CrawlCommand):
     async def act(self, crawl: Crawl, args: list[str], opts: argparse.Namespace) -> None:
         queue = self._key("SCHEDULER_QUEUE_KEY", "%(spider)s:requests", args[0])
         seen = self._key("SCHEDULER_DUPEFILTER_KEY", "%(spider)s:dupefilter", args[0])
-        if not await crawl.link.redis.exists(queue, seen):
+        if not await crawl.redis.client.exists(queue, seen):
             raise FleetError(
-                f"Redis at {crawl.link.address} has neither {queue} nor {seen}. Check REDIS_URL, "
+                f"Redis at {crawl.redis.address} has neither {queue} nor {seen}. Check REDIS_URL, "
                 "SCHEDULER_QUEUE_KEY and SCHEDULER_DUPEFILTER_KEY."
             )
         self._terms = Config.read(self.settings).terms
@@ -67,7 +67,7 @@ class Command(CrawlCommand):
     async def _import_seen(self, crawl: Crawl, key: str, run: Run | None) -> None:
         cursor = None
         while cursor != 0:
-            cursor, page = await crawl.link.redis.sscan(key, cursor or 0, count=PAGE)
+            cursor, page = await crawl.redis.client.sscan(key, cursor or 0, count=PAGE)
             members = []
             for fingerprint in page:
                 try:
@@ -79,7 +79,7 @@ class Command(CrawlCommand):
             for shard in crawl.shards if run else ():
                 bloom = self._terms.bloom_per_shard(len(crawl.shards))
                 arguments = {"members": members, "generation": run and run.generation, **bloom}
-                await crawl.link.call("remember", [shard.crawl], arguments)
+                await crawl.redis.call("remember", [shard.crawl], arguments)
 
     async def _import_queue(self, crawl: Crawl, key: str, run: Run | None, name: str) -> None:
         codec, feeder = codec_for(crawl.name), run and Feeder(crawl, run, self._terms, name)
@@ -99,7 +99,7 @@ class Command(CrawlCommand):
 
 async def _queued(crawl: Crawl, key: str) -> AsyncIterator[list[bytes]]:
     """Oldest first, from the sorted set or list that the project's queue class uses."""
-    redis, start = crawl.link.redis, 0
+    redis, start = crawl.redis.client, 0
     is_sorted = await redis.type(key) == b"zset"
     while True:
         if is_sorted:

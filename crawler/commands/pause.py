@@ -3,7 +3,7 @@
 import argparse
 
 from crawler.cli.crawl_command import CrawlCommand, show
-from crawler.config import host_name
+from crawler.config.fleet import host_name
 from crawler.frontier import pausing
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.keys import ALL_HOSTS

@@ -16,8 +16,8 @@ from scrapy.settings import Settings
 from scrapy.utils.conf import arglist_to_dict
 from scrapy.utils.spider import iter_spider_classes
 
+from crawler.config.options import apply_environment
 from crawler.errors import ConfigError, FleetError
-from crawler.options import apply_environment
 from crawler.stores import describe_stores
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class Command(ScrapyCommand):
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         # Scrapy imports every command at each start, so the rest is loaded only here.
         from crawler.evidence.offline import Offline, OfflineAndDry
-        from crawler.evidence.shelf import shelf_of
+        from crawler.evidence.storage import shelf_of
 
         assert self.crawler_process is not None
         self._opts, self._arguments = opts, arglist_to_dict(opts.a)

@@ -32,7 +32,7 @@ class Command(CrawlCommand):
         confirm(opts, f"Forget {what}? Records and dead letters stay.")
         if not await Runs(crawl, uuid.uuid4().hex).reset():
             raise refusal
-        await crawl.link.redis.unlink(*seed_keys(crawl.seed_key))
+        await crawl.redis.client.unlink(*seed_keys(crawl.seed_key))
         if spilled := await purge_spill(self.settings, crawl.name):
             jobs, what = jobs + spilled, f"{what}, and {spilled:,} jobs on the broker"
         show(opts, {"jobs": jobs, "seeds": seeds}, f"Forgot {what}.")

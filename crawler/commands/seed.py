@@ -7,11 +7,11 @@ from contextlib import nullcontext
 from itertools import islice
 from typing import IO
 
-from crawler import options
 from crawler.brokers.operations import publish_seeds
 from crawler.cli.crawl_command import CrawlCommand, show
 from crawler.cli.seed_files import read_seeds
-from crawler.config import crawl_name
+from crawler.config import options
+from crawler.config.fleet import crawl_name
 from crawler.errors import ConfigError
 from crawler.frontier import seeds
 from crawler.frontier.crawl import Crawl

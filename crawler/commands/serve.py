@@ -5,9 +5,9 @@ import argparse
 from scrapy.utils.log import configure_logging
 
 from crawler.cli.command import FleetCommand
-from crawler.config import redis_address
+from crawler.config.fleet import redis_address
 from crawler.errors import ConfigError
-from crawler.frontier.link import connected
+from crawler.frontier.connection import connected
 from crawler.observe.wiring import LAST_PORT, wants_json, wire_logs
 
 
@@ -47,5 +47,5 @@ class Command(FleetCommand):
         if self.settings["LOG_LEVEL"] == "DEBUG" and not self.settings.getpriority("LOG_LEVEL"):
             self.settings.set("LOG_LEVEL", "INFO")
         configure_logging(self.settings)
-        async with connected(redis_address(self.settings)) as link:
-            await serve(Monitor(link, self.settings, args), host, opts.port, token)
+        async with connected(redis_address(self.settings)) as redis:
+            await serve(Monitor(redis, self.settings, args), host, opts.port, token)

@@ -6,11 +6,11 @@ from typing import Any
 
 from crawler.brokers.operations import queue_views
 from crawler.cli.crawl_command import CrawlCommand, show
-from crawler.fetching.status import route_views
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.inspector import crawl_names
 from crawler.observe.report import breakdown
 from crawler.observe.views import status_view
+from crawler.proxies.status import route_views
 
 
 def _lines(view: dict[str, Any]) -> Iterator[str]:
@@ -62,6 +62,6 @@ class Command(CrawlCommand):
         view["routes"] = await route_views(crawl)
         view["queues"] = await queue_views(self.settings, crawl)
         lines = list(_lines(view))
-        if (names := await crawl_names(crawl.link)) and crawl.name not in names:
+        if (names := await crawl_names(crawl.redis)) and crawl.name not in names:
             lines.append(f"Crawls in this Redis: {', '.join(names)}")
         show(opts, view, *lines)

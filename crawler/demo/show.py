@@ -13,12 +13,12 @@ from typing import Any
 
 from scrapy.settings import Settings
 
+from crawler.config.options import SHARED_NAMES
 from crawler.dates import today
 from crawler.demo.content import Content
 from crawler.demo.newsroom import Story, invent_stories
 from crawler.demo.server import DemoSite, Fault, Hit
 from crawler.errors import FleetError
-from crawler.options import SHARED_NAMES
 from crawler.stores import Selection, open_store
 
 _WORKERS, _DAYS, _STORIES_A_DAY = 3, 3, 60

@@ -15,14 +15,14 @@ from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.misc import build_from_crawler, load_object
 
+from crawler.download.extension import fetching_of
 from crawler.download.guard import Guard, through_proxy
-from crawler.download.stage import prepare_visit
-from crawler.fetching.hub import fetching_of
-from crawler.fetching.logins import address_of
-from crawler.fetching.router import has_own_proxy
-from crawler.fetching.way import Way
-from crawler.middlewares.permits import NOT_THE_HOST
+from crawler.download.state import DownloadState
+from crawler.middlewares.browser import prepare_visit
+from crawler.middlewares.politeness import NOT_THE_HOST
 from crawler.outcomes import JobFailed
+from crawler.proxies.logins import address_of
+from crawler.proxies.router import has_own_proxy
 
 
 class Dispatcher:
@@ -67,7 +67,7 @@ class Dispatcher:
             request.meta[NOT_THE_HOST] = True
             raise
 
-    async def _download(self, way: Way | None, request: Request) -> Response:
+    async def _download(self, way: DownloadState | None, request: Request) -> Response:
         guard, proxy = self._hub.guard, request.meta.get("proxy")
         if guard:
             await self._vet(guard, request, proxy)

@@ -15,12 +15,12 @@ from scrapy.utils.misc import build_from_crawler, load_object
 from scrapy.utils.ssl import _make_ssl_context
 from yarl import URL
 
+from crawler.download.extension import Fetching
 from crawler.download.guard import GuardedResolver
 from crawler.download.text import has_utf8_headers
-from crawler.fetching.dialer import refusal
-from crawler.fetching.hub import Fetching
-from crawler.fetching.logins import PROXY_LOGIN
-from crawler.fetching.wiring import STOCK_HANDLER
+from crawler.download.wiring import STOCK_HANDLER
+from crawler.proxies.dialer import refusal
+from crawler.proxies.logins import PROXY_LOGIN
 
 _LONGEST_HEADER, _MOST_HEADERS = 65536, 1000
 _ERRORS: tuple[tuple[Any, type[Exception]], ...] = (

@@ -7,8 +7,8 @@ from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
 from scrapy.settings import Settings
 
-from crawler.config import class_path
-from crawler.stores.pipelines.stage import is_ours, listed_pipelines
+from crawler.config.fleet import class_path
+from crawler.pipelines.base import is_ours, listed_pipelines
 
 logger = logging.getLogger(__name__)
 _ABOVE_ALL = 100

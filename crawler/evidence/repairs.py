@@ -9,11 +9,11 @@ from typing import Any, cast
 from scrapy.crawler import Crawler
 
 from crawler.evidence.redact import MARK
-from crawler.stores.base import Patience, Sink, Store, pages, refuse_size
+from crawler.stores.base import OutagePolicy, Sink, Store, pages, refuse_size
 from crawler.stores.merge import MergeRule, merge
 from crawler.stores.record import Identity, Outcome, Quarantined, Record, Rejected
 from crawler.stores.shared import CrawlerStores
-from crawler.stores.sqlite import SQLiteStore
+from crawler.stores.sqlite.store import SQLiteStore
 from crawler.stores.urls import build_stores
 
 Event = dict[str, Any]
@@ -48,8 +48,8 @@ class Repairs(CrawlerStores):
     def reader(self) -> Store:
         return cast(Store, _Reading(super().reader()))
 
-    def _patience_with(self, store: Sink) -> Patience:
-        return Patience()
+    def _patience_with(self, store: Sink) -> OutagePolicy:
+        return OutagePolicy()
 
     async def _quarantine(self, entries: list[Quarantined]) -> Sequence[None]:
         """What is still invalid is reported. Its first entry stays in the quarantine."""

@@ -10,16 +10,16 @@ from scrapy import Request, Spider
 from scrapy.exceptions import DropItem, IgnoreRequest
 from scrapy.http import Response
 
+from crawler.compat.engine import Scraper
 from crawler.errors import ConfigError, FleetError
 from crawler.evidence.exchange import to_response
 from crawler.evidence.redact import MARK
 from crawler.evidence.repairs import Event, Repairs
-from crawler.evidence.shelf import shelf_of
+from crawler.evidence.storage import shelf_of
 from crawler.evidence.warc import Damaged, Exchange, read_warc
 from crawler.outcomes import DuplicateItem, InvalidItem
-from crawler.scheduling.internals import Scraper
+from crawler.pipelines.persist import Persist
 from crawler.scheduling.origin import item_response
-from crawler.stores.pipelines.persist import Persist
 
 logger = logging.getLogger(__name__)
 _AT_ONCE = 32

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from crawler.frontier.connection import RedisConnection
 from crawler.frontier.keys import Keys, seed_keys, shard_index
-from crawler.frontier.link import Link
 
 
 @dataclass
@@ -35,11 +35,11 @@ def _counts(packed: Any) -> dict[str, int]:
 
 
 class Crawl:
-    def __init__(self, link: Link, name: str, seed_key: str = "") -> None:
-        self.link = link
+    def __init__(self, redis: RedisConnection, name: str, seed_key: str = "") -> None:
+        self.redis = redis
         self.name = name
         self.seed_key = seed_key or f"{name}:start_urls"
-        self.shards = [Keys.of(name, index, link.shards) for index in range(link.shards)]
+        self.shards = [Keys.of(name, index, redis.shards) for index in range(redis.shards)]
         #: The shard that also keeps the run.
         self.home = self.shards[0]
         #: Each says whether the crawl has work outside Redis, such as on a broker.
@@ -50,7 +50,7 @@ class Crawl:
 
     async def figures(self) -> Figures:
         figures = Figures()
-        calls = (self.link.call("level", [shard.crawl], {}) for shard in self.shards)
+        calls = (self.redis.call("level", [shard.crawl], {}) for shard in self.shards)
         for reply in await asyncio.gather(*calls):
             figures.level.update(_counts(reply[b"level"]))
             figures.level.update(delayed=reply[b"delayed"], dead=reply[b"dead"])
@@ -60,7 +60,7 @@ class Crawl:
 
     async def count_seeds(self) -> tuple[int, int]:
         """Seeds in the list, and batches of them on their way into the frontier."""
-        reply = await self.link.call("seeds_count", seed_keys(self.seed_key), {})
+        reply = await self.redis.call("seeds_count", seed_keys(self.seed_key), {})
         return reply[b"waiting"], reply[b"claims"]
 
     async def is_drained(self) -> bool:

@@ -40,7 +40,7 @@ async def _pages(crawl: Crawl, selection: Selection) -> AsyncIterator[tuple[Keys
         passed: set[bytes] = set()
         cursor = None
         while cursor != 0:
-            cursor, page = await crawl.link.redis.hscan(shard["dead"], cursor or 0, count=_PAGE)
+            cursor, page = await crawl.redis.client.hscan(shard["dead"], cursor or 0, count=_PAGE)
             letters = [Ending.read(packed) for name, packed in page.items() if name not in passed]
             passed.update(page)
             if chosen := [letter for letter in letters if selection.matches(letter)]:
@@ -56,7 +56,7 @@ async def read(crawl: Crawl, selection: Selection) -> AsyncIterator[Ending]:
 async def purge(crawl: Crawl, selection: Selection) -> int:
     purged = 0
     async for shard, letters in _pages(crawl, selection):
-        purged += await crawl.link.redis.hdel(shard["dead"], *(one.job.id for one in letters))
+        purged += await crawl.redis.client.hdel(shard["dead"], *(one.job.id for one in letters))
     return purged
 
 
@@ -69,11 +69,11 @@ async def replay(crawl: Crawl, selection: Selection) -> int:
             fields = letter.job.fields()
             if Field.RAW_SEED in fields:
                 await seeds.push(crawl, [fields[Field.RAW_SEED]])
-                replayed += await crawl.link.redis.hdel(shard["dead"], letter.job.id)
+                replayed += await crawl.redis.client.hdel(shard["dead"], letter.job.id)
             else:
                 jobs.append(
                     [letter.job.id, pack_payload(renewed(fields)) if fields else letter.job.payload]
                 )
-        reply = await crawl.link.call("replay", [shard.crawl], {"letters": jobs})
+        reply = await crawl.redis.call("replay", [shard.crawl], {"letters": jobs})
         replayed += reply[b"replayed"]
     return replayed

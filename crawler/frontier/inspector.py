@@ -9,10 +9,10 @@ from typing import Any
 import msgpack
 
 from crawler.frontier import dead, keys, marks
+from crawler.frontier.connection import RedisConnection
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import Ending, StoredJob, member, telltale
 from crawler.frontier.keys import Keys
-from crawler.frontier.link import Link
 from crawler.frontier.runs import Run
 
 _PAGE = 1000
@@ -50,26 +50,26 @@ class HostReport:
     due_in: float
 
 
-async def crawl_names(link: Link) -> list[str]:
-    return sorted(name.decode() for name in await link.redis.smembers(keys.CRAWLS))
+async def crawl_names(redis: RedisConnection) -> list[str]:
+    return sorted(name.decode() for name in await redis.client.smembers(keys.CRAWLS))
 
 
-async def find_crawl(link: Link, name: str, seed_key: str) -> Crawl:
+async def find_crawl(redis: RedisConnection, name: str, seed_key: str) -> Crawl:
     """The crawl, with the seed list that its workers really read."""
-    recorded = await link.redis.hget(Crawl(link, name).home["run"], "seed_key")
-    return Crawl(link, name, recorded.decode() if recorded else seed_key)
+    recorded = await redis.client.hget(Crawl(redis, name).home["run"], "seed_key")
+    return Crawl(redis, name, recorded.decode() if recorded else seed_key)
 
 
 class Inspector:
     def __init__(self, crawl: Crawl) -> None:
         self._crawl = crawl
-        self._redis = crawl.link.redis
+        self._redis = crawl.redis.client
 
     async def run(self) -> Run:
         return Run.read(await self._redis.hgetall(self._crawl.home["run"]))
 
     async def workers(self) -> list[dict[str, Any]]:
-        home, now = self._crawl.home, self._crawl.link.now()
+        home, now = self._crawl.home, self._crawl.redis.now()
         names = await self._redis.zrangebyscore(home["workers"], now * 1000, "+inf")
         infos = await self._redis.hmget(home["worker_info"], names) if names else []
         pairs = sorted(zip(names, infos, strict=True))
@@ -116,7 +116,7 @@ class Inspector:
         ends = [StoredJob.read([b"", b"", 0, end]) for end in lanes[1::3] + lanes[2::3] if end]
         if not ends:
             return None
-        now = self._crawl.link.now()
+        now = self._crawl.redis.now()
         state = msgpack.unpackb(packed, raw=True) if packed else {}
         reason = f"paused: {paused[host]}" if host in paused else _hold_up(state, due, now)
         oldest = min(job.queued_at for job in ends)
@@ -137,8 +137,8 @@ class Inspector:
         skips = {marks.skipped(url, reason): reason for reason in reasons}
         spills = [marks.spilled(request_id), marks.spilled_unfiltered(member(request_id))]
         asked = {"member": member(request_id), "marks": [*skips, *spills]}
-        link, shards = self._crawl.link, self._crawl.shards
-        replies = [await link.call("seen", [shard.crawl], asked) for shard in shards]
+        redis, shards = self._crawl.redis, self._crawl.shards
+        replies = [await redis.call("seen", [shard.crawl], asked) for shard in shards]
         found = {mark.decode() for reply in replies for mark in reply[b"marks"]}
         return Trace(
             was_queued=any(reply.get(b"seen") for reply in replies),

@@ -10,9 +10,9 @@ def _shards(crawl: Crawl, host: str) -> list[Keys]:
 
 async def pause(crawl: Crawl, host: str = ALL_HOSTS, reason: str = "by an operator") -> None:
     for shard in _shards(crawl, host):
-        await crawl.link.redis.hset(shard["paused"], host, reason)
+        await crawl.redis.client.hset(shard["paused"], host, reason)
 
 
 async def resume(crawl: Crawl, host: str = ALL_HOSTS) -> bool:
     """False if it was not paused. Resuming the crawl leaves its paused hosts paused."""
-    return any([await crawl.link.redis.hdel(s["paused"], host) for s in _shards(crawl, host)])
+    return any([await crawl.redis.client.hdel(s["paused"], host) for s in _shards(crawl, host)])

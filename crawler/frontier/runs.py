@@ -53,7 +53,7 @@ class Runs:
 
     async def _call(self, script: str, **arguments: Any) -> Run:
         common = {"worker": self.worker, "lease": self._lease_ms, "info": json.dumps(self.info)}
-        reply = await self.crawl.link.call(script, [self.crawl.home.crawl], common | arguments)
+        reply = await self.crawl.redis.call(script, [self.crawl.home.crawl], common | arguments)
         return Run.read(reply[b"run"], reply[b"workers"], bool(reply.get(b"accepted")))
 
     async def join(
@@ -65,7 +65,7 @@ class Runs:
     ) -> Run:
         """``arguments``, as given and as resolved, mark a worker that can run ``start()``."""
         given, resolved = (json.dumps(part) for part in arguments or ({}, {}))
-        link = self.crawl.link
+        redis = self.crawl.redis
         while True:
             run = await self._call(
                 "run_join",
@@ -77,14 +77,14 @@ class Runs:
                 seed_key=self.crawl.seed_key,
             )
             if run.accepted:
-                await link.persist(self._register)
+                await redis.persist(self._register)
                 return run
             # A reset that was cut off left half a crawl, so complete it.
-            if run.reset_until / 1000 > link.now() or not await self.reset():
+            if run.reset_until / 1000 > redis.now() or not await self.reset():
                 await asyncio.sleep(0.1)
 
     async def _register(self) -> None:
-        redis = self.crawl.link.redis
+        redis = self.crawl.redis.client
         if not await redis.sismember(keys.CRAWLS, self.crawl.name):
             await redis.sadd(keys.CRAWLS, self.crawl.name)
 
@@ -105,13 +105,13 @@ class Runs:
         """Forget all but the dead letters. False while workers are live or another resets."""
         if not (await self._call("run_reset", lease=_RESET_LOCK_MS)).accepted:
             return False
-        link = self.crawl.link
+        redis = self.crawl.redis
         for shard in self.crawl.shards:
             kept = {shard["dead"].encode(), shard["run"].encode()}
             pattern = re.sub(r"[\\*?\[]", r"\\\g<0>", shard.crawl) + "*"
-            async for batch in link.scan(shard.crawl, pattern):
+            async for batch in redis.scan(shard.crawl, pattern):
                 if doomed := [name for name in batch if name not in kept]:
-                    await link.redis.unlink(*doomed)
+                    await redis.client.unlink(*doomed)
                 if not (await self._call("run_reset", lease=_RESET_LOCK_MS)).accepted:
                     return False
         return (await self._call("run_reset", done=True)).accepted

@@ -17,18 +17,18 @@ class Claim(NamedTuple):
 
 async def claim(crawl: Crawl, lease_seconds: float, most: int = 500) -> Claim:
     arguments = {"claim": uuid.uuid4().hex, "lease": int(lease_seconds * 1000), "most": most}
-    reply = await crawl.link.call("seeds_claim", seed_keys(crawl.seed_key), arguments)
+    reply = await crawl.redis.call("seeds_claim", seed_keys(crawl.seed_key), arguments)
     _check_kind(crawl, reply[b"kind"])
     return Claim(reply[b"claim"], reply[b"seeds"])
 
 
 async def acknowledge(crawl: Crawl, done: Claim) -> None:
-    await crawl.link.call("seeds_ack", seed_keys(crawl.seed_key), {"claim": done.id})
+    await crawl.redis.call("seeds_ack", seed_keys(crawl.seed_key), {"claim": done.id})
 
 
 async def push(crawl: Crawl, seeds: Sequence[bytes], kind_if_new: str = "list") -> None:
     """Add seeds behind those that wait, whatever kind of key the project uses."""
-    redis, key = crawl.link.redis, crawl.seed_key
+    redis, key = crawl.redis.client, crawl.seed_key
     kind = await redis.type(key)
     _check_kind(crawl, kind)
     match kind_if_new if kind == b"none" else kind.decode():

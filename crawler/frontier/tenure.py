@@ -156,7 +156,7 @@ class Tenure:
         if monotonic() < self._late_at:
             return
         for _ in range(200):
-            if monotonic() < self._late_at or self.crawl.link.away_since or self.is_full:
+            if monotonic() < self._late_at or self.crawl.redis.away_since or self.is_full:
                 return
             await asyncio.sleep(FASTEST_POLL)
 
@@ -271,7 +271,7 @@ class Tenure:
             empty_handed=self._holder.is_empty_handed(),
             draining=sent_at < self._draining_until,
             # After an outage every worker looks dead, until it has had time to come back.
-            reap=sent_at - self.crawl.link.back_at > self._terms.lease_seconds,
+            reap=sent_at - self.crawl.redis.back_at > self._terms.lease_seconds,
         )
         status: bytes = reply[b"status"]
         if status != b"ok":
@@ -312,7 +312,7 @@ class Tenure:
         if shard.seq == 1:
             arguments["limits"] = self._terms.limits()
         durable = bool(arguments["jobs"] or arguments["answers"])
-        return await self.crawl.link.call("exchange", [shard.keys.crawl], arguments, durable)
+        return await self.crawl.redis.call("exchange", [shard.keys.crawl], arguments, durable)
 
     def _take_leases(
         self, shard: _Shard, reply: dict[bytes, Any], now: float, doubt: float
@@ -338,7 +338,7 @@ class Tenure:
             logger.error(
                 "Redis at %s is full, so new jobs cannot be queued. This worker keeps them and "
                 "waits. Raise maxmemory, or free memory with `fleet reset` or `fleet dead purge`.",
-                self.crawl.link.address,
+                self.crawl.redis.address,
             )
         elif self.is_full and not full:
             logger.info("Redis has room again.")
@@ -346,7 +346,7 @@ class Tenure:
 
     async def _end(self) -> None:
         calls = (
-            self.crawl.link.call(
+            self.crawl.redis.call(
                 "leave", [shard.keys.crawl], {**self._wire, "owner": self.owner, "leave": True}
             )
             for shard in self._shards

@@ -7,9 +7,9 @@ from crawler.outcomes import JobFailed
 from crawler.scheduling.endings import deadline_of
 
 
-class Admission(FleetMiddleware):
+class AdmissionMiddleware(FleetMiddleware):
     def process_request(self, request: Request) -> None:
-        job = self.worker.hand.active.get(request)
+        job = self.worker.jobs.active.get(request)
         if job is None:
             return
         if job.lease.permit is None:
@@ -17,5 +17,5 @@ class Admission(FleetMiddleware):
             raise JobFailed(
                 "host_down", f"{job.lease.job.host} failed every probe for {give_up:g} s"
             )
-        if "deadline_at" in request.meta and deadline_of(request) <= self.worker.link.now():
+        if "deadline_at" in request.meta and deadline_of(request) <= self.worker.redis.now():
             raise JobFailed("deadline", "its deadline passed while it was queued")

@@ -17,7 +17,7 @@ from scrapy.utils.misc import build_from_crawler, load_object
 
 from crawler.frontier.jobs import Field
 from crawler.middlewares._base import FleetMiddleware
-from crawler.middlewares.permits import ROBOTS_FETCH
+from crawler.middlewares.politeness import ROBOTS_FETCH
 from crawler.outcomes import JobFailed, Skip
 from crawler.policy.robots import explain_refusal
 from crawler.scheduling.job import HandBack, Job
@@ -40,7 +40,7 @@ class _Rules:
     delays: dict[str, float]
 
 
-class Robots(FleetMiddleware):
+class RobotsMiddleware(FleetMiddleware):
     def __init__(self, crawler: Crawler) -> None:
         if not crawler.settings.getbool("ROBOTSTXT_OBEY"):
             raise NotConfigured
@@ -55,7 +55,7 @@ class Robots(FleetMiddleware):
         url = urlparse_cached(request)
         if request.meta.get("dont_obey_robotstxt") or url.scheme not in {"http", "https"}:
             return
-        job = self.worker.hand.active.get(request)
+        job = self.worker.jobs.active.get(request)
         origin = f"{url.scheme}://{url.netloc.rpartition('@')[2].lower()}"
         rules = self._current(origin) or await self._load(origin, request, job)
         own = request.headers.get(b"User-Agent")
@@ -73,7 +73,7 @@ class Robots(FleetMiddleware):
             self._keep_pace(job, rules.delays[agent])
 
     def _keep_pace(self, job: Job, delay: float) -> None:
-        hand, leased = self.worker.hand, job.lease.permit
+        hand, leased = self.worker.jobs, job.lease.permit
         assert leased is not None
         if delay:
             # Told again with every permit, so that Redis forgets a delay that is withdrawn.
@@ -117,10 +117,10 @@ class Robots(FleetMiddleware):
         """False if another worker is fetching the file."""
         worker, host = self.worker, host_of(request)
         shard = worker.crawl.shard_of(urlparse_cached(request).hostname or "")
-        keys, owner = shard.robots(origin), worker.hand.tenure.owner
+        keys, owner = shard.robots(origin), worker.tenure.owner
         patience = int(self.crawler.settings.getfloat("DOWNLOAD_TIMEOUT") * 2000) + 1000
         claim = {"owner": owner, "alive": shard.alive(""), "patience": patience}
-        reply = await worker.unless_stopping(worker.link.call("robots_claim", keys, claim))
+        reply = await worker.unless_stopping(worker.redis.call("robots_claim", keys, claim))
         if b"body" in reply:
             await self._keep(origin, request, reply[b"body"], reply[b"ttl"] / 1000)
         elif reply[b"fetch"]:
@@ -130,7 +130,7 @@ class Robots(FleetMiddleware):
                 result = {"body": packed, "ttl": int(worker.config.robots_ttl * 1000)}
                 await self._keep(origin, request, packed, worker.config.robots_ttl)
             finally:
-                await worker.unless_stopping(worker.link.call("robots_store", keys, result))
+                await worker.unless_stopping(worker.redis.call("robots_store", keys, result))
         return b"body" in reply or bool(reply[b"fetch"])
 
     async def _fetch(self, origin: str, host: str, cause: Request) -> bytes:

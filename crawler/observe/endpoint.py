@@ -8,9 +8,9 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.statscollectors import MemoryStatsCollector
 
-from crawler import options
+from crawler.compat.exits import fail
+from crawler.config import options
 from crawler.errors import FleetError
-from crawler.exits import fail
 from crawler.observe.listener import Listener
 from crawler.observe.worker_metrics import WorkerMetrics, is_ready
 from crawler.scheduling.scheduler import worker_of

@@ -7,7 +7,7 @@ from typing import Any
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
-from crawler.config import crawl_name
+from crawler.config.fleet import crawl_name
 from crawler.frontier.jobs import Field
 from crawler.observe.logs import FORMATTER
 from crawler.scheduling.job import Job, current_source
@@ -56,7 +56,7 @@ class JobLog:
     def _opened(self) -> None:
         if (worker := worker_of(self._crawler)).is_open:
             self._worker = worker
-            worker.hand.observers.append(self._log_outcome)
+            worker.jobs.observers.append(self._log_outcome)
 
     def _stopped(self) -> None:
         # Not removed yet: the summary may still be to come.
@@ -76,7 +76,7 @@ class JobLog:
     def _job_of(self, record: logging.LogRecord) -> Job | None:
         if self._worker is None:
             return None
-        active = self._worker.hand.active
+        active = self._worker.jobs.active
         request = record.args.get("request") if isinstance(record.args, Mapping) else None
         if isinstance(request, Request) and request in active:
             return active[request]

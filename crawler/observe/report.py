@@ -6,7 +6,7 @@ import sys
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from crawler import options
+from crawler.config import options
 from crawler.frontier.crawl import Figures
 from crawler.observe.progress import show_progress
 from crawler.scheduling.scheduler import worker_of
@@ -45,7 +45,7 @@ class Report:
 
     def _started(self) -> None:
         self._worker = worker = worker_of(self._crawler)
-        settings, address = self._crawler.settings, worker.link.address
+        settings, address = self._crawler.settings, worker.redis.address
         where = "the embedded Redis" if address.directory else f"Redis at {address}"
         logger.info("Worker %s joined the crawl %s on %s.", worker.name, worker.crawl.name, where)
         if address.directory or settings.get("FLEET_STORE"):
@@ -66,7 +66,7 @@ class Report:
 
     @staticmethod
     async def _check_eviction(worker: Worker) -> None:
-        if policy := await worker.link.eviction_policy():
+        if policy := await worker.redis.eviction_policy():
             logger.warning(
                 "Redis's maxmemory-policy is %s, so when full it may drop jobs or permits. "
                 "Set it to noeviction.",

@@ -90,7 +90,7 @@ async def status_view(crawl: Crawl) -> dict[str, Any]:
         **{name: figures.tally[name] for name in ("done", "skipped")},
         "unchanged": figures.tally["unchanged"],
         "seeds": (await crawl.count_seeds())[0],
-        "oldest_job_seconds": oldest and round(max(crawl.link.now() - oldest, 0), 1),
+        "oldest_job_seconds": oldest and round(max(crawl.redis.now() - oldest, 0), 1),
         "lease_expirations": figures.tally["expired"],
         "retries": figures.tallied("retried"),
         "skips": figures.tallied("skipped"),
@@ -104,6 +104,6 @@ async def status_view(crawl: Crawl) -> dict[str, Any]:
             {"host": h.host, "queued": h.queued, "reason": h.reason, "due_in": round(h.due_in, 1)}
             for h in held[:HOSTS_SHOWN]
         ],
-        "redis_cli": crawl.link.address.cli(crawl.link.is_cluster),
+        "redis_cli": crawl.redis.address.cli(crawl.redis.is_cluster),
         "seed_key": crawl.seed_key,
     }

@@ -2,9 +2,9 @@
 
 from scrapy.settings import BaseSettings, Settings
 
-from crawler import options
+from crawler.config import options
+from crawler.config.components import add
 from crawler.errors import ConfigError
-from crawler.wiring import add
 
 LAST_PORT = 65535
 

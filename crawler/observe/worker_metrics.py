@@ -13,7 +13,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.statscollectors import MemoryStatsCollector
 
-from crawler import options
+from crawler.config import options
 from crawler.observe.labels import BoundedLabel
 from crawler.scheduling.job import Job
 from crawler.scheduling.outbox import host_of
@@ -64,7 +64,7 @@ class WorkerMetrics(Collector):
                 "store_write_seconds", "How long a batch of records took to store.", _SECONDS
             )
             CrawlerStores.of(crawler).records.observers.append(writes.observe)
-        worker.hand.observers.append(self._job_ended)
+        worker.jobs.observers.append(self._job_ended)
         crawler.signals.connect(self._downloaded, signals.response_downloaded)
 
     def _histogram(self, name: str, meaning: str, buckets: Iterable[float]) -> Histogram:
@@ -88,7 +88,7 @@ class WorkerMetrics(Collector):
         if outcome in {"done", "skip", "dead", "retry"}:
             self._attempt.observe(monotonic() - job.since)
             if outcome != "retry":
-                self._completion.observe(max(self._worker.link.now() - job.lease.job.queued_at, 0))
+                self._completion.observe(max(self._worker.redis.now() - job.lease.job.queued_at, 0))
 
     def collect(self) -> Iterator[Metric]:
         source = self._crawler.stats
@@ -115,7 +115,7 @@ class WorkerMetrics(Collector):
         worker = self._worker
         about = {"spider": worker.spider.name, "worker": worker.name, "role": worker.config.role}
         yield self._gauge("info", "Who this worker is.", 1, **about)
-        yield self._gauge("active_jobs", "Jobs under way.", len(worker.hand.active))
+        yield self._gauge("active_jobs", "Jobs under way.", len(worker.jobs.active))
         yield self._gauge("ready", "0 while Redis, a store or a broker is away.", is_ready(worker))
 
     def _links(self, stats: Mapping[str, Any]) -> Iterator[Metric]:
@@ -170,4 +170,4 @@ class WorkerMetrics(Collector):
 
 
 def is_ready(worker: Worker) -> bool:
-    return worker.link.away_since is None and not worker.hand.stops - {"role"}
+    return worker.redis.away_since is None and not worker.jobs.stops - {"role"}

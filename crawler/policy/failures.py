@@ -61,7 +61,7 @@ NO_ANSWER = frozenset({"dns", "connect", "tls", "timeout", "download_error"})
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class FailureReason:
     name: str
     detail: str = ""
     status: int | None = None
@@ -81,7 +81,7 @@ class Budget:
 @dataclass(frozen=True, slots=True)
 class Step:
     outcome: Outcome
-    failure: Failure
+    failure: FailureReason
     wait: float = 0
 
 
@@ -93,7 +93,7 @@ class Rules:
     backoff: float = 1
     longest_backoff: float = 600
 
-    def outcome(self, failure: Failure) -> Outcome:
+    def outcome(self, failure: FailureReason) -> Outcome:
         outcome = self.outcomes.get(failure.name, Outcome.RETRY)
         if self.retry_statuses is None or failure.name != classify_status(failure.status or 200):
             return outcome
@@ -106,7 +106,7 @@ class Rules:
         doubled: float = self.backoff * 2 ** min(attempts - 1, 40)
         return min(doubled, self.longest_backoff) * (0.5 + luck / 2)
 
-    def next_step(self, failure: Failure, budget: Budget, now: float, luck: float) -> Step:
+    def next_step(self, failure: FailureReason, budget: Budget, now: float, luck: float) -> Step:
         outcome = self.outcome(failure)
         if outcome is not Outcome.RETRY:
             return Step(outcome, failure)

@@ -12,7 +12,7 @@ from twisted.internet import error as twisted
 
 from crawler.outcomes import JobFailed
 from crawler.policy import failures
-from crawler.policy.failures import Failure
+from crawler.policy.failures import FailureReason
 from crawler.policy.pages import classify_page
 
 _TURNED_AWAY = {"deadline", "host_down", "no_browser", "no_route", "session_lost", "unsafe_target"}
@@ -38,21 +38,23 @@ def _is_tls(error: BaseException) -> bool:
     return False
 
 
-def classify_exception(error: BaseException) -> Failure | None:
+def classify_exception(error: BaseException) -> FailureReason | None:
     """None if a middleware chose to ignore the request."""
     if isinstance(error, JobFailed):
-        return Failure(error.failure, error.detail, was_tried=error.failure not in _TURNED_AWAY)
+        return FailureReason(
+            error.failure, error.detail, was_tried=error.failure not in _TURNED_AWAY
+        )
     if isinstance(error, exceptions.IgnoreRequest):
         if "max redirections" in str(error):
-            return Failure("redirect_loop", str(error))
-        return Failure("too_large", str(error)) if "DOWNLOAD_MAXSIZE" in str(error) else None
+            return FailureReason("redirect_loop", str(error))
+        return FailureReason("too_large", str(error)) if "DOWNLOAD_MAXSIZE" in str(error) else None
     if _is_tls(error):
-        return Failure("tls", describe(error))
+        return FailureReason("tls", describe(error))
     # A proxy refuses a tunnel before there is any response.
     if getattr(error.__cause__, "status", None) == 407 or "'status': 407" in str(error):
-        return Failure("proxy_auth", "the proxy refused the credentials", 407)
+        return FailureReason("proxy_auth", "the proxy refused the credentials", 407)
     name = next((name for name, kinds in _EXCEPTIONS if isinstance(error, kinds)), "download_error")
-    return Failure(name, describe(error))
+    return FailureReason(name, describe(error))
 
 
 def retry_after(response: Response, now: float, longest: float) -> float | None:
@@ -85,7 +87,7 @@ def classify(
     classifier: Callable[..., str | None] | None,
     now: float,
     longest_pause: float,
-) -> Failure | None:
+) -> FailureReason | None:
     """``classifier`` is the user's, which has the last word."""
     if isinstance(result, Response):
         name = classify_response(request, result)
@@ -94,8 +96,10 @@ def classify(
         if name is None:
             return None
         wait = retry_after(result, now, longest_pause)
-        return Failure(name, f"HTTP {result.status}", result.status, wait)
+        return FailureReason(name, f"HTTP {result.status}", result.status, wait)
     failure = classify_exception(result)
     if failure and classifier and not isinstance(result, JobFailed):
-        return Failure(classifier(request, result, failure.name) or failure.name, failure.detail)
+        return FailureReason(
+            classifier(request, result, failure.name) or failure.name, failure.detail
+        )
     return failure

@@ -17,11 +17,11 @@ from crawler.errors import FleetError
 from crawler.frontier import marks
 from crawler.frontier.jobs import Attempt, Field, pack_payload, unpack_payload
 from crawler.outcomes import JobFailed
-from crawler.policy.failures import Budget, Failure, Outcome, Step
+from crawler.policy.failures import Budget, FailureReason, Outcome, Step
 from crawler.policy.seeds import parse_moment
 from crawler.scheduling.codec import Payload
-from crawler.scheduling.hand import Hand
 from crawler.scheduling.job import Job, dead_letter
+from crawler.scheduling.leased_jobs import LeasedJobs
 
 logger = logging.getLogger(__name__)
 
@@ -38,17 +38,17 @@ def deadline_of(request: Request) -> float:
 
 class Endings:
     def __init__(
-        self, crawler: Crawler, hand: Hand, worker: str, stop: Callable[[FleetError], None]
+        self, crawler: Crawler, hand: LeasedJobs, worker: str, stop: Callable[[FleetError], None]
     ) -> None:
         self._crawler = crawler
         self._fleet = fleet_of(crawler)
         self._config = self._fleet.config
         self._hand = hand
-        self._now = hand.tenure.crawl.link.now
+        self._now = hand.tenure.crawl.redis.now
         self._worker = worker
         self._stop = stop
 
-    def step(self, job: Job, failure: Failure, downloading: bool = False) -> Step:
+    def step(self, job: Job, failure: FailureReason, downloading: bool = False) -> Step:
         meta, now = job.request.meta, self._now()
         retries = meta.get("max_retry_times")
         if not isinstance(retries, int):
@@ -115,7 +115,9 @@ class Endings:
             )
             self._hand.settle(job, "dead", **details)
 
-    def after_attempt(self, payload: Payload, failure: Failure, evidence: str = "") -> Payload:
+    def after_attempt(
+        self, payload: Payload, failure: FailureReason, evidence: str = ""
+    ) -> Payload:
         now = self._now()
         attempt = Attempt(now, self._worker, failure.name, failure.status, failure.detail, evidence)
         return {
@@ -124,7 +126,7 @@ class Endings:
             Field.FIRST_FAILED_AT: payload.get(Field.FIRST_FAILED_AT, now),
         }
 
-    def skip(self, job: Job, why: Failure, evidence: str = "") -> None:
+    def skip(self, job: Job, why: FailureReason, evidence: str = "") -> None:
         kept = {
             field: job.payload[field] for field in (Field.URL, Field.ORIGIN) if field in job.payload
         }

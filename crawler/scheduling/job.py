@@ -11,7 +11,7 @@ from scrapy.exceptions import IgnoreRequest
 
 from crawler.frontier.leases import Lease, Permit
 from crawler.outcomes import Skip
-from crawler.policy.failures import Failure
+from crawler.policy.failures import FailureReason
 from crawler.scheduling.codec import Payload
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Source:
     yielded: Counter[bytes] | None = None
     #: Meta that its requests get, unless they set their own.
     inherited: dict[str, Any] | None = None
-    problem: Failure | None = None
+    problem: FailureReason | None = None
     skip: Skip | None = None
     items: int = 0
     dropped: int = 0

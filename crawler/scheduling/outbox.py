@@ -12,7 +12,7 @@ from scrapy.crawler import Crawler
 from scrapy.utils.httpobj import urlparse_cached
 
 from crawler.addon import fleet_of
-from crawler.config import POOL_NAME
+from crawler.config.fleet import POOL_NAME
 from crawler.frontier.jobs import (
     DEFAULT_POOL,
     Attempt,
@@ -23,7 +23,7 @@ from crawler.frontier.jobs import (
     pack_payload,
 )
 from crawler.frontier.tenure import Tenure
-from crawler.policy.failures import Failure
+from crawler.policy.failures import FailureReason
 from crawler.scheduling.codec import Codec, CodecError, DefaultSlot, Payload
 from crawler.scheduling.dupefilter import DupeFilter
 from crawler.scheduling.job import Source
@@ -104,7 +104,7 @@ class Outbox:
                 payload = {Field.URL: request.url, Field.CALLBACK: "(not stored)"}
                 self.bury(derive_id(request.url.encode()), payload, "bad_request", str(error))
             else:
-                source.problem = Failure("bad_request", str(error))
+                source.problem = FailureReason("bad_request", str(error))
             return False
         if from_start:
             job.extras = (job.extras or {}) | {"tally": "starts"}
@@ -123,7 +123,7 @@ class Outbox:
         request_id = self.dupefilter.request_id(request)
         job = NewJob(request_id, host_of(request), payload, pool_of(request), request.priority)
         if not (filtered and self._filters):
-            # What crawler.fetching notes may differ when the source runs again.
+            # The notes for its next worker may differ when the source runs again.
             if notes := request.meta.pop("_fleet", None):
                 payload = self.codec.encode(request, carried)
                 request.meta["_fleet"] = notes
@@ -135,7 +135,7 @@ class Outbox:
 
     def bury(self, job_id: bytes, payload: dict[Any, Any], failure: str, detail: str) -> None:
         """Make a dead letter of something that never became a job."""
-        attempt = Attempt(self._tenure.crawl.link.now(), self._worker, failure, None, detail)
+        attempt = Attempt(self._tenure.crawl.redis.now(), self._worker, failure, None, detail)
         packed = pack_payload(payload | {Field.HISTORY: [attempt]})
         self._tenure.enqueue(NewJob(job_id, "", packed, filtered=False, extras={"dead": failure}))
 

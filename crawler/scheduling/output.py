@@ -9,14 +9,14 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.utils.asyncgen import as_async_generator
-from twisted.python.failure import Failure as Raised
+from twisted.python.failure import Failure
 
+from crawler.compat.engine import Engine
 from crawler.errors import StoreUnavailable
 from crawler.frontier.tenure import Tenure
 from crawler.outcomes import DuplicateItem, InvalidItem, JobFailed, Skip
-from crawler.policy.failures import Failure
+from crawler.policy.failures import FailureReason
 from crawler.scheduling.classify import describe
-from crawler.scheduling.internals import Engine
 from crawler.scheduling.job import HandBack, Source, current_source
 from crawler.scheduling.origin import item_response
 
@@ -26,13 +26,13 @@ def note_exception(source: Source, error: BaseException, otherwise: str) -> None
     if isinstance(error, Skip):
         source.skip = error
     elif isinstance(error, StoreUnavailable):
-        source.problem = Failure("store_down", str(error))
+        source.problem = FailureReason("store_down", str(error))
     elif isinstance(error, HandBack):
-        source.problem = Failure("handed_back")
+        source.problem = FailureReason("handed_back")
     elif isinstance(error, JobFailed):
-        source.problem = source.problem or Failure(error.failure, error.detail)
+        source.problem = source.problem or FailureReason(error.failure, error.detail)
     else:
-        source.problem = source.problem or Failure(otherwise, describe(error))
+        source.problem = source.problem or FailureReason(otherwise, describe(error))
 
 
 class Output:
@@ -44,7 +44,7 @@ class Output:
         crawler.signals.connect(self._item_error, signals.item_error)
         crawler.signals.connect(self._item_dropped, signals.item_dropped)
 
-    async def of_callback(self, output: Any, request: Request, result: Response | Raised) -> None:
+    async def of_callback(self, output: Any, request: Request, result: Response | Failure) -> None:
         """Stands in for Scrapy's own, which starts ``CONCURRENT_ITEMS`` tasks for each response."""
         source = current_source.get()
         assert source is not None
@@ -53,7 +53,7 @@ class Output:
         except Exception:
             self._engine.report_spider_error(request, result)
 
-    async def consume(self, output: Any, source: Source, result: Response | Raised | None) -> None:
+    async def consume(self, output: Any, source: Source, result: Response | Failure | None) -> None:
         """Returns, or raises what ``output`` raised, once every item has left the pipelines."""
         item_response.set(result if isinstance(result, Response) else None)
         running: set[asyncio.Task[None]] = set()
@@ -76,7 +76,7 @@ class Output:
         finally:
             await self._finish(running, source)
 
-    async def _process(self, item: Any, result: Response | Raised | None) -> None:
+    async def _process(self, item: Any, result: Response | Failure | None) -> None:
         await self._tenure.make_way()
         await self._engine.process_item(item, result)
 
@@ -86,11 +86,11 @@ class Output:
             if isinstance(outcome, BaseException):
                 note_exception(source, outcome, "pipeline_error")
 
-    def _spider_error(self, failure: Raised) -> None:
+    def _spider_error(self, failure: Failure) -> None:
         if source := current_source.get():
             note_exception(source, failure.value or Exception(), "callback_error")
 
-    def _item_error(self, failure: Raised) -> None:
+    def _item_error(self, failure: Failure) -> None:
         if source := current_source.get():
             note_exception(source, failure.value or Exception(), "pipeline_error")
 

@@ -6,12 +6,12 @@ from typing import Any
 from scrapy import Request
 from scrapy.http import Response
 
+from crawler.config.options import parse_duration
 from crawler.errors import ConfigError
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import Field, member, pack_payload, renewed, unpack_payload
 from crawler.frontier.leases import Terms
 from crawler.frontier.runs import Run
-from crawler.options import parse_duration
 from crawler.scheduling.codec import CodecError
 from crawler.scheduling.job import Job
 
@@ -58,5 +58,5 @@ async def queue_due(crawl: Crawl, run: Run, terms: Terms, waits: bool) -> bool:
     arguments = {"generation": run.generation, **terms.bloom_per_shard(len(crawl.shards))}
     if not waits:
         arguments["before"] = run.id
-    calls = (crawl.link.call("revisit", [shard.crawl], arguments) for shard in crawl.shards)
+    calls = (crawl.redis.call("revisit", [shard.crawl], arguments) for shard in crawl.shards)
     return any(reply[b"queued"] for reply in await asyncio.gather(*calls))

@@ -6,8 +6,8 @@ from scrapy.crawler import Crawler
 from scrapy.utils.defer import deferred_from_coro
 from twisted.internet.defer import Deferred
 
+from crawler.compat.exits import fail
 from crawler.errors import FleetError
-from crawler.exits import fail
 from crawler.scheduling.worker import Worker
 
 
@@ -46,13 +46,13 @@ class Scheduler(BaseScheduler):
         return not (self.worker.is_quiet and self.worker.is_idle())
 
     def enqueue_request(self, request: Request) -> bool:
-        added = self.worker.is_open and self.worker.hand.outbox.add(request)
+        added = self.worker.is_open and self.worker.outbox.add(request)
         if added:
             self.worker.is_quiet = False
         return added
 
     def next_request(self) -> Request | None:
-        request = self.worker.hand.next_request()
+        request = self.worker.jobs.next_request()
         if request is not None:
             self.worker.is_quiet = False
             self._crawler.stats.inc_value("scheduler/dequeued")

@@ -8,12 +8,12 @@ from typing import Any
 from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider
-from twisted.python.failure import Failure as Raised
+from twisted.python.failure import Failure
 
+from crawler.compat.engine import Engine
 from crawler.errors import FleetError
 from crawler.frontier.tenure import Tenure
 from crawler.scheduling.classify import describe
-from crawler.scheduling.internals import Engine
 from crawler.scheduling.job import Source, current_source
 from crawler.scheduling.outbox import START, Outbox
 from crawler.scheduling.output import Output
@@ -51,7 +51,7 @@ async def execute_start(
             # As in Scrapy, what it yielded until then is still crawled.
             logger.exception("Error while reading start items and requests: %s", describe(error))
             crawler.signals.send_catch_log(
-                signals.spider_error, failure=Raised(), response=None, spider=crawler.spider
+                signals.spider_error, failure=Failure(), response=None, spider=crawler.spider
             )
         if source.problem and source.problem.name == "store_down":
             raise FleetError(source.problem.detail)

@@ -6,8 +6,8 @@ from pydispatch import dispatcher
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from crawler.exits import running_command
-from crawler.scheduling.internals import Engine
+from crawler.compat.engine import Engine
+from crawler.compat.exits import running_command
 
 _HARMLESS = ("scrapy.", "crawler.")
 

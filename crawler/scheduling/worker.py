@@ -19,23 +19,23 @@ from scrapy_redis.spiders import RedisMixin
 
 from crawler import signals
 from crawler.addon import fleet_of
-from crawler.config import crawl_name, seed_key
+from crawler.compat.engine import Engine
+from crawler.compat.exits import fail
+from crawler.config.fleet import crawl_name, seed_key
 from crawler.errors import FleetError
-from crawler.exits import fail
+from crawler.frontier.connection import RedisConnection
 from crawler.frontier.crawl import Crawl, Figures
-from crawler.frontier.link import Link
 from crawler.frontier.runs import Runs
 from crawler.outcomes import JobFailed
+from crawler.runs.arguments import SpiderArguments
+from crawler.runs.membership import Membership
 from crawler.scheduling import revisits, tuning
-from crawler.scheduling.arguments import SpiderArguments
-from crawler.scheduling.completion import Completion
 from crawler.scheduling.endings import Endings
-from crawler.scheduling.hand import Hand
 from crawler.scheduling.intake import Intake
-from crawler.scheduling.internals import Engine
 from crawler.scheduling.job import HandBack
-from crawler.scheduling.membership import Membership
+from crawler.scheduling.leased_jobs import LeasedJobs
 from crawler.scheduling.output import Output
+from crawler.scheduling.processor import Processor
 from crawler.scheduling.start import execute_start
 
 logger = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ class Worker:
         self.spider = crawler.spider
         self.config = fleet_of(crawler).config
         self.name = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(2)}"
-        self.link = Link(self.config.address, self.config.replicas)
+        self.redis = RedisConnection(self.config.address, self.config.replicas)
         self.engine = Engine(crawler)
         self.is_open = False
         #: The whole fleet has run out of work, so the engine may go idle.
@@ -74,13 +74,14 @@ class Worker:
     async def open(self) -> None:
         crawler, config, spider = self.crawler, self.config, self.spider
         arguments = SpiderArguments(spider, fleet_of(crawler).arguments)
-        await self.link.open()
+        await self.redis.open()
         name = crawl_name(crawler.settings, spider.name)
         key = getattr(spider, "redis_key", None) or seed_key(crawler.settings, name)
-        self.crawl = Crawl(self.link, name, key)
-        self.hand = hand = Hand(crawler, self.engine, self.crawl, config.terms, self.name)
+        self.crawl = Crawl(self.redis, name, key)
+        self.jobs = hand = LeasedJobs(crawler, self.engine, self.crawl, config.terms, self.name)
+        self.tenure, self.outbox = hand.tenure, hand.outbox
         output = Output(crawler, self.engine, hand.tenure)
-        completion = Completion(
+        completion = Processor(
             crawler, self.engine, hand, Endings(crawler, hand, self.name, self.stop)
         )
         self.engine.guard_downloads((HandBack, JobFailed), hand.end_download)
@@ -106,7 +107,7 @@ class Worker:
             with suppress(FleetError):
                 await self._runs.leave(self.membership.run)
             raise
-        self.link.patient = self.is_open = True
+        self.redis.patient = self.is_open = True
         crawler.signals.connect(self._begin, scrapy_signals.engine_started)
         crawler.signals.connect(self._outage_began, signals.outage_began)
         crawler.signals.connect(self._outage_ended, signals.outage_ended)
@@ -172,14 +173,14 @@ class Worker:
             raise DontCloseSpider
 
     def _outage_began(self, name: str) -> None:
-        self.hand.stops.add(name)
+        self.jobs.stops.add(name)
 
     def _outage_ended(self, name: str) -> None:
-        self.hand.stops.discard(name)
-        self.hand.tenure.wake()
+        self.jobs.stops.discard(name)
+        self.tenure.wake()
 
     def is_idle(self) -> bool:
-        hand = self.hand
+        hand = self.jobs
         is_busy = hand.tenure.backlog or self.intake.is_busy or self.membership.is_starting
         return hand.is_empty_handed() and not is_busy
 
@@ -188,16 +189,16 @@ class Worker:
         while not self.engine.is_running:
             await asyncio.sleep(TICK / 10)
         while True:
-            self.hand.emptied.clear()
+            self.jobs.emptied.clear()
             if monotonic() >= beat_at or membership.start_is_over() or self.is_idle():
                 await membership.beat(may_start=not self.engine.is_closing)
                 beat_at = monotonic() + min(self.config.terms.lease_seconds / 4, 1)
-                self.info["jobs"] = len(self.hand.active)
+                self.info["jobs"] = len(self.jobs.active)
             await self._consider_the_end()
             has_waited_long = self.is_idle() and monotonic() - self._idle_since > 3
             with suppress(TimeoutError):
                 async with asyncio.timeout(3 * TICK if has_waited_long else TICK):
-                    await self.hand.emptied.wait()
+                    await self.jobs.emptied.wait()
                 # Lets the last answers reach Redis, and keeps a trickle of jobs from flooding it.
                 await asyncio.sleep(TICK / 5)
 
@@ -212,16 +213,16 @@ class Worker:
             await asyncio.sleep(TICK if await self._queue_revisits() else 1)
 
     async def _tend(self) -> None:
-        tenure, stuck_for = self.hand.tenure, 0.0
+        tenure, stuck_for = self.tenure, 0.0
         while True:
             if self.engine.is_closing:
                 self.membership.cancel_start()
-                is_stuck = self.link.away_since or tenure.is_full or tenure.run is None
+                is_stuck = self.redis.away_since or tenure.is_full or tenure.run is None
                 stuck_for = stuck_for + TICK if is_stuck else 0
                 if stuck_for > PATIENCE_AT_EXIT and not self.has_given_up:
                     self.has_given_up = True
-                    self.hand.on_lost()
-            self.hand.tend(self.config.longest_lease)
+                    self.jobs.on_lost()
+            self.jobs.tend(self.config.longest_lease)
             tenure.wake()
             await asyncio.sleep(TICK)
 
@@ -254,7 +255,7 @@ class Worker:
             await self.membership.finish()
         if quiet and not self._said_waiting:
             self._said_waiting = True
-            cli = self.link.address.cli(self.link.is_cluster)
+            cli = self.redis.address.cli(self.redis.is_cluster)
             logger.info(
                 "Waiting for seeds: %s lpush %s https://example.com/", cli, self.crawl.seed_key
             )
@@ -271,12 +272,12 @@ class Worker:
         finally:
             for task in self._tasks.values():
                 task.cancel()
-            await self.link.close()
+            await self.redis.close()
 
     async def _unless_redis_stays_away(self, work: Coroutine[Any, Any, None]) -> None:
         task, stuck_for = asyncio.create_task(work), 0.0
         while not (await asyncio.wait([task], timeout=TICK))[0]:
-            stuck_for = stuck_for + TICK if self.link.away_since else 0
+            stuck_for = stuck_for + TICK if self.redis.away_since else 0
             if stuck_for > (0 if self.has_given_up else PATIENCE_AT_EXIT):
                 task.cancel()
                 logger.warning(
@@ -286,14 +287,14 @@ class Worker:
         task.result()
 
     async def _leave(self) -> None:
-        tenure = self.hand.tenure
+        tenure = self.tenure
         self.membership.cancel_start()
         if self.intake.is_busy and not tenure.is_full:
             await asyncio.wait([self._tasks["intake"]], timeout=PATIENCE_AT_EXIT)
         others = [task for name, task in self._tasks.items() if name != "tenure"]
         while others := [task for task in others if task.cancel()]:
             await asyncio.wait(others, timeout=PATIENCE_AT_EXIT)
-        self.hand.tend(self.config.longest_lease)
+        self.jobs.tend(self.config.longest_lease)
         tenure.leave()
         await asyncio.wait([self._tasks["tenure"]])
         await self.membership.leave(may_finish=self.config.role != "plan")

@@ -34,7 +34,7 @@ _S = TypeVar("_S", bound="Sink")
 _T = TypeVar("_T")
 
 
-class Patience:
+class OutagePolicy:
     """What a store does when it cannot be reached. Commands give up; workers wait."""
 
     async def wait(self, error: StoreUnavailable) -> None:
@@ -97,7 +97,7 @@ class Sink(ABC):
     def __init__(self, description: str) -> None:
         #: Where it is, without any password.
         self.description = description
-        self.patience = Patience()
+        self.patience = OutagePolicy()
 
     @abstractmethod
     async def open(self) -> None:

@@ -23,7 +23,7 @@ async def warn_if_split(crawl: Crawl, store: Store) -> None:
     with suppress(StoreUnavailable):
         await store.put_notes(*_NOTES, {socket.gethostname(): True})
         while True:
-            workers = await crawl.link.persist(Inspector(crawl).workers)
+            workers = await crawl.redis.persist(Inspector(crawl).workers)
             machines = {worker["name"].rsplit(":", 2)[0] for worker in workers}
             strangers = machines - set(await store.get_notes(*_NOTES, machines))
             # A worker joins the run a moment before it signs, so it must be missed twice.

@@ -7,16 +7,16 @@ import time
 
 from scrapy.crawler import Crawler
 
+from crawler.compat.engine import Engine
 from crawler.errors import StoreUnavailable
-from crawler.scheduling.internals import Engine
 from crawler.signals import outage_began, outage_ended
-from crawler.stores.base import Patience
+from crawler.stores.base import OutagePolicy
 
 logger = logging.getLogger(__name__)
 _LONGEST_PAUSE = 1.0
 
 
-class Outage(Patience):
+class Outage(OutagePolicy):
     """Says once that a store is away, and retries for as long as the worker is meant to run."""
 
     def __init__(self, crawler: Crawler, description: str) -> None:

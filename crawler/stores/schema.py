@@ -14,8 +14,8 @@ from unicodedata import is_normalized
 import fastjsonschema
 from scrapy.settings import BaseSettings
 
+from crawler.config.options import mapping
 from crawler.errors import ConfigError
-from crawler.options import mapping
 from crawler.stores.formats import FORMATS
 
 logger = logging.getLogger(__name__)

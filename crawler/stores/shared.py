@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from crawler.options import duration
-from crawler.stores.base import Patience, Sink, Store
+from crawler.config.options import duration
+from crawler.stores.base import OutagePolicy, Sink, Store
 from crawler.stores.batching import GroupCommit
 from crawler.stores.merge import MergeRule
 from crawler.stores.outage import Outage
@@ -58,7 +58,7 @@ class CrawlerStores:
             await store.open()
             store.patience = self._patience_with(store)
 
-    def _patience_with(self, store: Sink) -> Patience:
+    def _patience_with(self, store: Sink) -> OutagePolicy:
         return Outage(self._crawler, store.description)
 
     async def close(self) -> None:

@@ -8,18 +8,18 @@ from urllib.parse import quote
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
-from crawler import options
+from crawler.config import options
 from crawler.errors import ConfigError
 from crawler.stores.base import Sink, Store
-from crawler.stores.sqlite import SQLiteStore
+from crawler.stores.sqlite.store import SQLiteStore
 
 #: A scheme's class, and the extra that installs its driver. Drivers load only when they are used.
 SCHEMES: dict[str, tuple[str, str | None]] = {
-    "sqlite": ("crawler.stores.sqlite.SQLiteStore", None),
-    "mongodb": ("crawler.stores.mongodb.MongoStore", None),
-    "mongodb+srv": ("crawler.stores.mongodb.MongoStore", None),
-    "postgresql": ("crawler.stores.postgresql.PostgresStore", "postgresql"),
-    "postgres": ("crawler.stores.postgresql.PostgresStore", "postgresql"),
+    "sqlite": ("crawler.stores.sqlite.store.SQLiteStore", None),
+    "mongodb": ("crawler.stores.mongodb.store.MongoStore", None),
+    "mongodb+srv": ("crawler.stores.mongodb.store.MongoStore", None),
+    "postgresql": ("crawler.stores.postgresql.store.PostgresStore", "postgresql"),
+    "postgres": ("crawler.stores.postgresql.store.PostgresStore", "postgresql"),
     "amqp": ("crawler.brokers.sink.BrokerSink", None),
     "amqps": ("crawler.brokers.sink.BrokerSink", None),
     "kafka": ("crawler.brokers.sink.BrokerSink", None),

@@ -9,7 +9,7 @@ from scrapy.http import Response
 from twisted.python.failure import Failure
 
 from crawler import Skip
-from crawler.config import crawl_name
+from crawler.config.fleet import crawl_name
 from crawler.stores import store_of
 from spiders.base import BundledSpider, decoded, off_loop
 from spiders.bbc import urls

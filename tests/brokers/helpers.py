@@ -3,10 +3,10 @@ import asyncio
 from scrapy.settings import Settings
 
 from crawler.brokers import operations
-from crawler.config import redis_address
+from crawler.config.fleet import redis_address
+from crawler.frontier.connection import connected
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.dead import Selection
-from crawler.frontier.link import connected
 
 
 def publish(url, crawl, seeds):

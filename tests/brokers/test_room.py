@@ -8,10 +8,10 @@ import pytest
 from scrapy.settings import Settings
 
 from crawler.brokers.base import build
+from crawler.brokers.capacity import Capacity
 from crawler.brokers.config import BrokerConfig
 from crawler.brokers.gauge import Gauge
 from crawler.brokers.overflow import Overflow
-from crawler.brokers.room import Room
 from crawler.frontier.feeder import Feeder
 from crawler.frontier.runs import Run
 from tests.brokers.helpers import publish, queue_views, queued
@@ -24,13 +24,13 @@ pytestmark = pytest.mark.xdist_group("brokers")
 
 
 def test_many_stuck_hosts_leave_room_for_another():
-    room = Room(20_000)
+    room = Capacity(20_000)
     for _ in range(50):
         own = 0
         while room.takes(own):
             own, room.waiting = own + 1, room.waiting + 1
     assert room.takes(0)
-    assert not Room(20_000, waiting=20_000).takes(0, urgent=True)
+    assert not Capacity(20_000, waiting=20_000).takes(0, urgent=True)
 
 
 def watch_until(done, redis_server, crawl):

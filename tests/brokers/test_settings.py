@@ -7,7 +7,7 @@ from scrapy.settings import Settings
 from crawler.brokers import address, operations
 from crawler.brokers.address import Purpose, parse
 from crawler.brokers.config import BrokerConfig
-from crawler.brokers.librdkafka import client_config
+from crawler.brokers.kafka.librdkafka import client_config
 from crawler.errors import ConfigError
 from tests.support.servers import CHECKOUT, free_port
 

@@ -14,7 +14,7 @@ from warcio.archiveiterator import ArchiveIterator
 from crawler.errors import ConfigError, FleetError
 from crawler.evidence.exchange import to_exchange, to_response
 from crawler.evidence.redact import Redactor
-from crawler.evidence.shelf import shelf_of
+from crawler.evidence.storage import shelf_of
 from crawler.evidence.warc import Damaged, read_warc, write_warc
 from crawler.scheduling.values import Values
 from crawler.stores.capture import captured_at
@@ -172,7 +172,7 @@ def test_a_bad_evidence_store_is_explained(place):
 
 
 def test_evidence_leaves_the_last_of_a_disk_to_the_records(tmp_path, monkeypatch):
-    monkeypatch.setattr("crawler.evidence.shelf._SPARE_BYTES", 2**62)
+    monkeypatch.setattr("crawler.evidence.storage._SPARE_BYTES", 2**62)
     shelf = shelf_of(Settings({"FLEET_DIR": tmp_path}), "shop")
     with pytest.raises(OSError, match="of the disk is free"):
         shelf.add(b"x")

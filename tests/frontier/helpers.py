@@ -7,10 +7,10 @@ from contextlib import ExitStack, asynccontextmanager
 import msgpack
 
 from crawler.frontier.address import Address
+from crawler.frontier.connection import connected
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import NewJob, StoredJob, derive_id
 from crawler.frontier.leases import Lease, Permit, Terms
-from crawler.frontier.link import connected
 from crawler.policy.limits import Limits, Politeness
 
 HOST = "a.test"
@@ -66,7 +66,7 @@ class Owner:
         return await self.repeat(shard)
 
     async def repeat(self, shard):
-        return await self.crawl.link.call("exchange", [shard.crawl], self._last[shard])
+        return await self.crawl.redis.call("exchange", [shard.crawl], self._last[shard])
 
     async def on(self, host, **given):
         reply = await self.exchange(self.crawl.shard_of(host), **given)
@@ -104,16 +104,16 @@ class Owner:
 
     async def leave(self):
         for shard in self.seq:
-            await self.crawl.link.call("leave", [shard.crawl], self.wire | {"leave": True})
+            await self.crawl.redis.call("leave", [shard.crawl], self.wire | {"leave": True})
 
     async def miss_deadline(self):
         for shard in self.seq:
-            await self.crawl.link.redis.zadd(shard["owners"], {self.name: 0}, xx=True)
+            await self.crawl.redis.client.zadd(shard["owners"], {self.name: 0}, xx=True)
 
     async def die(self):
         await self.miss_deadline()
         for shard in self.seq:
-            await self.crawl.link.redis.delete(shard.alive(self.name))
+            await self.crawl.redis.client.delete(shard.alive(self.name))
 
 
 def release_of(permit):
@@ -122,14 +122,14 @@ def release_of(permit):
 
 async def pass_time(crawl, seconds, host=HOST):
     """Move what is due for ``host`` and on its shard ``seconds`` nearer."""
-    redis, shard, by = crawl.link.redis, crawl.shard_of(host), seconds * 1000
+    redis, shard, by = crawl.redis.client, crawl.shard_of(host), seconds * 1000
     if packed := await redis.get(shard.host(host)):
         state = msgpack.unpackb(packed)
         for field in state.keys() & {"grid", "last", "tat", "paused_until", "open_until"}:
             state[field] -= by
         await redis.set(shard.host(host), msgpack.packb(state), keepttl=True)
     for pattern in ("ready:*", "hungry:*", "delayed"):
-        async for batch in crawl.link.scan(shard.crawl, f"{shard.shard}crawl:*:{pattern}"):
+        async for batch in crawl.redis.scan(shard.crawl, f"{shard.shard}crawl:*:{pattern}"):
             for key in batch:
                 for name, _ in await redis.zrange(key, 0, -1, withscores=True):
                     await redis.zincrby(key, -by, name)

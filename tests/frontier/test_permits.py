@@ -30,7 +30,7 @@ async def test_a_permit_is_free_when_the_download_ends_not_the_lease(crawl):
 
 
 async def test_a_dead_workers_permit_is_free_for_another_crawl(crawl):
-    first, second = (Owner(Crawl(crawl.link, name), terms(concurrency=1)) for name in "ab")
+    first, second = (Owner(Crawl(crawl.redis, name), terms(concurrency=1)) for name in "ab")
     for owner in (first, second):
         await owner.enqueue(jobs(2))
     assert await first.lease()
@@ -41,7 +41,7 @@ async def test_a_dead_workers_permit_is_free_for_another_crawl(crawl):
 
 
 async def test_two_crawls_take_turns_on_one_host(crawl):
-    owners = [Owner(Crawl(crawl.link, name), terms(delay=LONG)) for name in "ab"]
+    owners = [Owner(Crawl(crawl.redis, name), terms(delay=LONG)) for name in "ab"]
     for owner in owners:
         await owner.enqueue(jobs(10))
     served = ""
@@ -58,13 +58,13 @@ async def test_the_strictest_live_limit_wins_until_its_worker_is_gone(crawl):
     strict, lax = Owner(crawl, terms(concurrency=2)), Owner(crawl, terms(concurrency=5))
     await strict.enqueue(jobs(9))
     assert len(await lax.lease()) == 2
-    await crawl.link.redis.zadd(crawl.shard_of(HOST)["policies"], {strict.wire["policy"]: 0})
+    await crawl.redis.client.zadd(crawl.shard_of(HOST)["policies"], {strict.wire["policy"]: 0})
     await pass_time(crawl, 1)
     assert len(await lax.lease()) == 3
 
 
 async def test_another_crawls_delay_counts_only_for_hosts_that_it_uses(crawl, owner):
-    strict = Owner(Crawl(crawl.link, "strict"), terms(delay=LONG))
+    strict = Owner(Crawl(crawl.redis, "strict"), terms(delay=LONG))
     await strict.enqueue(jobs(1))
     assert await strict.lease()
     await owner.enqueue(jobs(3) + jobs(3, neighbour(crawl)))

@@ -47,7 +47,7 @@ async def test_one_worker_holds_start_until_it_leaves(first, second):
 async def test_a_worker_that_lost_start_cannot_complete_it(crawl, first, second):
     run = await first.join(ARGUMENTS)
     await first.beat(run, "take")
-    await crawl.link.redis.hset(crawl.home["run"], "start_until", 1)
+    await crawl.redis.client.hset(crawl.home["run"], "start_until", 1)
     assert (await second.beat(run, "take")).accepted
     assert (await first.complete_start(run, "tenure", 0)).start == "pending"
     assert (await second.complete_start(run, "tenure", 0)).start == "done"
@@ -111,7 +111,7 @@ async def test_a_worker_gets_no_jobs_of_a_planned_run_until_it_has_the_arguments
 
 
 async def test_reset_waits_for_workers_and_keeps_dead_letters_and_other_crawls(crawl, first):
-    starred = Crawl(crawl.link, "new*")
+    starred = Crawl(crawl.redis, "new*")
     member, operator = worker(starred, "member"), worker(starred, "operator")
     run = await member.join()
     for one in (crawl, starred):
@@ -126,14 +126,14 @@ async def test_reset_waits_for_workers_and_keeps_dead_letters_and_other_crawls(c
 
 async def test_a_reset_that_was_cut_off_is_completed_by_the_next_worker(crawl, owner, first):
     await owner.enqueue(jobs(2))
-    await crawl.link.redis.hset(crawl.home["run"], mapping={"reset_by": "gone", "reset_until": 1})
+    await crawl.redis.client.hset(crawl.home["run"], mapping={"reset_by": "gone", "reset_until": 1})
     assert (await first.join()).state == "running"
     assert await crawl.is_drained()
 
 
 async def test_a_newer_format_is_refused_untouched(redis_server, crawl, owner, reader):
     await owner.enqueue(jobs(2))
-    await crawl.link.redis.hset(keys.META, "format", keys.FORMAT + 1)
+    await crawl.redis.client.hset(keys.META, "format", keys.FORMAT + 1)
     before = reader.read()
     with pytest.raises(FleetError, match=f"format {keys.FORMAT + 1}.*Upgrade"):
         async with crawl_on(redis_server.url):

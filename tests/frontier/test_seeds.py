@@ -24,7 +24,7 @@ async def test_a_claimed_seed_keeps_the_crawl_open_until_acknowledged(crawl, kin
 async def test_an_expired_claim_goes_to_one_other_worker_under_its_old_id(crawl):
     await seeds.push(crawl, SEEDS)
     abandoned = await seeds.claim(crawl, LONG, most=2)
-    await crawl.link.redis.zadd(seed_keys(crawl.seed_key)[2], {abandoned.id: 0})
+    await crawl.redis.client.zadd(seed_keys(crawl.seed_key)[2], {abandoned.id: 0})
     assert await seeds.claim(crawl, LONG) == abandoned
     assert (await seeds.claim(crawl, LONG)).seeds == SEEDS[2:]
 
@@ -33,19 +33,19 @@ async def test_a_repeated_claim_takes_no_more_seeds(crawl):
     await seeds.push(crawl, SEEDS)
     call = {"claim": "once", "lease": LONG * 1000, "most": 1}
     for _ in range(2):
-        reply = await crawl.link.call("seeds_claim", seed_keys(crawl.seed_key), call)
+        reply = await crawl.redis.call("seeds_claim", seed_keys(crawl.seed_key), call)
         assert reply[b"seeds"] == SEEDS[:1]
     assert await crawl.count_seeds() == (2, 1)
 
 
 async def test_a_seed_key_may_have_a_hash_tag_of_its_own(crawl):
-    tagged = Crawl(crawl.link, "news", "{shop}:start_urls")
+    tagged = Crawl(crawl.redis, "news", "{shop}:start_urls")
     await seeds.push(tagged, SEEDS)
     assert (await seeds.claim(tagged, LONG)).seeds == SEEDS
 
 
 async def test_a_seed_key_of_another_type_is_explained_and_kept(crawl):
-    await crawl.link.redis.set(crawl.seed_key, "http://a.test/")
+    await crawl.redis.client.set(crawl.seed_key, "http://a.test/")
     with pytest.raises(FleetError, match="is a string, not a list"):
         await seeds.claim(crawl, LONG)
-    assert await crawl.link.redis.get(crawl.seed_key) == b"http://a.test/"
+    assert await crawl.redis.client.get(crawl.seed_key) == b"http://a.test/"

@@ -15,7 +15,7 @@ async def remember(crawl, values, **options):
     added = 0
     for first in range(0, len(values), 1000):
         call = {"generation": 1, "members": values[first : first + 1000], **options}
-        added += (await crawl.link.call("remember", [crawl.shard_of(HOST).crawl], call))[b"added"]
+        added += (await crawl.redis.call("remember", [crawl.shard_of(HOST).crawl], call))[b"added"]
     return added
 
 
@@ -26,7 +26,7 @@ async def test_the_exact_set_stays_exact_and_packed_through_many_splits(crawl, r
     parts = reader.read("*:seen:1:*")
     assert len(parts) > 128
     assert sorted(one.decode() for part in parts.values() for one in part) == sorted(values)
-    assert {await crawl.link.redis.object("encoding", name) for name in parts} == {b"intset"}
+    assert {await crawl.redis.client.object("encoding", name) for name in parts} == {b"intset"}
 
 
 async def test_a_bloom_filter_keeps_its_error_rate_far_beyond_its_capacity(crawl, reader):
@@ -70,8 +70,8 @@ async def test_a_repeated_job_id_is_one_job_for_its_period(crawl, owner):
 
     assert await owner.enqueue([seed("first"), seed("second")]) == 1
     key = crawl.shard_of(HOST)["job_id:order-1"]
-    assert 0 < await crawl.link.redis.ttl(key) <= owner.terms.job_id_seconds
-    await crawl.link.redis.delete(key)
+    assert 0 < await crawl.redis.client.ttl(key) <= owner.terms.job_id_seconds
+    await crawl.redis.client.delete(key)
     assert await owner.enqueue([seed("third")]) == 0
 
 

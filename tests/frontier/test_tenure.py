@@ -43,7 +43,7 @@ async def send(tenure):
 
 async def holding(crawl, *new):
     """A tenure that has leased ``new``, and wants no more."""
-    crawl.link.patient = True
+    crawl.redis.patient = True
     holder = Holder()
     tenure = Tenure(crawl, terms(), holder, "worker")
     tenure.enter(Run(id=1, generation=1))
@@ -105,7 +105,7 @@ async def test_a_full_redis_still_lets_one_worker_publish_its_links(server):
         accepted = []
         for worker in ("first", "second"):
             asked = {"name": "tasks_lock", "worker": worker, "lease": 60_000}
-            reply = await crawl.link.call("broker_lock", [crawl.home.crawl], asked)
+            reply = await crawl.redis.call("broker_lock", [crawl.home.crawl], asked)
             accepted.append(bool(reply[b"accepted"]))
         server.ask("CONFIG SET", "maxmemory", 0)
     assert accepted == [True, False]
@@ -136,7 +136,7 @@ async def test_children_on_any_shard_are_queued_before_their_parent_is_done(craw
     for child in children:
         tenure.enqueue(child)
     tenure.settle(holder.leases.pop(), "done")
-    readings, call, lock = [], crawl.link.call, asyncio.Lock()
+    readings, call, lock = [], crawl.redis.call, asyncio.Lock()
 
     async def call_and_look(name, *arguments):
         if name != "exchange":
@@ -147,7 +147,7 @@ async def test_children_on_any_shard_are_queued_before_their_parent_is_done(craw
         readings.append((figures.tally["done"], figures.level["queued"]))
         return reply
 
-    monkeypatch.setattr(crawl.link, "call", call_and_look)
+    monkeypatch.setattr(crawl.redis, "call", call_and_look)
     assert await send(tenure)
     assert len(readings) >= 3
     assert {queued for done, queued in readings if done} == {len(children)}
@@ -155,7 +155,7 @@ async def test_children_on_any_shard_are_queued_before_their_parent_is_done(craw
 
 async def test_a_reaped_tenure_keeps_its_new_jobs_but_not_its_answers(crawl, owner):
     tenure, holder = await holding(crawl, job("parent"))
-    await crawl.link.redis.zadd(crawl.shard_of(HOST)["owners"], {tenure.owner: 0})
+    await crawl.redis.client.zadd(crawl.shard_of(HOST)["owners"], {tenure.owner: 0})
     await owner.on(HOST)
     tenure.enqueue(job("child"))
     tenure.settle(holder.leases.pop(), "done")

@@ -18,10 +18,10 @@ from scrapy.spiderloader import SpiderLoader
 from scrapy.utils.misc import load_object, walk_modules_iter
 
 import crawler
-from crawler.known_settings import NAMES
+from crawler.config.options import SHARED_NAMES
+from crawler.config.table import NAMES
 from crawler.observe.server.app import build_app
 from crawler.observe.server.metrics import FleetMetrics
-from crawler.options import SHARED_NAMES
 from crawler.policy.failures import FIXED_OUTCOMES, OUTCOMES
 from crawler.policy.seeds import ENVELOPE
 from crawler.stores.urls import SCHEMES

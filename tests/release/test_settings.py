@@ -4,10 +4,10 @@ from datetime import date
 import pytest
 from scrapy.settings import Settings
 
+from crawler.config.options import SHARED_NAMES
+from crawler.config.table import NAMES, misspelt
 from crawler.dates import parse_day
 from crawler.errors import ConfigError
-from crawler.known_settings import NAMES, misspelt
-from crawler.options import SHARED_NAMES
 from tests.support.servers import CHECKOUT
 
 
@@ -19,7 +19,7 @@ def test_the_known_names_are_those_that_the_source_reads():
         if file.name != "known_settings.py"
         for name in re.findall(r'"(FLEET_[A-Z0-9_]+)"', file.read_text())
     }
-    assert read == NAMES, "Bring crawler/known_settings.py up to date."
+    assert read == NAMES, "Bring crawler/config/table.py up to date."
 
 
 def test_every_setting_has_a_row_in_the_docs():

@@ -14,8 +14,8 @@ import pytest
 
 from crawler.errors import ConfigError, StoreUnavailable
 from crawler.stores import Outcome, Rejected, Selection, sqlite
-from crawler.stores import postgresql as postgresql_store
 from crawler.stores.merge import MergeRule
+from crawler.stores.postgresql import store as postgresql_store
 from tests.support.databases import PostgresServer, article, everything, loose, opened
 from tests.support.fleet import Worker, clean_environment
 
@@ -142,7 +142,7 @@ async def test_a_postgresql_that_stops_answering_is_an_outage(postgresql, monkey
     url = postgresql.new_database()
     async with opened(url) as store:
         with psycopg.connect(url) as db, monkeypatch.context() as patch:
-            patch.setattr("crawler.stores.postgresql_connection._SILENCE_SECONDS", 0.2)
+            patch.setattr("crawler.stores.postgresql.connection._SILENCE_SECONDS", 0.2)
             db.execute("LOCK TABLE fleet_records")
             with pytest.raises(StoreUnavailable):
                 await store.write("news", [article(1)], RULE)
@@ -229,7 +229,7 @@ async def test_a_record_that_an_index_of_mongodb_cannot_hold_is_rejected(index, 
 
 
 def test_loading_the_mongodb_store_prints_no_warning():
-    command = [sys.executable, "-c", "import crawler.stores.mongodb"]
+    command = [sys.executable, "-c", "import crawler.stores.mongodb.store"]
     assert subprocess.run(command, env=clean_environment(), capture_output=True).stderr == b""
 
 

@@ -111,7 +111,7 @@ def test_an_export_of_nothing_is_a_readable_empty_file(format_, url, export, tmp
 
 @pytest.mark.parametrize("format_", EXPORTERS)
 def test_an_export_holds_only_a_part_of_the_records(format_, url, export, tmp_path, monkeypatch):
-    monkeypatch.setattr("crawler.stores.sqlite.PAGE", 20)
+    monkeypatch.setattr("crawler.stores.sqlite.store.PAGE", 20)
     monkeypatch.setattr("crawler.stores.export._ROW_GROUP_BYTES", 100_000)
     fill(url, *(loose({"n": n, "text": "x" * 10_000}) for n in range(1000)))
     tracemalloc.start()

@@ -212,7 +212,7 @@ async def test_writers_that_start_together_and_race_leave_one_history(store_url)
 def breakable(url, monkeypatch):
     """A URL for the same store, and a context manager within which it cannot be written to."""
     if url.startswith("sqlite"):
-        monkeypatch.setattr("crawler.stores.sqlite._BUSY_SECONDS", 0.05)
+        monkeypatch.setattr("crawler.stores.sqlite.store._BUSY_SECONDS", 0.05)
 
         @contextlib.contextmanager
         def locked():

@@ -9,7 +9,7 @@ import pytest
 
 from crawler.errors import StoreUnavailable
 from crawler.stores import Outcome, Selection
-from crawler.stores.base import Patience
+from crawler.stores.base import OutagePolicy
 from crawler.stores.merge import MergeRule
 from tests.support.databases import MongoServer, article, everything, opened
 from tests.support.wait import wait_for
@@ -92,7 +92,7 @@ def replica_set(tmp_path_factory):
             member.kill()
 
 
-class Waiting(Patience):
+class Waiting(OutagePolicy):
     async def wait(self, error):
         await asyncio.sleep(0.05)
 

@@ -11,7 +11,7 @@ import tempfile
 import textwrap
 from pathlib import Path
 
-from crawler.options import SHARED_NAMES
+from crawler.config.options import SHARED_NAMES
 from tests.support import forks
 from tests.support.servers import CHECKOUT
 from tests.support.wait import wait_for

@@ -1,10 +1,10 @@
 import pytest
 from scrapy.settings import Settings
 
-from crawler.config import Config
+from crawler.config.fleet import Config
+from crawler.config.options import apply_environment
 from crawler.errors import ConfigError
 from crawler.frontier.address import Address
-from crawler.options import apply_environment
 from crawler.policy.limits import Limits
 
 

@@ -5,7 +5,7 @@ import socket
 import pytest
 from scrapy.exceptions import CannotResolveHostError
 
-from crawler.policy.failures import Budget, Failure, Outcome, Rules, parse_retry_after
+from crawler.policy.failures import Budget, FailureReason, Outcome, Rules, parse_retry_after
 from crawler.policy.pages import classify_page
 from crawler.policy.seeds import ENVELOPE, LARGEST_SEED, BadSeed, Seed, parse_seed
 from crawler.scheduling.classify import classify_exception
@@ -16,21 +16,27 @@ FOREVER = float("inf")
 @pytest.mark.parametrize(
     ("failure", "budget", "outcome", "name", "wait"),
     [
-        (Failure("timeout"), Budget(1, 2, FOREVER), Outcome.RETRY, "timeout", 1),
-        (Failure("timeout"), Budget(4, 9, FOREVER), Outcome.RETRY, "timeout", 8),
-        (Failure("timeout"), Budget(99, 999, FOREVER), Outcome.RETRY, "timeout", 600),
-        (Failure("timeout"), Budget(3, 2, FOREVER), Outcome.DEAD, "timeout", 0),
-        (Failure("timeout"), Budget(3, 9, 3), Outcome.DEAD, "deadline", 0),
+        (FailureReason("timeout"), Budget(1, 2, FOREVER), Outcome.RETRY, "timeout", 1),
+        (FailureReason("timeout"), Budget(4, 9, FOREVER), Outcome.RETRY, "timeout", 8),
+        (FailureReason("timeout"), Budget(99, 999, FOREVER), Outcome.RETRY, "timeout", 600),
+        (FailureReason("timeout"), Budget(3, 2, FOREVER), Outcome.DEAD, "timeout", 0),
+        (FailureReason("timeout"), Budget(3, 9, 3), Outcome.DEAD, "deadline", 0),
         (
-            Failure("throttled", retry_after=30),
+            FailureReason("throttled", retry_after=30),
             Budget(1, 2, FOREVER),
             Outcome.RETRY,
             "throttled",
             30,
         ),
-        (Failure("forbidden"), Budget(1, 2, FOREVER), Outcome.DEAD, "forbidden", 0),
-        (Failure("store_down"), Budget(9, 0, 0), Outcome.WAIT, "store_down", 0),
-        (Failure("invalid_item"), Budget(1, 2, FOREVER), Outcome.QUARANTINE, "invalid_item", 0),
+        (FailureReason("forbidden"), Budget(1, 2, FOREVER), Outcome.DEAD, "forbidden", 0),
+        (FailureReason("store_down"), Budget(9, 0, 0), Outcome.WAIT, "store_down", 0),
+        (
+            FailureReason("invalid_item"),
+            Budget(1, 2, FOREVER),
+            Outcome.QUARANTINE,
+            "invalid_item",
+            0,
+        ),
     ],
 )
 def test_what_follows_a_failure(failure, budget, outcome, name, wait):

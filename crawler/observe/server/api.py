@@ -92,12 +92,12 @@ class Api:
                     break
             return sorted(letters, key=lambda letter: letter["at"], reverse=True)
 
-        return web.json_response({"letters": await crawl.link.persist(first_letters)})
+        return web.json_response({"letters": await crawl.redis.persist(first_letters)})
 
     async def _why(self, request: web.Request) -> web.Response:
         watch, url = await self._watch(request.query), _text(request.query, "url").strip()
         check_question(url)
-        view = await watch.crawl.link.persist(lambda: why_view(watch.crawl, url))
+        view = await watch.crawl.redis.persist(lambda: why_view(watch.crawl, url))
         try:
             await add_records(view, watch.settings, watch.spider)
         except FleetError as error:
@@ -116,7 +116,7 @@ class Api:
         # A misspelt filter must not widen the action to the whole crawl.
         if unknown := sorted(given.keys() - known):
             raise ConfigError(f"{action} takes {', '.join(sorted(known))}, not {unknown[0]!r}.")
-        result = await watch.crawl.link.persist(lambda: _perform(action, watch, given))
+        result = await watch.crawl.redis.persist(lambda: _perform(action, watch, given))
         logger.info("The dashboard at %s asked to %s %r.", request.remote, action, given)
         watch.expire()
         return web.json_response(result)
@@ -130,7 +130,7 @@ async def _perform(action: str, watch: Watch, given: dict[str, Any]) -> dict[str
             failures=(_text(given, "failure"),) if "failure" in given else (),
             url=_text(given, "url", ""),
             # Keeps it from taking a job again that dies while it runs.
-            died_before=crawl.link.now(),
+            died_before=crawl.redis.now(),
         )
         return {"replayed": await dead.replay(crawl, selection)}
     switch = pausing.pause if action == "pause" else pausing.resume

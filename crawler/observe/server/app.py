@@ -76,7 +76,7 @@ def build_app(monitor: Monitor, token: str) -> web.Application:
 
     async def ready(request: web.Request) -> web.Response:
         try:
-            await monitor.ask(monitor.link.redis.ping)
+            await monitor.ask(monitor.redis.client.ping)
         except FleetError:
             # Not the error: this route needs no token, and that names the server.
             return web.Response(status=503, text="Redis is away.\n")

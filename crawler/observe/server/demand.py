@@ -66,7 +66,7 @@ async def read_load(crawl: Crawl) -> Load:
         "most_holds": _HOLDS_READ,
     }
     for shard in crawl.shards:
-        reply = await crawl.link.call("demand", [shard.crawl], arguments)
+        reply = await crawl.redis.call("demand", [shard.crawl], arguments)
         load.ready.update(_counts(reply[b"ready"]))
         load.leased.update(_counts(reply[b"leased"]))
         load.allowed.update(_counts(reply[b"allowed"]))
@@ -81,7 +81,7 @@ async def take_census(crawl: Crawl, of: str) -> Census:
         cursor = None
         while cursor != b"0":
             arguments = {"of": of, "cursor": cursor or b"0"}
-            reply = await crawl.link.call("census", [shard.crawl], arguments)
+            reply = await crawl.redis.call("census", [shard.crawl], arguments)
             census.pools.update(_counts(reply[b"pools"]))
             census.failures.update(_counts(reply[b"failures"]))
             cursor = reply[b"cursor"]

@@ -11,10 +11,10 @@ from scrapy.settings import Settings
 from scrapy.spiderloader import get_spider_loader
 
 from crawler.brokers.config import BrokerConfig
-from crawler.config import crawl_name, seed_key
+from crawler.config.fleet import crawl_name, seed_key
 from crawler.errors import FleetError
+from crawler.frontier.connection import RedisConnection
 from crawler.frontier.inspector import Inspector, crawl_names, find_crawl
-from crawler.frontier.link import Link
 from crawler.observe.server.history import SAMPLE_SECONDS, Sample
 from crawler.observe.server.watch import Reading, Watch
 
@@ -40,8 +40,8 @@ def _spiders(settings: Settings) -> dict[str, type]:
 
 
 class Monitor:
-    def __init__(self, link: Link, settings: Settings, named: list[str]) -> None:
-        self.link = link
+    def __init__(self, redis: RedisConnection, settings: Settings, named: list[str]) -> None:
+        self.redis = redis
         BrokerConfig.read(settings)  # A wrong URL is refused now.
         self._settings = settings
         self._spiders = _spiders(settings)
@@ -58,18 +58,18 @@ class Monitor:
         """Any failure of Redis, silence included, becomes a ``FleetError``."""
         try:
             async with asyncio.timeout(_PATIENCE):
-                return await self.link.persist(question)
+                return await self.redis.persist(question)
         except TimeoutError:
-            raise FleetError(f"Redis at {self.link.address} does not answer.") from None
+            raise FleetError(f"Redis at {self.redis.address} does not answer.") from None
 
     async def _names(self) -> list[str]:
-        return sorted({*self._expected, *await crawl_names(self.link)})
+        return sorted({*self._expected, *await crawl_names(self.redis)})
 
     async def find(self, name: str) -> Watch | None:
         return await self._watch(name) if name in await self._names() else None
 
     async def _that_have_run(self) -> list[Watch]:
-        return await self._each(self._watch, await crawl_names(self.link))
+        return await self._each(self._watch, await crawl_names(self.redis))
 
     async def _each(self, read: Callable[[S], Awaitable[T]], subjects: Iterable[S]) -> list[T]:
         async def in_turn(subject: S) -> T:
@@ -79,8 +79,8 @@ class Monitor:
         return await asyncio.gather(*map(in_turn, subjects))
 
     async def _watch(self, name: str) -> Watch:
-        crawl = await find_crawl(self.link, name, "")
-        recorded = await self.link.redis.hmget(crawl.home["run"], "spider", "seed_key")
+        crawl = await find_crawl(self.redis, name, "")
+        recorded = await self.redis.client.hmget(crawl.home["run"], "spider", "seed_key")
         spider = recorded[0].decode() if recorded[0] else self._expected.get(name, name)
         watch = self._watches.get(name)
         if watch is None or watch.spider != spider:
@@ -125,7 +125,7 @@ class Monitor:
                     logger.warning("%s", error)
                 is_away = True
                 with suppress(FleetError):
-                    await self.link.revive()
+                    await self.redis.revive()
             else:
                 if is_away:
                     logger.info("Redis is back.")
@@ -134,4 +134,4 @@ class Monitor:
 
     async def _sample(self) -> None:
         for watch in await self._that_have_run():
-            watch.history.add(Sample.of(await watch.crawl.figures(), self.link.now()))
+            watch.history.add(Sample.of(await watch.crawl.figures(), self.redis.now()))

@@ -10,7 +10,6 @@ from scrapy.settings import Settings
 from crawler.brokers.operations import queue_views
 from crawler.cli.planners import plans_by_day
 from crawler.errors import FleetError
-from crawler.fetching.status import route_views
 from crawler.frontier.crawl import Crawl, Figures
 from crawler.frontier.inspector import Inspector
 from crawler.frontier.runs import Run
@@ -19,6 +18,7 @@ from crawler.observe.server.demand import Census, Load, demand, read_load, take_
 from crawler.observe.server.history import History
 from crawler.observe.server.recent import Recent
 from crawler.observe.views import status_view
+from crawler.proxies.status import route_views
 
 #: How long a request waits for a slow reading before it makes do with the one before.
 _PATIENCE, _FOR_REDIS = 1.5, 5
@@ -53,8 +53,8 @@ class Watch:
         self.is_named = False
         self._spider_class = spider_class
         self._run = Run()
-        link = crawl.link
-        self._status = Recent(crawl.name, lambda: link.persist(partial(status_view, self.crawl)))
+        redis = crawl.redis
+        self._status = Recent(crawl.name, lambda: redis.persist(partial(status_view, self.crawl)))
         self._dead = Recent("the dead letters", lambda: take_census(self.crawl, "dead"))
         self._delayed = Recent("the delayed jobs", lambda: take_census(self.crawl, "delayed"))
         self._days = Recent(f"{spider}'s coverage", self._read_days, at_least=2)
@@ -76,7 +76,7 @@ class Watch:
             self._days.get(_PATIENCE), self._queues.get(_PATIENCE), self._status.get(_FOR_REDIS)
         )
         if status is None:
-            raise FleetError(self._status.error or f"Redis at {crawl.link.address} is slow.")
+            raise FleetError(self._status.error or f"Redis at {crawl.redis.address} is slow.")
         has_seeds = any(await crawl.count_seeds())
         figures, load = await crawl.figures(), await read_load(crawl)
         for name, count in figures.level.items():

@@ -1,0 +1,133 @@
+"""Creates an address's topics on Kafka, and produces to them."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from time import monotonic
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from crawler.brokers.base import DEAD, BrokerDown, Message
+from crawler.brokers.kafka.clients import TIMEOUT, Clients
+from crawler.brokers.kafka.librdkafka import ID_HEADER, error_text
+
+PARTITIONS = 8
+#: A broker gives these for a whole batch. They are final for a message that was sent alone.
+_UNFIT = {
+    KafkaError.MSG_SIZE_TOO_LARGE,
+    KafkaError.RECORD_LIST_TOO_LARGE,
+    KafkaError.INVALID_RECORD,
+    KafkaError._INVALID_DIFFERENT_RECORD,
+}
+
+
+class Writer:
+    def __init__(self, clients: Clients) -> None:
+        self._clients = clients
+        self._address = clients.address
+        #: The count of partitions of each topic that is known to be there.
+        self._sizes: dict[str, int] = {}
+        self._publishing_since: float | None = None
+
+    @cached_property
+    def _producer(self) -> Any:
+        return self._clients.make(Producer)
+
+    def forget(self, topic: str) -> None:
+        """Makes ``declare`` look again."""
+        self._sizes.pop(topic, None)
+
+    async def declare(self, topic: str) -> int:
+        """Returns its count of partitions."""
+        if not (size := self._sizes.get(topic)):
+            size = self._sizes[topic] = await self._clients.run("ask", self._create, topic)
+        return size
+
+    def _create(self, topic: str) -> int:
+        clients, refusal = self._clients, ""
+        if self._address.may_declare and not clients.partitions(topic):
+            cluster = clients.metadata()
+            if cluster.controller_id in cluster.brokers:
+                admin = clients.make(AdminClient)
+                new = NewTopic(topic, self._address.number("partitions", PARTITIONS))
+                try:
+                    admin.create_topics([new], request_timeout=TIMEOUT)[topic].result()
+                except KafkaException as error:
+                    refusal = f" ({error_text(error.args[0])})"
+            # A cluster that would not be told to may still make one when a producer asks.
+            deadline = monotonic() + TIMEOUT
+            while not self._producer.list_topics(topic, timeout=TIMEOUT).topics[topic].partitions:
+                self._producer.poll(0.2)
+                if monotonic() > deadline:
+                    break
+        if not (partitions := clients.partitions(topic)):
+            raise BrokerDown(
+                f"Kafka at {self._address.server} has no topic {topic!r}{refusal}. Create it."
+            )
+        return len(partitions)
+
+    @property
+    def holdup(self) -> BrokerDown | None:
+        since = self._publishing_since
+        if since is not None and monotonic() - since > TIMEOUT:
+            return self._clients.down(f"it has confirmed nothing for {TIMEOUT} s")
+        return None
+
+    async def publish(self, messages: Sequence[Message]) -> list[str | None]:
+        for topic in {self._topic_for(message) for message in messages}:
+            await self.declare(topic)
+        errors = await self._clients.run("write", self._produce, messages)
+        return [None if e is None else f"Kafka refuses it ({e.str()})" for e in errors]
+
+    def _topic_for(self, message: Message) -> str:
+        return self._address.dead_queue if message.lane == DEAD else self._address.queue
+
+    def _produce(self, messages: Sequence[Message]) -> list[KafkaError | None]:
+        errors = self._confirm(messages)
+        for failure in errors:
+            if failure is not None and failure.code() not in _UNFIT:
+                # After some errors an idempotent producer can never send again.
+                del self._producer
+                self._sizes.clear()
+                raise KafkaException(failure)
+        self._clients.last_error = ""
+        if len(messages) == 1:
+            return errors
+        pairs = zip(messages, errors, strict=True)
+        return [None if error is None else self._produce([one])[0] for one, error in pairs]
+
+    def _confirm(self, messages: Sequence[Message]) -> list[KafkaError | None]:
+        outcomes: dict[int, KafkaError | None] = {}
+
+        def note(index: int, error: KafkaError | None, _: Any = None) -> None:
+            outcomes[index] = error
+
+        self._publishing_since = monotonic()
+        try:
+            for index, message in enumerate(messages):
+                try:
+                    self._send(message, partial(note, index))
+                except KafkaException as error:
+                    note(index, error.args[0])
+            while len(outcomes) < len(messages):
+                if self._clients.is_closed:
+                    raise self._clients.down("the worker is stopping")
+                self._producer.flush(0.2)
+        finally:
+            self._publishing_since = None
+        return [outcomes[index] for index in range(len(messages))]
+
+    def _send(self, message: Message, on_delivery: Callable[..., None]) -> None:
+        headers = message.headers | ({ID_HEADER: message.id} if message.lane == DEAD else {})
+        options = {"headers": headers, "on_delivery": on_delivery}
+        if message.partition is not None:
+            options["partition"] = message.partition
+        while not self._clients.is_closed:
+            with suppress(BufferError):
+                topic, key = self._topic_for(message), message.key or None
+                self._producer.produce(topic, message.body, key, **options)
+                return
+            self._producer.poll(0.1)

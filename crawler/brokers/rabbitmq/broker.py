@@ -1,0 +1,280 @@
+"""A queue on RabbitMQ."""
+
+import asyncio
+import re
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import pika
+
+from crawler.brokers.address import Address, Purpose
+from crawler.brokers.base import BATCH, DEAD, Broker, BrokerDown, Depth, Message, Rejections, Sieve
+from crawler.brokers.rabbitmq.amqp import CONFLICT, NOT_FOUND, Channel, Connection, Refused
+from crawler.brokers.rabbitmq.topology import Topology
+from crawler.errors import ConfigError
+
+_SLOW_CONFIRM = 30
+#: The longest that a trickle of messages is left to grow into a batch.
+_GATHER = 0.02
+
+
+class RabbitMQ(Broker):
+    """Reads on one connection and publishes on another, which a memory alarm may block."""
+
+    def __init__(self, address: Address, lease_seconds: float, shared: dict[Any, Any]) -> None:
+        heartbeat = address.number("heartbeat", min(max(int(lease_seconds / 3), 1), 3600))
+        # The broker looks once a heartbeat, and hangs up when two were missed.
+        super().__init__(address, 3 * heartbeat + 1)
+        self._reading, self._writing = (
+            shared.setdefault((address.server, address.user, use), Connection(address, heartbeat))
+            for use in ("reading", "writing")
+        )
+        self._topology = Topology(address)
+        self._is_declared = False
+        self._asking: Channel | None = None
+        self._ask_lock, self._publish_lock = asyncio.Lock(), asyncio.Lock()
+        self._publishing: Channel | None = None
+        self._publishing_since: float | None = None
+        self._largest = 512 * 1024 * 1024
+        self._consuming: Channel | None = None
+        self._consumers: dict[str, str] = {}
+        self._arrived: dict[Message, int] = {}
+        self._handed: dict[Message, int] = {}
+        self._has_arrivals = asyncio.Event()
+
+    async def _ask(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        """One call at a time, since a refusal closes the channel."""
+        async with self._ask_lock:
+            if self._asking is None or not self._asking.is_open:
+                self._asking = await self._reading.channel()
+            return await self._asking.call(method, *args, **kwargs)
+
+    async def _find(self, kind: str, name: str) -> Any:
+        try:
+            return await self._ask(f"{kind}_declare", name, passive=True)
+        except Refused as error:
+            if error.code != NOT_FOUND or f"no {kind}" not in error.text:
+                raise
+            return None
+
+    async def reach(self) -> None:
+        await self._ask("basic_qos")
+
+    async def exists(self) -> bool:
+        found = await self._find("queue", self.address.queue) is not None
+        if found and self.address.purpose is not Purpose.SPILL:
+            is_ours = await self._find("exchange", self._topology.dead_exchange) is not None
+            self._topology.is_foreign = not is_ours
+            self.keeps_dead = is_ours or "dead" in self.address.options
+        return found
+
+    async def declare(self) -> None:
+        address, topology = self.address, self._topology
+        if not await self.exists() and not address.may_declare:
+            if address.purpose is not Purpose.RECORDS or "exchange" not in address.options:
+                raise BrokerDown(
+                    f"RabbitMQ at {address.server} has no queue {address.queue!r}. Create it, or "
+                    f"take declare=false out of {address.setting}."
+                )
+            topology.is_foreign = True
+        if address.may_declare:
+            for name, kind, arguments in topology.exchanges():
+                if await self._find("exchange", name) is None:
+                    await self._ask(
+                        "exchange_declare", name, kind, durable=True, arguments=arguments
+                    )
+            await self._declare_queues(topology.queues())
+            for binding in topology.bindings():
+                await self._ask("queue_bind", *binding)
+        self._is_declared = True
+
+    async def _declare_queues(self, queues: dict[str, dict[str, Any]]) -> None:
+        insists = self.address.options.keys() & {"ttl", "delivery_limit"}
+        for name, arguments in queues.items():
+            try:
+                await self._ask("queue_declare", name, durable=True, arguments=arguments)
+            except Refused as error:
+                if error.code != CONFLICT or "inequivalent arg" not in error.text:
+                    raise
+                if insists and name != self.address.dead_queue:
+                    raise ConfigError(
+                        f"The queue {name!r} exists with other arguments than "
+                        f"{self.address.setting} asks for ({error.text}). Take ttl and "
+                        "delivery_limit out of the URL, and change them with a RabbitMQ policy."
+                    ) from None
+
+    async def close(self) -> None:
+        await asyncio.gather(self._reading.close(), self._writing.close())
+
+    @property
+    def holdup(self) -> BrokerDown | None:
+        server, since = self.address.server, self._publishing_since
+        if self._writing.blocked:
+            return BrokerDown(
+                f"RabbitMQ at {server} has a resource alarm ({self._writing.blocked}) and takes "
+                "no messages. Free its memory or disk, or let its consumers catch up."
+            )
+        if since is not None and time.monotonic() - since > _SLOW_CONFIRM:
+            return BrokerDown(
+                f"RabbitMQ at {server} has confirmed nothing for {_SLOW_CONFIRM} s. Check that "
+                f"most replicas of {self.address.queue!r} are up."
+            )
+        return None
+
+    async def publish(self, messages: Sequence[Message], direct: bool = False) -> list[str | None]:
+        async with self._publish_lock:
+            self._publishing_since = time.monotonic()
+            try:
+                return await self._publish_fitting(messages, direct)
+            except BrokerDown:
+                # Someone may have deleted a queue, or the broker may be a new one.
+                self._is_declared = False
+                raise
+            finally:
+                self._publishing_since = None
+
+    async def _publish_fitting(self, messages: Sequence[Message], direct: bool) -> list[str | None]:
+        try:
+            await self._publish([m for m in messages if len(m.body) <= self._largest], direct)
+        except Refused as error:
+            # This refusal is the only way to learn the broker's limit.
+            limit = re.search(r"larger than (?:configured )?max size (\d+)", error.text)
+            if not limit or int(limit[1]) >= self._largest:
+                raise
+            self._largest = int(limit[1])
+            return await self._publish_fitting(messages, direct)
+        why = f"it is larger than RabbitMQ's max_message_size of {self._largest:,} bytes"
+        return [why if len(message.body) > self._largest else None for message in messages]
+
+    async def _publish(self, messages: Sequence[Message], direct: bool) -> None:
+        address, topology = self.address, self._topology
+        # A replay knows the queue by its name alone, and must not guess at its topology.
+        if not self._is_declared and not direct:
+            await self.declare()
+        if topology.is_foreign and address.may_declare and any(m.lane == DEAD for m in messages):
+            await self._declare_queues(topology.dead_queue())
+        if self._publishing is None or not self._publishing.is_open:
+            channel = await self._writing.channel()
+            await channel.use_confirms()
+            self._publishing = channel
+        trouble = await self._publishing.publish(
+            (*topology.route(message, direct), message.body, _properties(message))
+            for message in messages
+        )
+        if trouble:
+            raise BrokerDown(f"RabbitMQ at {address.server} cannot take messages: {trouble}.")
+
+    @property
+    def held(self) -> int:
+        return len(self._arrived) + len(self._handed)
+
+    async def listen(self, lanes: Collection[int], most: int) -> None:
+        """A lane that is not wanted is let go: messages that wait unsettled use up deliveries."""
+        if self._consuming is None or not self._consuming.is_open:
+            self._consumers, self._arrived, self._handed = {}, {}, {}
+            if self._consuming is not None or not self._is_declared:
+                await self.declare()
+            self._consuming = await self._reading.channel()
+            # The queue was deleted. Starting again declares it.
+            self._consuming.raw.add_on_cancel_callback(partial(_close, self._consuming))
+        channel = self._consuming
+        for queue, lane in self._topology.lanes.items():
+            if lane in lanes and queue not in self._consumers:
+                await channel.call("basic_qos", prefetch_count=most)
+                on_message = partial(self._on_message, lane)
+                self._consumers[queue] = channel.send("basic_consume", queue, on_message)
+            elif lane not in lanes and queue in self._consumers:
+                channel.send("basic_cancel", self._consumers.pop(queue))
+
+    def _on_message(self, lane: int, _: Any, method: Any, properties: Any, body: bytes) -> None:
+        self._arrived[_message(lane, method, properties, body)] = method.delivery_tag
+        self._has_arrivals.set()
+
+    async def receive(self, wait: float) -> list[Message]:
+        if not self._arrived:
+            self._has_arrivals.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(wait):
+                    await self._has_arrivals.wait()
+        if 0 < len(self._arrived) < BATCH // 5:
+            await asyncio.sleep(_GATHER)
+        self._handed, self._arrived = self._handed | self._arrived, {}
+        return list(self._handed)
+
+    async def settle(self, rejected: Rejections = ()) -> None:
+        """Rejecting is atomic, so a dead letter is there once. It cannot add headers."""
+        tags, self._handed = self._handed, {}
+        # On a channel that has closed, the broker has taken them back.
+        if self._consuming is None or not self._consuming.is_open:
+            return
+        for message, _ in rejected:
+            if message in tags:
+                self._consuming.send("basic_reject", tags.pop(message), requeue=False)
+        if tags:
+            self._consuming.send("basic_ack", max(tags.values()), multiple=True)
+
+    async def depths(self) -> list[Depth]:
+        found = [await self._find("queue", queue) for queue in self._topology.lanes]
+        return [Depth(one.queue, one.message_count, one.consumer_count) for one in found if one]
+
+    async def is_empty(self) -> bool:
+        depths = await self.depths()
+        if self.held or (self._consuming is not None and not self._consuming.is_open):
+            return False
+        # A quorum queue that is slow to answer is reported as empty and without consumers.
+        return not any(d.ready or (d.queue in self._consumers and not d.consumers) for d in depths)
+
+    async def purge(self) -> int:
+        purged = [await self._ask("queue_purge", depth.queue) for depth in await self.depths()]
+        return sum(one.message_count for one in purged)
+
+    async def count_dead(self) -> int | None:
+        found = await self._find("queue", self.address.dead_queue)
+        return found.message_count if found else 0 if self.keeps_dead else None
+
+    async def sift(self, sieve: Sieve) -> None:
+        if await self._find("queue", self.address.dead_queue) is None:
+            return
+        # The count keeps a replay from meeting its own letters again. It may wrongly be 0.
+        left = await self.count_dead() or BATCH
+        channel = await self._reading.channel()
+        try:
+            while left > 0:
+                page: dict[Message, int] = {}
+                while len(page) < min(left, BATCH):
+                    if (found := await channel.get(self.address.dead_queue)) is None:
+                        left = 0
+                        break
+                    page[_message(DEAD, *found)] = found[0].delivery_tag
+                left -= len(page)
+                for message in await sieve(list(page)):
+                    channel.send("basic_ack", page[message])
+            await channel.call("basic_qos")
+        finally:
+            # The others go back to the queue.
+            channel.close()
+
+
+def _close(channel: Channel, _: Any) -> None:
+    channel.close()
+
+
+def _properties(message: Message) -> pika.BasicProperties:
+    return pika.BasicProperties(
+        content_type="application/json" if message.body.startswith(b"{") else None,
+        delivery_mode=2,
+        message_id=message.id,
+        timestamp=int(time.time()),
+        headers=message.headers or None,
+    )
+
+
+def _message(lane: int, method: Any, properties: Any, body: bytes) -> Message:
+    key, headers = str(method.routing_key), properties.headers or {}
+    if properties.message_id:
+        return Message(body, key, lane, str(properties.message_id), headers)
+    # Nothing tells a redelivery from an equal message, and both must become jobs.
+    return Message(body, key, lane, headers=headers)

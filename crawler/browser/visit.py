@@ -1,0 +1,322 @@
+"""One request in the browser, from its own new context to the closing of it."""
+
+import asyncio
+import itertools
+import re
+from contextlib import suppress
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urldefrag, urljoin
+
+from scrapy import Request, exceptions
+from scrapy.http import HtmlResponse, Response
+from scrapy.utils.httpobj import urlparse_cached
+from scrapy_playwright.page import PageMethod
+
+from crawler.browser.callables import METHODS, find_callables
+from crawler.browser.handover import Handover
+from crawler.browser.instance import Browser
+from crawler.browser.interceptor import ResponseInterceptor
+from crawler.browser.modes import EXPECT, lacks_expected
+from crawler.browser.pool import PATIENCE, Browsers
+from crawler.browser.relay import Relay
+from crawler.browser.settling import Settling
+from crawler.config import options
+from crawler.download.state import NOTES, RENDER, DownloadState
+from crawler.download.text import has_utf8_headers, is_utf8
+from crawler.evidence.exchange import SCREENSHOT
+from crawler.outcomes import JobFailed
+from crawler.policy.rendering import is_unfilled
+from crawler.policy.routes import Route
+from crawler.policy.seeds import context_refusal
+from crawler.proxies.logins import CONTEXT, PROXY_LOGIN, address_of
+from crawler.scheduling.classify import classify_response, describe
+from crawler.scheduling.job import HandBack
+from crawler.sessions.jar import site_of
+
+if TYPE_CHECKING:
+    from crawler.download.extension import Fetching
+
+_numbers = itertools.count()
+_RESULTS = ("download_latency", "playwright_security_details", "playwright_suggested_filename")
+_REDIRECTS = {"redirect_reasons", "redirect_times", "redirect_urls"}
+_NETWORK_ERROR = re.compile(r"net::(ERR_\w+)")
+
+
+class Visit:
+    def __init__(
+        self, hub: "Fetching", browsers: Browsers, request: Request, way: DownloadState
+    ) -> None:
+        self._hub = hub
+        self._browsers = browsers
+        self._request = request
+        self._way = way
+        self._url = request.url
+        self._host = urlparse_cached(request).hostname or ""
+        #: Written for scrapy-playwright, so the spider says what to wait for and what to block.
+        self._is_spiders = bool(request.meta.get("playwright"))
+        self._patience = min(PATIENCE, max(request.meta.get("download_timeout", PATIENCE), 10))
+        self._name = f"fleet-{next(_numbers)}"
+        self._browser: Browser | None = None
+        self._page: Any = None
+        self._relay: Relay | None = None
+        self._context_proxy: dict[str, str] | None = None
+        self._handover: Handover | None = None
+        login_host = self._host if b"Authorization" in request.headers else None
+        self._arrival = ResponseInterceptor(self._is_spiders, login_host)
+        self._is_persistent = self._is_lent = self._lacks_parts = False
+        self._opening = asyncio.Lock()
+        self._closing: asyncio.Task[None] | None = None
+
+    async def open(self) -> None:
+        meta = self._request.meta
+        # scrapy-playwright would fail in a listener, and Playwright raise that in another job.
+        if not (is_utf8(self._request.body) and has_utf8_headers(self._request)):
+            raise JobFailed(
+                "bad_request",
+                "a browser cannot send a body or header that is not UTF-8. Set fetch_mode to http",
+            )
+        try:
+            find_callables(meta, self._hub.worker.spider)
+        except ValueError as error:
+            raise JobFailed("bad_request", str(error)) from None
+        self._browser = browser = await self._browsers.take(self._way.job)
+        try:
+            async with self._opening:
+                await self._browsers.unless_hung(browser, self._open_page(browser), self._patience)
+            if self._way.job and self._way.job.settled:
+                raise HandBack
+        except BaseException as error:
+            await self.close()
+            if isinstance(error, JobFailed | HandBack) or not isinstance(error, Exception):
+                raise
+            raise JobFailed("browser_error", describe(error)) from None
+
+    async def _open_page(self, browser: Browser) -> None:
+        hub, meta = self._hub, self._request.meta
+        name = meta.get("playwright_context", "default")
+        given = dict(browser.contexts.get(name) or meta.get(CONTEXT) or {})
+        if meta.get("fleet_seed") and (why := context_refusal(meta.get(CONTEXT))):
+            raise JobFailed("bad_request", why)
+        self._is_persistent = bool(given.get("user_data_dir"))
+        if self._is_persistent:
+            self._name, given = name, browser.launch_options(given)
+        await self._connect(browser, given)
+        verifies = hub.crawler.settings.getbool("DOWNLOAD_VERIFY_CERTIFICATES")
+        defaults: dict[str, Any] = {"ignore_https_errors": not verifies}
+        if agent := self._request.headers.get(b"User-Agent"):
+            defaults["user_agent"] = agent.decode("latin-1")
+        if not self._is_spiders:
+            defaults["service_workers"] = "block"
+        has_jar = hub.crawler.settings.getbool("COOKIES_ENABLED") or self._is_spiders
+        if has_jar and not (self._is_persistent or meta.get("dont_merge_cookies")):
+            site = None if self._way.session else site_of(self._host)
+            with_storage = self._is_spiders or site is None
+            self._handover = Handover(hub.jar_of(self._request), self._host, site, with_storage)
+            defaults["storage_state"] = self._handover.storage_state()
+        opening = Request("about:blank", meta={"playwright_context": self._name})
+        opening.meta[CONTEXT] = defaults | given
+        self._page = await browser.handler._create_page(opening, hub.worker.spider)
+        if not self._is_spiders or hub.crawler.settings.get("FLEET_BROWSER_BLOCK"):
+            browser.sparing.add(self._page)
+        self._page.on("requestfailed", self._part_failed)
+        if self._handover:
+            await self._handover.give(self._page.context)
+        elif header := self._request.headers.get(b"Cookie"):
+            pairs = (pair.strip().partition("=") for pair in header.decode("latin-1").split(";"))
+            url = urljoin(self._request.url, "/")
+            cookies = [{"name": name, "value": value, "url": url} for name, _, value in pairs]
+            await self._page.context.add_cookies(cookies)
+        if browser.is_chromium:
+            await self._arrival.attach(self._page)
+        if self._request.method != "GET":
+            # scrapy-playwright sends a GET unless the URL is as the browser would write it.
+            url = urldefrag(self._url).url
+            self._url = await self._page.evaluate("url => new URL(url).href", url)
+
+    def _part_failed(self, part: Any) -> None:
+        # ERR_FAILED is what a blocked image gets.
+        self._lacks_parts |= "ERR_FAILED" not in (part.failure or "")
+
+    async def _connect(self, browser: Browser, given: dict[str, Any]) -> None:
+        """Put the relay between the context and the network, wherever that is possible."""
+        hub, route = self._hub, self._way.route
+        # A persistent context is launched without PLAYWRIGHT_LAUNCH_OPTIONS.
+        own = given.get("proxy") or (None if self._is_persistent else browser.own_proxy)
+        is_exotic = own and (own.get("bypass") or own["server"].startswith("socks"))
+        if not (browser.is_remote or self._is_persistent or is_exotic):
+            self._relay, self._context_proxy = Relay(hub.guard, hub.dialer), own
+            given["proxy"] = {"server": await self._relay.open()}
+        elif hub.guard or (
+            not own and ((route and route.address) or self._request.meta.get("proxy"))
+        ):
+            raise JobFailed(
+                "bad_request",
+                "a remote browser, a persistent context and a SOCKS proxy can take neither a route "
+                "nor FLEET_PUBLIC_ONLY",
+            )
+        if own:
+            self._way.route = None
+
+    def _aim_relay(self, relay: Relay) -> None:
+        proxy, login = self._request.meta.get("proxy"), self._request.headers.get(PROXY_LOGIN)
+        if own := self._context_proxy:
+            proxy = own["server"]
+            login = Route("", "", own.get("username", ""), own.get("password", "")).authorization()
+        if proxy:
+            scheme = "https" if proxy.startswith("https://") else "http"
+            relay.proxy, relay.login = f"{scheme}://{address_of(proxy)}", login
+
+    async def load(self) -> Response:
+        request, meta = self._request, self._request.meta
+        if self._relay:
+            self._aim_relay(self._relay)
+        if not self._is_spiders:
+            # The stores read it. The note keeps it from requests that are made from this one.
+            meta["playwright"] = meta.setdefault(NOTES, {})["rendered"] = True
+        began = monotonic()
+        try:
+            response = await self._render()
+            meta.setdefault("download_latency", monotonic() - began)
+            most = meta.get("download_maxsize", self._hub.crawler.settings["DOWNLOAD_MAXSIZE"])
+            if 0 < int(most) < len(response.body):
+                raise exceptions.DownloadCancelledError(f"The page is larger than {most} bytes.")
+            await self._keep_state()
+            if not 300 <= response.status < 400:
+                await self._review(response)
+            elif self._way.was_escalated:
+                meta[RENDER] = [self._way.key, request.dont_filter]
+            return response
+        finally:
+            if meta.get("playwright_include_page") and not self._arrival.response:
+                self._lend()
+            else:
+                await self.close()
+
+    def _inner_request(self) -> Request:
+        """What scrapy-playwright gets: our page, and no header that is not the site's to see."""
+        request = self._request
+        own = {"playwright": True, "playwright_include_page": True, "playwright_page": self._page}
+        meta = {name: value for name, value in request.meta.items() if name not in _REDIRECTS}
+        meta |= own | {"playwright_context": self._name}
+        timeout = meta.get("download_timeout", 180)
+        if not self._is_spiders:
+            patience = min(self._hub.config.browser.settle_for, timeout / 2)
+            wait = PageMethod(Settling(self._page).wait, meta.get(EXPECT), patience)
+            steps = meta.get(METHODS) or ()
+            meta[METHODS] = [wait, *(steps.values() if isinstance(steps, dict) else steps)]
+            meta.setdefault("playwright_page_goto_kwargs", {"timeout": timeout * 1000})
+        headers = request.headers.copy()
+        for name in (PROXY_LOGIN, b"Cookie"):
+            headers.pop(name, None)
+        return Request(self._url, None, request.method, headers, request.body, meta=meta)
+
+    async def _render(self) -> Response:
+        assert self._browser is not None
+        inner, meta, relay = self._inner_request(), self._request.meta, self._relay
+        try:
+            # Playwright's own limits do not cover a page whose script never ends.
+            async with asyncio.timeout(timeout := meta.get("download_timeout", 180)):
+                response: Response = await self._browser.handler.download_request(inner)
+        except Exception as error:
+            if self._arrival.response:
+                return self._arrival.response
+            if self._arrival.head and "ERR_HTTP_RESPONSE_CODE_FAILURE" in str(error):
+                return self._arrival.head  # An error with no body.
+            raise self._explain(error, timeout) from None
+        if relay and self._lacks_parts:
+            await relay.check_proxy()
+        if relay and relay.proxy_error:
+            raise relay.proxy_error
+        meta |= {name: inner.meta[name] for name in _RESULTS if name in inner.meta}
+        for name in inner.meta.keys() & _REDIRECTS:
+            meta[name] = meta[name] + inner.meta[name] if name in meta else inner.meta[name]
+        if not self._is_spiders:
+            # They describe the shell, which stays the same when the content changes.
+            for header in (b"ETag", b"Last-Modified"):
+                response.headers.pop(header, None)
+        response.request = self._request
+        return response
+
+    def _explain(self, error: Exception, timeout: float) -> Exception:
+        """The error that an HTTP handler would have raised, if the network is at fault."""
+        assert self._browser is not None
+        relay, text = self._relay, str(error).strip().partition("\n")[0]
+        network = _NETWORK_ERROR.search(text)
+        if relay and relay.proxy_error:
+            return relay.proxy_error
+        if network and relay and relay.errors:
+            return relay.errors.get(self._host) or [*relay.errors.values()][-1]
+        if network and "TOO_MANY_REDIRECTS" in network[1]:
+            return JobFailed("redirect_loop", text)
+        if network and self._browser.is_alive:
+            if "CERT" in network[1] or "SSL" in network[1]:
+                return JobFailed("tls", text)
+            return exceptions.DownloadFailedError(text)
+        if isinstance(error, TimeoutError) or ("goto" in text and "Timeout" in text):
+            if self._arrival.head is None:
+                return exceptions.DownloadTimeoutError(f"No page came within {timeout:g} s.")
+            text = f"the page did not finish within {timeout:g} s"
+        return JobFailed("browser_error", text[:500] or type(error).__name__)
+
+    async def _keep_state(self) -> None:
+        if not self._handover:
+            return
+        try:
+            await asyncio.wait_for(self._handover.take_back(self._page.context), self._patience)
+        except Exception as error:
+            raise JobFailed("browser_error", describe(error)) from None
+        if self._way.session and self._way.session.is_changed:
+            await self._hub.sessions.save(self._way.session)
+        elif not self._way.session and self._hub.jars.unsaved:
+            await self._hub.jars.save()
+
+    async def _review(self, response: Response) -> None:
+        request, settings = self._request, self._hub.crawler.settings
+        is_bad = classify_response(request, response) is not None
+        if isinstance(response, HtmlResponse) and not (is_bad or self._is_spiders):
+            expects = request.meta.get(EXPECT)
+            is_bad = lacks_expected(request, response) if expects else is_unfilled(response.body)
+        if not is_bad:
+            return
+        if self._way.was_escalated and response.status not in {404, 410}:
+            self._hub.modes.learn(request, needed_browser=False)
+        evidence = options.choice(settings, "FLEET_EVIDENCE", ("failures", "all", "off"))
+        if settings.get("FLEET_STORE") and evidence != "off" and not self._arrival.response:
+            with suppress(Exception):
+                request.meta[SCREENSHOT] = await self._page.screenshot(timeout=5000)
+
+    def _lend(self) -> None:
+        """The spider has the page until its job ends, or until it closes the page itself."""
+        self._is_lent = True
+        self._request.meta["playwright_page"] = page = self._page
+
+        async def close_for_spider(**_: Any) -> None:
+            await self.close()
+
+        # So that the cookies are saved before the spider yields the requests that need them.
+        page.close = close_for_spider
+        if not self._is_persistent:
+            page.context.close = close_for_spider
+
+    async def close(self) -> None:
+        if self._browser:
+            self._closing = self._closing or asyncio.create_task(self._close(self._browser))
+            await asyncio.shield(self._closing)
+
+    async def _close(self, browser: Browser) -> None:
+        # A job can lose its lease while its context is still being made.
+        await self._opening.acquire()
+        try:
+            if self._is_lent:
+                with suppress(JobFailed, HandBack):
+                    await self._keep_state()
+            wrapper = browser.handler.context_wrappers.get(self._name)
+            if target := self._page if self._is_persistent else wrapper and wrapper.context:
+                with suppress(Exception):
+                    closing = type(target).close(target)
+                    await self._browsers.unless_hung(browser, closing, self._patience)
+        finally:
+            if self._relay:
+                self._relay.close()
+            self._browsers.give_back(browser, self._way.job)

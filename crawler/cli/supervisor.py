@@ -1,0 +1,178 @@
+"""Keeps several workers of one run going on this machine.
+
+The first worker starts alone and opens or resumes the run, so a mistake is reported once. All later
+ones, restarts included, only follow: however late they come, they never begin another run.
+"""
+
+import asyncio
+import logging
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from time import monotonic
+
+from crawler.cli.supervised import JOINED, LEAVING, STOP
+from crawler.errors import FleetError
+from crawler.frontier.address import Address
+from crawler.frontier.connection import connected
+from crawler.frontier.crawl import Crawl
+from crawler.observe.progress import show_progress
+
+logger = logging.getLogger(__name__)
+
+#: A worker is given up after this many deaths in a row, each within ``_HEALTHY_SECONDS``.
+_MOST_DEATHS = 8
+_HEALTHY_SECONDS = 20
+_LONGEST_PAUSE = 2
+_CLEAR_LINE = b"\r\x1b[K"
+
+#: A worker's command line, from its end of the socket and whether it only follows.
+CommandLine = Callable[[int, bool], list[str]]
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: int
+    joined: bool
+    #: It chose to exit, as opposed to being killed or crashing.
+    orderly: bool
+    seconds: float
+
+    def __str__(self) -> str:
+        if self.code < 0:
+            return f"was killed by signal {-self.code}"
+        return f"exited with {self.code}"
+
+    def is_final(self, follows: bool) -> bool:
+        """Whether another process would only come to the same end."""
+        if self.joined or self.code <= 0:
+            return self.orderly
+        # The first worker could join, so a follower that cannot has met an outage.
+        return not follows or self.code != FleetError.exit_code
+
+
+class Supervisor:
+    def __init__(self, command_line: CommandLine, count: int, address: Address, crawl: str) -> None:
+        self._command_line = command_line
+        self._count = count
+        self._address = address
+        self._crawl = crawl
+        self._children: dict[asyncio.subprocess.Process, asyncio.StreamWriter] = {}
+        self._run_is_open = asyncio.Event()
+        self._stopping = False
+
+    async def run(self, progress: bool) -> int:
+        """The exit code: the worst of the workers that ended of their own accord."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
+        keepers = [asyncio.create_task(self._keep(0))]
+        opened = asyncio.create_task(self._run_is_open.wait())
+        await asyncio.wait([*keepers, opened], return_when=asyncio.FIRST_COMPLETED)
+        if self._run_is_open.is_set():
+            keepers += [asyncio.create_task(self._keep(index)) for index in range(1, self._count)]
+        display = asyncio.create_task(self._show_progress()) if progress and opened.done() else None
+        codes = [code for code in await asyncio.gather(*keepers) if code is not None]
+        if display:
+            display.cancel()
+        if not codes and not self._stopping:
+            raise FleetError(
+                "Every worker keeps dying, so the crawl is unfinished. Mend the cause in the log "
+                "above and run the same command again: it resumes."
+            )
+        return max(codes, default=0)
+
+    def _on_signal(self) -> None:
+        if not self._stopping:
+            logger.info("Stopping the workers after their jobs in flight. Repeat to kill them.")
+        for child, line in self._children.items():
+            if self._stopping:
+                with suppress(ProcessLookupError):
+                    child.kill()
+            else:
+                line.write(STOP)
+        self._stopping = True
+
+    async def _keep(self, index: int) -> int | None:
+        """Run one worker, again if it dies. Returns its exit code, unless it never chose one."""
+        deaths = 0
+        while not self._stopping:
+            follows = self._run_is_open.is_set()
+            end = await self._run_worker(index, follows)
+            if end.is_final(follows):
+                return end.code
+            if self._stopping:
+                break
+            if end.seconds > _HEALTHY_SECONDS:
+                deaths = 0
+            # While the others wait out an outage, so does this one.
+            if not (end.orderly and self._children):
+                deaths += 1
+            if deaths == _MOST_DEATHS:
+                logger.error(
+                    "Worker %d %s, %d times in a row. Giving it up.", index + 1, end, deaths
+                )
+                break
+            logger.warning("Worker %d %s. Starting it again.", index + 1, end)
+            pause = _LONGEST_PAUSE if end.orderly else 0.05 * 2**deaths
+            await asyncio.sleep(min(pause, _LONGEST_PAUSE))
+        return None
+
+    async def _run_worker(self, index: int, follows: bool) -> Exit:
+        began = monotonic()
+        ours, theirs = socket.socketpair()
+        reader, line = await asyncio.open_connection(sock=ours)
+        with theirs:
+            child = await asyncio.create_subprocess_exec(
+                *self._command_line(theirs.fileno(), follows),
+                stdin=asyncio.subprocess.DEVNULL,
+                # A worker that sees no terminal draws no progress of its own.
+                stderr=asyncio.subprocess.PIPE if sys.stderr.isatty() else None,
+                pass_fds=[theirs.fileno()],
+                # Out of reach of the terminal's Ctrl-C, which comes through us.
+                start_new_session=True,
+            )
+        logger.info("Worker %d of %d is process %d.", index + 1, self._count, child.pid)
+        self._children[child] = line
+        if self._stopping:
+            line.write(STOP)
+        news = bytearray()
+        readers = [asyncio.create_task(self._listen(reader, news))]
+        if child.stderr:
+            readers.append(asyncio.create_task(_relay_log(child.stderr)))
+        # Not child.wait(): that also waits for the pipe, which the worker's own children may hold.
+        while child.returncode is None:
+            await asyncio.sleep(0.05)
+        del self._children[child]
+        await asyncio.wait(readers, timeout=1)
+        line.close()
+        orderly = LEAVING in news and child.returncode >= 0
+        return Exit(child.returncode, JOINED in news, orderly, monotonic() - began)
+
+    async def _listen(self, reader: asyncio.StreamReader, news: bytearray) -> None:
+        with suppress(ConnectionError):
+            while word := await reader.read(1):
+                news += word
+                if word == JOINED:
+                    self._run_is_open.set()
+
+    async def _show_progress(self) -> None:
+        while sys.stderr.isatty():
+            # The workers report an outage, and the display comes back after it.
+            with suppress(FleetError):
+                async with connected(self._address) as link:
+                    await show_progress(Crawl(link, self._crawl))
+            await asyncio.sleep(1)
+
+
+async def _relay_log(log: asyncio.StreamReader) -> None:
+    """Copy whole lines to the terminal, in place of the progress line."""
+    rest = b""
+    while chunk := await log.read(65536):
+        lines, newline, rest = (rest + chunk).rpartition(b"\n")
+        if newline:
+            sys.stderr.buffer.write(_CLEAR_LINE + lines + newline)
+            sys.stderr.buffer.flush()
+    sys.stderr.buffer.write(rest)

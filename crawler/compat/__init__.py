@@ -1,0 +1,1 @@
+"""The only code that uses a private API of a library."""

@@ -1,0 +1,140 @@
+"""The settings of routes, sessions, fetch modes and safe targets, as typed config."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from ipaddress import ip_network
+from pathlib import Path
+from typing import Any
+
+from scrapy.settings import BaseSettings
+
+from crawler.config import options
+from crawler.config.fleet import host_name
+from crawler.errors import ConfigError
+from crawler.policy import route_file
+from crawler.policy.addresses import Network
+from crawler.policy.rendering import MODES
+from crawler.policy.routes import Policy
+
+BROWSER_POOL = "browser"
+BLOCKABLE = ("image", "font", "media", "stylesheet", "texttrack", "manifest", "other")
+# A comma that is followed by the rest of a login is inside a password.
+_BETWEEN_PROXIES = re.compile(r"\s+|,(?![^\s:/@]*@)")
+_SHORTEST_KEY = 16
+
+
+@dataclass(frozen=True)
+class BrowserConfig:
+    program: str
+    pages: int
+    recycle_after: int
+    #: In bytes.
+    most_memory: int
+    blocked: frozenset[str]
+    settle_for: float
+
+
+@dataclass(frozen=True)
+class FetchConfig:
+    #: None leaves proxies to Scrapy.
+    policy: Policy | None
+    route_wait: float
+    session_ttl: float
+    keys: tuple[str, ...] = field(repr=False)
+    mode: str
+    #: By domain.
+    host_modes: dict[str, str]
+    public_only: bool
+    allowed_networks: tuple[Network, ...]
+    browser: BrowserConfig
+
+    @classmethod
+    def read(cls, settings: BaseSettings) -> "FetchConfig":
+        return cls(
+            policy=_policy(settings),
+            route_wait=options.duration(settings, "FLEET_ROUTE_WAIT", 300),
+            session_ttl=options.duration(settings, "FLEET_SESSION_TTL", 86400, minimum=1),
+            keys=_keys(settings),
+            mode=options.choice(settings, "FLEET_FETCH_MODE", MODES),
+            host_modes=_host_modes(settings),
+            public_only=options.flag(settings, "FLEET_PUBLIC_ONLY"),
+            allowed_networks=_networks(settings),
+            browser=BrowserConfig(
+                program=str(settings.get("FLEET_CHROMIUM") or ""),
+                pages=options.integer(settings, "FLEET_BROWSER_PAGES", 4, minimum=1),
+                recycle_after=options.integer(settings, "FLEET_BROWSER_RECYCLE", 200, minimum=1),
+                most_memory=options.integer(settings, "FLEET_BROWSER_MEMORY_MB", 1500, 1) << 20,
+                blocked=_blocked(settings),
+                settle_for=options.duration(settings, "FLEET_BROWSER_SETTLE", 10),
+            ),
+        )
+
+
+def _file_named(text: str) -> Path | None:
+    """What may hold a password is never taken for a missing file, whose name would be shown."""
+    path = os.path.expanduser(text)
+    may_be_proxy = ":" in text[2:] or "@" in text or "{" in text
+    return Path(path) if os.path.exists(path) or not may_be_proxy else None
+
+
+def _policy(settings: BaseSettings) -> Policy | None:
+    given: Any = settings.get("FLEET_PROXIES")
+    given = str(given).strip() if isinstance(given, str | Path) else given
+    if not given:
+        return None
+    where = "FLEET_PROXIES"
+    try:
+        if isinstance(given, str) and (path := _file_named(given)):
+            where = f"FLEET_PROXIES, {path}"
+            given = route_file.load(path.read_bytes(), path.suffix.lower())
+        elif isinstance(given, str) and given.startswith(("{", '["', "[{", "[ ", "[\n", "[[")):
+            given = route_file.load(given.encode(), "")
+        elif isinstance(given, str):
+            given = [word for word in _BETWEEN_PROXIES.split(given) if word]
+        return route_file.read_policy(given, os.environ, host_name)
+    except OSError as error:
+        advice = "Give a policy file, or proxy URLs such as http://host:3128"
+        raise ConfigError(f"{where}: {error.strerror}. {advice}.") from None
+    except ConfigError as error:
+        text = str(error)
+        raise ConfigError(f"{where}: {text}{'' if text[-1] in '.?' else '.'}") from None
+
+
+def _keys(settings: BaseSettings) -> tuple[str, ...]:
+    keys = tuple(options.words(settings, "FLEET_SECRET_KEY"))
+    if any(len(key) < _SHORTEST_KEY for key in keys):
+        raise ConfigError(
+            f"FLEET_SECRET_KEY needs at least {_SHORTEST_KEY} characters, and a comma only between "
+            "keys. Make one with `openssl rand -hex 32`."
+        )
+    return keys
+
+
+def _host_modes(settings: BaseSettings) -> dict[str, str]:
+    modes = {}
+    for host, mode in options.mapping(settings, "FLEET_FETCH_HOSTS").items():
+        name = f"FLEET_FETCH_HOSTS[{host!r}]"
+        chosen = options.choice(BaseSettings({name: str(mode)}), name, MODES)
+        modes[host_name(host, "FLEET_FETCH_HOSTS")] = chosen
+    return modes
+
+
+def _networks(settings: BaseSettings) -> tuple[Network, ...]:
+    try:
+        words = options.words(settings, "FLEET_ALLOW_NETWORKS")
+        return tuple(ip_network(word, strict=False) for word in words)
+    except ValueError as error:
+        raise ConfigError(f"FLEET_ALLOW_NETWORKS: {error}. Write them as 10.1.0.0/16.") from None
+
+
+def _blocked(settings: BaseSettings) -> frozenset[str]:
+    if settings.get("FLEET_BROWSER_BLOCK") is None:
+        return frozenset(BLOCKABLE[:3])
+    kinds = {word.lower() for word in options.words(settings, "FLEET_BROWSER_BLOCK")} - {"none"}
+    kinds = {kind.removesuffix("s") for kind in kinds}
+    if unknown := sorted(kinds - set(BLOCKABLE)):
+        raise ConfigError(
+            f"FLEET_BROWSER_BLOCK has {unknown[0]!r}. Use none, or any of: {', '.join(BLOCKABLE)}."
+        )
+    return frozenset(kinds)

@@ -1,0 +1,144 @@
+"""The extension that keeps responses as evidence, and deletes it when it expires."""
+
+import asyncio
+import logging
+import random
+import threading
+import time
+from typing import Any, Self
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+
+from crawler.compat.exits import fail
+from crawler.config import options
+from crawler.errors import ConfigError
+from crawler.evidence.exchange import to_exchange
+from crawler.evidence.redact import Redactor
+from crawler.evidence.storage import WarcStorage, shelf_of
+from crawler.evidence.warc import Exchange, write_warc
+from crawler.scheduling.job import current_source
+from crawler.scheduling.scheduler import worker_of
+from crawler.scheduling.values import Values
+from crawler.signals import job_concluding
+from crawler.stores.batching import GroupCommit
+
+logger = logging.getLogger(__name__)
+_REST_SECONDS = 30
+_SWEEP_SECONDS = 3600
+_PATIENCE_AT_EXIT = 5
+
+
+class EvidenceKeeper:
+    """A job waits for its evidence, but never for an evidence store that is away."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        assert crawler.spider is not None
+        self._crawler = crawler
+        self._values = Values(crawler.spider)
+        self._batches = GroupCommit(self._write)
+        self._away_until: float | None = None
+        self._stopping = threading.Event()
+        self._sweeper: threading.Thread | None = None
+        self.wants_successes = False
+        try:
+            self._configure(crawler.spider.name)
+        except ConfigError as error:
+            self._error = error
+            crawler.signals.connect(self._refuse_to_start, signals.spider_opened)
+            return
+        crawler.signals.connect(self._started, signals.engine_started)
+        crawler.signals.connect(self._stopped, signals.engine_stopped)
+        if self._mode != "off":
+            crawler.signals.connect(self._job_concluding, job_concluding)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    def _configure(self, spider: str) -> None:
+        settings = self._crawler.settings
+        self._mode = options.choice(settings, "FLEET_EVIDENCE", ("failures", "all", "off"))
+        sample = options.number(settings, "FLEET_EVIDENCE_SAMPLE", 0)
+        if sample > 1:
+            raise ConfigError(f"FLEET_EVIDENCE_SAMPLE is {sample:g}. It is a share: 0.05 means 5%.")
+        self._sample = {"failures": sample, "all": 1, "off": 0}[self._mode]
+        self._secret_names = options.words(settings, "FLEET_EVIDENCE_REDACT")
+        self._shelf: WarcStorage = shelf_of(settings, spider)
+        self.wants_successes = self._sample > 0
+
+    def _refuse_to_start(self) -> None:
+        raise fail(self._crawler, self._error)
+
+    def _started(self) -> None:
+        if self._mode != "off":
+            share = f" and {self._sample * 100:g}% of successes" if self._sample else ""
+            days = self._shelf.retention / 86400
+            logger.info(
+                "Keeping evidence of failures%s in %s for %.3g days.",
+                *(share, self._shelf.location, days),
+            )
+        # A daemon, so that a store that does not answer cannot keep the process alive.
+        self._sweeper = threading.Thread(target=self._sweep, name="evidence", daemon=True)
+        self._sweeper.start()
+
+    async def _stopped(self) -> None:
+        self._stopping.set()
+        if self._sweeper and self._sweeper.is_alive():
+            await asyncio.to_thread(self._sweeper.join, _PATIENCE_AT_EXIT)
+
+    def _sweep(self) -> None:
+        pause = 0.0
+        while not pause or not self._stopping.wait(pause):
+            pause = min(_SWEEP_SECONDS, self._shelf.retention)
+            try:
+                if count := self._shelf.expire():
+                    logger.info("Deleted %d expired files of evidence.", count)
+            except OSError as error:
+                logger.warning("Cannot expire evidence in %s (%s).", self._shelf.location, error)
+
+    async def _job_concluding(
+        self,
+        request: Request,
+        response: Response | None,
+        failure: str | None,
+        notes: dict[str, Any],
+    ) -> None:
+        if response is None or (failure is None and random.random() >= self._sample):
+            return
+        context = {
+            "failure": failure,
+            "reached_callback": getattr(current_source.get(), "reached_callback", False),
+            "arguments": worker_of(self._crawler).membership.run.resolved or {},
+        }
+        pointer = await self._batches.add((request, response, context))
+        self._crawler.stats.inc_value(f"fleet/evidence/{'kept' if pointer else 'lost'}")
+        notes["evidence"] = pointer or f"not kept: {self._shelf.location} was unavailable"
+
+    async def _write(self, batch: list[tuple[Request, Response, dict[str, Any]]]) -> list[str]:
+        if self._away_until is None or time.monotonic() >= self._away_until:
+            try:
+                pointers = await asyncio.to_thread(self._write_now, batch)
+            except OSError as error:
+                if self._away_until is None:
+                    logger.warning(
+                        "Cannot keep evidence in %s (%s). The crawl goes on without it for now.",
+                        *(self._shelf.location, error),
+                    )
+                self._away_until = time.monotonic() + _REST_SECONDS
+            else:
+                if self._away_until is not None:
+                    logger.info("Evidence is being kept again.")
+                self._away_until = None
+                return pointers
+        return [""] * len(batch)
+
+    def _write_now(self, batch: list[tuple[Request, Response, dict[str, Any]]]) -> list[str]:
+        exchanges: list[Exchange] = [
+            to_exchange(request, response, self._values, Redactor(self._secret_names), context)
+            for request, response, context in batch
+        ]
+        content, offsets = write_warc(exchanges)
+        file = self._shelf.add(content)
+        return [f"{file}#{offset}" for offset in offsets]

@@ -1,1 +1,0 @@
-"""How a job is fetched: its route, its session, and by HTTP or a browser."""

@@ -1,0 +1,216 @@
+"""The connection to Redis: runs scripts, and waits out outages."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+import msgpack
+from redis import exceptions
+from redis.asyncio import RedisCluster
+
+from crawler.errors import ConfigError, FleetError
+from crawler.frontier import embedded, keys, scripts
+from crawler.frontier.address import Address
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+CLUSTER_SHARDS = 16
+_FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
+_PASSING = ("BUSY", "LOADING", "MASTERDOWN", "MISCONF", "NOREPLICAS", "READONLY", "UNBLOCKED")
+
+
+def _may_pass(error: Exception) -> bool:
+    """Whether to wait and call again. Any other refusal is a bug or a wrong set-up."""
+    if type(error) is exceptions.ResponseError:
+        return any(word in str(error) for word in _PASSING)
+    return not isinstance(error, exceptions.NoPermissionError | exceptions.DataError)
+
+
+async def _cancellable(call: Awaitable[T]) -> T:
+    """Before Python 3.12 the client's ``wait_for`` can swallow a cancellation."""
+    task = asyncio.current_task()
+    assert task is not None
+    requests = task.cancelling()
+    try:
+        return await call
+    finally:
+        if task.cancelling() > requests:
+            raise asyncio.CancelledError
+
+
+class RedisConnection:
+    def __init__(self, address: Address, replicas: int = 0) -> None:
+        self.address = address
+        self.client: Any = None
+        self.shards = 1
+        #: On the monotonic clock: since when Redis is away, and when it last came back.
+        self.away_since: float | None = None
+        self.back_at = float("-inf")
+        #: Whether a call outlasts an outage. Commands fail at once instead.
+        self.patient = False
+        self._replicas = replicas
+        self._offset = 0.0
+
+    @property
+    def is_cluster(self) -> bool:
+        return isinstance(self.client, RedisCluster)
+
+    def now(self) -> float:
+        """Redis's clock in seconds, as of its last answer. Workers' clocks may disagree."""
+        return time.time() + self._offset
+
+    async def open(self) -> None:
+        try:
+            await self.revive()
+            await self._connect()
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"REDIS_URL or REDIS_PARAMS has a wrong option: {error}") from None
+        except _FAILURES as error:
+            await self.close()
+            raise self._unreachable(error) from None
+
+    async def revive(self) -> None:
+        if self.address.directory is not None:
+            await asyncio.to_thread(embedded.ensure_server, self.address.directory)
+
+    async def _connect(self) -> None:
+        self.client = self.address.client()
+        server = await self.client.info("server")
+        if int(str(server["redis_version"]).split(".")[0]) < 7:
+            raise FleetError(
+                f"Redis at {self.address} is {server['redis_version']}. Use 7.0 or later."
+            )
+        if "cluster" in (server.get("redis_mode"), server.get("server_mode")):
+            await self.client.aclose()
+            self.client = self.address.cluster_client()
+        while not all(meta := await self.client.hmget(keys.META, "format", "shards")):
+            await self.client.hsetnx(keys.META, "format", keys.FORMAT)
+            await self.client.hsetnx(keys.META, "shards", CLUSTER_SHARDS if self.is_cluster else 1)
+        if int(meta[0]) > keys.FORMAT:
+            raise FleetError(
+                f"Redis at {self.address} holds crawls in format {int(meta[0])}, and this version "
+                f"reads up to {keys.FORMAT}. Upgrade scrapy-fleet. Nothing was changed."
+            )
+        self.shards = int(meta[1])
+
+    def _unreachable(self, error: Exception) -> FleetError:
+        if isinstance(error, exceptions.OutOfMemoryError):
+            return FleetError(f"Redis at {self.address} is full. Raise its maxmemory.")
+        advice = "Check REDIS_URL, or unset it to use the embedded server."
+        if isinstance(error, exceptions.AuthenticationError):
+            advice = "Check the user and password in REDIS_URL."
+        cause = "no primary found" if self.address.sentinels else str(error).rstrip(".")
+        return FleetError(f"Cannot reach Redis at {self.address} ({cause}). {advice}")
+
+    async def close(self) -> None:
+        if self.client is not None:
+            with suppress(*_FAILURES):
+                await self.client.aclose()
+
+    async def persist(self, action: Callable[[], Awaitable[T]]) -> T:
+        """Repeat ``action``, which must be safe to repeat, until Redis answers."""
+        pause = 0.05
+        while True:
+            try:
+                result = await _cancellable(action())
+            except _FAILURES as error:
+                if not _may_pass(error):
+                    raise FleetError(f"Redis at {self.address} refused a call: {error}") from error
+                if not self.patient:
+                    raise self._unreachable(error) from None
+                self._note_away(error)
+                await asyncio.sleep(pause)
+                pause = min(pause * 2, 0.5)
+                with suppress(FleetError):
+                    await self.revive()
+            else:
+                if self.away_since is not None:
+                    self.back_at = time.monotonic()
+                    logger.info("Redis is back after %.1f s.", self.back_at - self.away_since)
+                    self.away_since = None
+                return result
+
+    def _note_away(self, error: Exception) -> None:
+        if self.away_since is None:
+            self.away_since = time.monotonic()
+            logger.warning(
+                "Redis at %s is away (%s). This worker keeps its jobs and waits for it.",
+                self.address,
+                type(error).__name__ if self.address.sentinels else error,
+            )
+
+    async def call(
+        self, name: str, routing: Sequence[str], arguments: dict[str, Any], durable: bool = False
+    ) -> dict[bytes, Any]:
+        """Run a script. Text in the answer comes back as bytes, and an empty map as a list."""
+        script = scripts.load(name)
+        # Redis's msgpack knows no binary type.
+        tail = (len(routing), *routing, msgpack.packb(arguments, use_bin_type=False))
+
+        async def attempt() -> Any:
+            send = (
+                self._send_and_wait if durable and self._replicas else self.client.execute_command
+            )
+            try:
+                return await send("EVALSHA", script.sha, *tail)
+            except exceptions.NoScriptError:
+                return await send("EVAL", script.source, *tail)
+
+        reply: dict[bytes, Any] = msgpack.unpackb(await self.persist(attempt), raw=True)
+        if now := reply.get(b"now"):
+            self._offset = now / 1000 - time.time()
+        return reply
+
+    async def _send_and_wait(self, *command: Any) -> Any:
+        # WAIT covers only its own connection's writes, which a pipeline guarantees.
+        node = (
+            {"target_nodes": self.client.get_node_from_key(command[3])} if self.is_cluster else {}
+        )
+        pipeline = self.client.pipeline(transaction=False)
+        pipeline.execute_command(*command, **node)
+        pipeline.execute_command("WAIT", self._replicas, 1000, **node)
+        reply, copies = await pipeline.execute(raise_on_error=False)
+        for result in (reply, copies):
+            if isinstance(result, Exception):
+                raise result
+        if copies < self._replicas:
+            raise exceptions.TimeoutError(
+                f"{copies} of {self._replicas} replicas confirmed a write"
+            )
+        return reply
+
+    async def scan(self, beside: str, pattern: str) -> AsyncIterator[list[bytes]]:
+        """Batches of the keys that match, from the node that holds the key ``beside``."""
+        node = {"target_nodes": self.client.get_node_from_key(beside)} if self.is_cluster else {}
+        cursor = 0
+        while True:
+            cursor, batch = await self.client.scan(cursor, match=pattern, count=1000, **node)
+            yield batch
+            if isinstance(cursor, dict):
+                (cursor,) = cursor.values()
+            if not cursor:
+                return
+
+    async def eviction_policy(self) -> str:
+        """The policy under which Redis may drop keys, or nothing if it never does."""
+        options = {"target_nodes": RedisCluster.RANDOM} if self.is_cluster else {}
+        memory = await self.persist(lambda: self.client.info("memory", **options))
+        policy = str(memory.get("maxmemory_policy", "noeviction"))
+        return "" if policy == "noeviction" else policy
+
+
+@asynccontextmanager
+async def connected(address: Address) -> AsyncIterator[RedisConnection]:
+    """A link for a command: any failure of Redis becomes a ``FleetError``."""
+    redis = RedisConnection(address)
+    try:
+        await redis.open()
+        yield redis
+    except (exceptions.RedisError, exceptions.RedisClusterException) as error:
+        raise redis._unreachable(error) from None
+    finally:
+        await redis.close()

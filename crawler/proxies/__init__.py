@@ -1,0 +1,1 @@
+"""Proxy routes: choosing one, their logins and their health."""

@@ -1,0 +1,1 @@
+"""Opening, joining and ending a run."""

@@ -1,0 +1,235 @@
+"""The jobs that a worker has leased: waiting for the engine, or under way."""
+
+import asyncio
+import logging
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from time import monotonic
+from typing import Any
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+
+from crawler.compat.engine import Engine
+from crawler.frontier.crawl import Crawl
+from crawler.frontier.jobs import Attempt, Field, derive_id, pack_payload, unpack_payload
+from crawler.frontier.leases import Lease, Permit, Terms
+from crawler.frontier.tenure import Tenure
+from crawler.scheduling.codec import CodecError
+from crawler.scheduling.job import Job, dead_letter
+from crawler.scheduling.outbox import Outbox
+
+logger = logging.getLogger(__name__)
+
+#: Work is leased ahead for about this long, at the pace of late.
+AHEAD_SECONDS = 0.1
+#: A job that the engine has not taken by then is better off with another worker.
+LONGEST_WAIT = 1.5
+
+
+class LeasedJobs:
+    """The ``Holder`` of the worker's tenure."""
+
+    def __init__(
+        self, crawler: Crawler, engine: Engine, crawl: Crawl, terms: Terms, worker: str
+    ) -> None:
+        self.tenure = Tenure(crawl, terms, self, worker)
+        self.outbox = Outbox(crawler, self.tenure, worker)
+        #: Every job that the engine has, settled or not.
+        self.active: dict[Request, Job] = {}
+        #: The permits of the downloads that are under way, with their jobs if they have one.
+        self.in_use: dict[Request, tuple[Permit, Job | None]] = {}
+        #: Why it takes no work now, if anything.
+        self.stops: set[str] = set()
+        #: Set when the last job is settled.
+        self.emptied = asyncio.Event()
+        #: Each is told of a job whose lease has ended: the outcome, "lost" included, and its label.
+        self.observers: list[Callable[[Job, str, str], None]] = []
+        self._engine = engine
+        self._stats = crawler.stats
+        self._worker = worker
+        self._concurrency = crawler.settings.getint("CONCURRENT_REQUESTS") or 1000
+        self._waiting: deque[Job] = deque()
+        self._open: set[Job] = set()
+        self._unused: dict[str, set[Job]] = {}
+        self._watched: Counter[str] = Counter()
+        self._holds: dict[str, float] = {}
+        self._solo: Job | None = None
+        self._taken, self._counted_at, self._ahead = 0, monotonic(), 0
+
+    def want(self) -> int:
+        if self.stops or self._solo or not self._engine.takes_work:
+            return 0
+        room = self._concurrency + self._ahead - self._engine.downloads - len(self._waiting)
+        # Slow pipelines must not let one worker gather the whole queue.
+        return max(min(room, max(8 * self._concurrency, 256) - len(self._open)), 0)
+
+    def is_empty_handed(self) -> bool:
+        return not self._open
+
+    def is_well_stocked(self) -> bool:
+        return len(self._waiting) > self._concurrency // 4
+
+    def waiting_hosts(self) -> Collection[str]:
+        return self._unused.keys() | self._watched.keys()
+
+    @contextmanager
+    def watching(self, host: str) -> Iterator[None]:
+        """Keep up with the host's holds while the caller waits with one of its permits."""
+        self._watched[host] += 1
+        try:
+            yield
+        finally:
+            self._watched -= Counter([host])
+
+    def on_leased(self, leases: list[Lease]) -> None:
+        now = monotonic()
+        for lease in leases:
+            if self._solo or (lease.solo and self._open) or self._engine.is_closing:
+                self._end_lease(lease, lease.permit, "back")
+                continue
+            try:
+                request, payload = self.outbox.codec.decode(lease.job.payload, lease.job.priority)
+            except CodecError as error:
+                self._bury_unreadable(lease, str(error))
+                continue
+            job = Job(
+                id=lease.job.id,
+                outbox=self.outbox,
+                lease=lease,
+                request=request,
+                payload=payload,
+                permit=lease.permit,
+                since=now,
+            )
+            if Field.VALIDATORS in payload:
+                request.headers.update(payload[Field.VALIDATORS])
+                # Each visit's unfiltered requests are new ones.
+                job.id = derive_id(job.id, b"%f" % lease.job.queued_at)
+            if attempts := payload.get(Field.ATTEMPTS):
+                request.meta["retry_times"] = attempts
+            if lease.permit:
+                self._unused.setdefault(lease.permit.host, set()).add(job)
+            if lease.solo:
+                self._solo = job
+            self._open.add(job)
+            self._waiting.append(job)
+        self._engine.wake()
+
+    def _bury_unreadable(self, lease: Lease, detail: str) -> None:
+        logger.error("%s It is now a dead letter.", detail, extra=dead_letter("bad_request"))
+        details: dict[str, Any] = {"label": "bad_request"}
+        try:
+            payload = unpack_payload(lease.job.payload)
+            attempt = Attempt(
+                self.tenure.crawl.redis.now(), self._worker, "bad_request", None, detail
+            )
+            payload[Field.HISTORY] = [*payload.get(Field.HISTORY, ()), attempt]
+            details["payload"] = pack_payload(payload)
+        except ValueError:
+            pass  # The letter keeps the bytes as they are.
+        self._end_lease(lease, lease.permit, "dead", **details)
+
+    def on_hold(self, host: str, seconds: float) -> None:
+        self._holds[host] = monotonic() + seconds
+
+    def is_held(self, host: str) -> bool:
+        return host in self._holds and self._holds[host] > monotonic()
+
+    def on_lost(self) -> None:
+        for job in self._open:
+            job.settled, job.permit = True, None
+            for observe in self.observers:
+                observe(job, "lost", "")
+        self._open.clear()
+        self._unused.clear()
+        self._waiting.clear()
+        self._solo = None
+        self.outbox.dupefilter.known.clear()
+
+    def next_request(self) -> Request | None:
+        while self._waiting:
+            job = self._waiting.popleft()
+            permit = job.permit
+            if job.lease.permit and (
+                permit is None or self.is_held(permit.host) or monotonic() > permit.stale_at
+            ):
+                self.settle(job, "back")
+                continue
+            self.active[job.request] = job
+            self._taken += 1
+            self.tenure.wake()
+            return job.request
+        return None
+
+    def take_permit(self, job: Job) -> Permit | None:
+        permit, job.permit = job.permit, None
+        if permit:
+            jobs = self._unused[permit.host]
+            jobs.discard(job)
+            if not jobs:
+                del self._unused[permit.host]
+        return permit
+
+    def take_spare_permit(self, host: str) -> Permit | None:
+        """A permit of a job that has not used it, and may be waiting for the caller's download."""
+        jobs = self._unused.get(host)
+        return self.take_permit(next(iter(jobs))) if jobs else None
+
+    def end_download(self, request: Request) -> None:
+        """Give back a permit whose download ended with nothing to report."""
+        if used := self.in_use.pop(request, None):
+            self.tenure.release(used[0])
+
+    def settle(self, job: Job, outcome: str, **details: Any) -> None:
+        if job.settled:
+            return
+        job.settled = True
+        self._open.discard(job)
+        if job is self._solo:
+            self._solo = None
+        if outcome in {"done", "skip"} and job.items > job.dropped:
+            details["records"] = job.items - job.dropped
+        self._end_lease(job.lease, self.take_permit(job), outcome, **details)
+        for observe in self.observers:
+            observe(job, outcome, details.get("label", ""))
+        if not self._open:
+            self.emptied.set()
+
+    def _end_lease(self, lease: Lease, unused: Permit | None, outcome: str, **details: Any) -> None:
+        if unused:
+            self.tenure.release(unused, unused=True)
+        self.tenure.settle(lease, outcome, **details)
+        self._stats.inc_value(f"fleet/jobs/{outcome}")
+
+    def tend(self, longest_lease: float) -> None:
+        """Housekeeping, several times a second."""
+        now = monotonic()
+        pace = self._taken / max(now - self._counted_at, 0.05)
+        ahead = pace * (AHEAD_SECONDS + min(self.tenure.round_trip, 1))
+        self._ahead = int(min((self._ahead + ahead) / 2, self._concurrency))
+        self._taken, self._counted_at = 0, now
+        self._holds = {host: until for host, until in self._holds.items() if until > now}
+        patience = -1 if self._engine.is_closing else LONGEST_WAIT
+        # From the back, because each goes to the front of its queue.
+        for job in [job for job in reversed(self._waiting) if now - job.since > patience]:
+            self._waiting.remove(job)
+            self.settle(job, "back")
+        if self.stops or self.tenure.is_full or self.tenure.crawl.redis.away_since:
+            for job in self.active.values():
+                job.since = now
+        for job in [job for job in self._open if now - job.since > longest_lease]:
+            logger.error("%s outlasted FLEET_LEASE_MAX, so its lease expires.", job.request)
+            self.settle(job, "expire")
+            if job.task:
+                job.task.cancel()
+        self._count_links()
+
+    def _count_links(self) -> None:
+        outbox, tenure = self.outbox, self.tenure
+        self._stats.inc_value("scheduler/enqueued", outbox.enqueued)
+        self._stats.inc_value("dupefilter/filtered", outbox.known_links + tenure.known_jobs)
+        # These are in both of the above: they were on their way when Redis knew them.
+        self._stats.inc_value("fleet/known_to_redis", tenure.known_jobs)
+        outbox.enqueued = outbox.known_links = tenure.known_jobs = 0

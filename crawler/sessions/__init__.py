@@ -1,0 +1,1 @@
+"""Cookies and named sessions, shared by the fleet."""

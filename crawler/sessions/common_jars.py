@@ -1,0 +1,87 @@
+"""The cookies of jobs without a session: one jar for the whole run, copied to every worker.
+
+A job notes the jar's version when it is queued, so a worker asks Redis before a request only if
+its copy is older than what the job's parent had seen.
+"""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from urllib.parse import urlsplit
+
+from crawler.frontier.jobs import derive_id
+from crawler.scheduling.shared_map import SharedMap
+from crawler.scheduling.worker import Worker
+from crawler.sessions.jar import Jar, StoredCookie, site_of
+from crawler.sessions.sealing import Sealer
+
+#: Bounds what a broad crawl keeps in Redis. The ones that changed longest ago go first.
+MOST_COOKIES = 100_000
+_COOKIE, _STORAGE = 0, 1
+
+
+class CommonJars:
+    """The default jar has no name. Others are for scrapy-playwright's named contexts."""
+
+    def __init__(self, worker: Worker, run: int, sealer: Sealer, ttl: float) -> None:
+        self.run = run
+        #: The sites that have cookies.
+        self.sites: set[str] = set()
+        #: Sites with changes that Redis may not have yet, and the number of the latest.
+        self.unsaved: dict[str, int] = {}
+        self._sealer = sealer
+        self._map = SharedMap(worker, f"cookies:{run}", ttl, MOST_COOKIES, self._take_news)
+        self._jars: dict[str, Jar] = {}
+        self._changes = 0
+        self._has_caught_up_to = 0
+        self.default = self.jar("")
+
+    @property
+    def version(self) -> int:
+        return self._map.newest
+
+    def jar(self, name: str) -> Jar:
+        if name not in self._jars:
+            self._jars[name] = Jar(partial(self._on_cookie, name), partial(self._on_storage, name))
+        return self._jars[name]
+
+    def is_behind(self, version: int) -> bool:
+        return version > max(self._map.version, self._has_caught_up_to)
+
+    async def catch_up(self, version: int) -> None:
+        await self._map.sync()
+        # The version may be of a jar that has since expired.
+        self._has_caught_up_to = max(self._has_caught_up_to, version)
+
+    async def save(self, site: str | None = None) -> None:
+        saving = {site: self.unsaved.get(site)} if site else dict(self.unsaved)
+        await self._map.sync()
+        for one, change in saving.items():
+            if self.unsaved.get(one) == change:
+                self.unsaved.pop(one, None)
+
+    def refresh(self) -> "asyncio.Future[None]":
+        return self._map.sync()
+
+    def _put(self, host: str, place: list[str], value: Callable[[], bytes]) -> None:
+        self._changes += 1
+        self.sites.add(site := site_of(host))
+        self.unsaved[site] = self._changes
+        self._map.put(derive_id(repr(place).encode()), value)
+
+    def _on_cookie(self, jar: str, crumb: StoredCookie) -> None:
+        value = partial(self._sealer.seal, [_COOKIE, jar, crumb])
+        self._put(crumb.domain, [jar, *crumb[:3]], value)
+
+    def _on_storage(self, jar: str, origin: str, items: dict[str, str]) -> None:
+        value = partial(self._sealer.seal, [_STORAGE, jar, [origin, items]])
+        self._put(urlsplit(origin).hostname or "", [jar, origin], value)
+
+    def _take_news(self, sealed: bytes) -> None:
+        kind, name, row = self._sealer.open(sealed)[:3]
+        if kind == _COOKIE:
+            self.jar(name).put(crumb := StoredCookie.read(row), quietly=True)
+            self.sites.add(site_of(crumb.domain))
+        elif kind == _STORAGE:
+            self.jar(name).storage[row[0]] = row[1]
+            self.sites.add(site_of(urlsplit(row[0]).hostname or ""))

@@ -1,1 +1,0 @@
-"""The item pipelines. They live here because a project's own ``pipelines`` would hide ours."""
