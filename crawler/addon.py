@@ -9,11 +9,11 @@ from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings, Settings
 
 from crawler.brokers.wiring import wire_brokers
-from crawler.compat.engine import spider_arguments
 from crawler.compat.exits import running_command
 from crawler.config import options
 from crawler.config.components import add, force, replace
 from crawler.config.fleet import Config, class_path, queue_class_name
+from crawler.config.startup import Startup, startup_of
 from crawler.config.table import misspelt
 from crawler.download.wiring import wire_fetching, wire_offline
 from crawler.errors import ConfigError
@@ -53,18 +53,8 @@ _TWISTED_ONLY = (
 _OFFLINE_COMMANDS = {f"scrapy.commands.{name}" for name in ("check", "fetch", "parse", "shell")}
 
 
-class Fleet:
+class Fleet(Startup):
     """``ADDONS = {"crawler.Fleet": 0}`` makes a project's spiders run as a fleet."""
-
-    config: Config
-    #: Set in a worker that a supervisor started after the first: it never opens or flushes a run.
-    follows = False
-
-    def __init__(self, crawler: Crawler) -> None:
-        self.crawler = crawler
-        self.arguments = spider_arguments(crawler)
-        #: False if the project retries downloads with a middleware of its own, or not at all.
-        self.retries_downloads = False
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> "Fleet":
@@ -135,11 +125,7 @@ class Fleet:
         )
 
 
-def fleet_of(crawler: Crawler) -> Fleet:
-    fleet = crawler.get_addon(Fleet)
-    if fleet is None:
-        raise ConfigError('This component needs ADDONS = {"crawler.Fleet": 0} in the settings.')
-    return fleet
+fleet_of = startup_of
 
 
 def _wire_stores(settings: Settings) -> None:

@@ -13,7 +13,7 @@ from functools import partial
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from crawler.addon import Fleet
+from crawler.config.startup import Startup
 
 #: From the worker: it is in the run; it is about to exit of its own accord.
 JOINED, LEAVING = b"j", b"l"
@@ -32,7 +32,7 @@ class Supervised:
         self._line.set_inheritable(False)
         self._stop: Callable[[], object] = partial(os.kill, os.getpid(), signal.SIGTERM)
         # On the class, because Scrapy has not made the add-on yet.
-        Fleet.follows = follows
+        Startup.follows = follows
         crawler.signals.connect(self._started, signals.engine_started)
         # A thread, because a callback may be blocking the event loop.
         threading.Thread(target=self._listen, daemon=True).start()
