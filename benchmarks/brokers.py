@@ -26,6 +26,7 @@ import psutil
 from benchmarks.arguments import parser_for, positive
 from benchmarks.throughput.site import Site
 from tests.brokers.helpers import dead_letters, publish, queue_views, queued
+from tests.projects import project_file
 from tests.support.databases import PostgresServer
 from tests.support.fleet import Fleet
 from tests.support.kafka import KafkaServer
@@ -34,15 +35,7 @@ from tests.support.servers import RedisServer
 from tests.support.wait import wait_for
 
 SERVERS = {"rabbitmq": RabbitServer, "kafka": KafkaServer}
-SPIDER = """
-    import scrapy
-
-    class Seeded(scrapy.Spider):
-        name = "seeded"
-
-        def parse(self, response):
-            yield {"url": response.url, "title": response.css("title::text").get()}
-"""
+SPIDER = project_file("seeded")
 
 
 class _OnePage(dict):

@@ -11,37 +11,11 @@ import sys
 import psutil
 import pytest
 
+from tests.projects import project_file
 from tests.support.wait import wait_for
 
 #: Records what its process did, and can be made to start late or to crash.
-SPIDER = """
-    import os, pathlib, sys, time
-    import scrapy
-
-    while "--follow-run" in sys.argv and os.path.exists("followers-wait"):
-        time.sleep(0.05)
-
-    def note(name, text):
-        with open(name, "a") as file:
-            print(text, file=file)
-
-    class Walk(scrapy.Spider):
-        name = "walk"
-        label = None
-
-        async def start(self):
-            note("starts", os.getpid())
-            if os.path.exists("crash"):
-                os._exit(0)
-            yield scrapy.Request(self.settings["START_URL"])
-
-        def parse(self, response):
-            yield {"url": response.url, "pid": os.getpid(), "label": self.label}
-            yield from response.follow_all(css="a")
-
-        def closed(self, reason):
-            note("closes", reason)
-"""
+SPIDER = project_file("noting_walk")
 
 
 @pytest.fixture(autouse=True)
@@ -99,9 +73,7 @@ def test_a_worker_that_starts_after_the_end_begins_no_second_run(fleet, site):
 
 
 def test_a_restart_after_the_end_begins_no_second_run_but_the_next_command_does(fleet, site):
-    fleet.write_spider(
-        SPIDER + '            if len(open("closes").readlines()) == 1: os._exit(9)\n'
-    )
+    fleet.write_spider(project_file("crashes_after_closing"))
     supervisor = supervise(fleet, 1)
     assert supervisor.wait() == 0
     assert "exited with 9. Starting it again" in supervisor.log

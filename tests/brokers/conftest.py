@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 
+from tests.projects import project_file
 from tests.support.databases import PostgresServer
 from tests.support.kafka import KafkaServer
 from tests.support.rabbitmq import RabbitServer
@@ -36,15 +37,7 @@ def name():
 def seeded(fleet, name):
     """A project whose spider only fetches seeds, in the crawl ``name``."""
     fleet.write_spider(
-        """
-        import scrapy
-
-        class Seeded(scrapy.Spider):
-            name = "seeded"
-
-            def parse(self, response):
-                yield {"url": response.url}
-        """,
+        project_file("brokers/seeded"),
         FLEET_CRAWL=name,
     )
     return fleet

@@ -10,6 +10,7 @@ from crawler.demo.content import Content
 from crawler.demo.newsroom import invent_stories
 from crawler.demo.server import DemoSite
 from spiders.bbc.urls import article_id
+from tests.projects import project_file
 from tests.spiders.helpers import Project
 from tests.support.databases import MongoServer
 from tests.support.relay import Relay
@@ -84,21 +85,7 @@ def test_a_spider_that_reads_its_store_refuses_a_broker_as_the_first(project, de
 
 def test_each_link_is_published_once_whatever_befalls_the_broker(fleet, site, rabbit, name):
     site.build(pages=30, links=10, branches=30)
-    fleet.write_spider(
-        """
-        import scrapy
-
-        class Scout(scrapy.Spider):
-            name = "scout"
-
-            async def start(self):
-                yield scrapy.Request(self.settings["START_URL"])
-
-            def parse(self, response):
-                links = {link for link in response.css("a::attr(href)").getall()} - {response.url}
-                yield from response.follow_all(links, meta={"fleet_task": {"from": "front"}})
-        """
-    )
+    fleet.write_spider(project_file("brokers/scout"))
     release = site.hold("/page/0")
     with Relay(rabbit.port) as relay:
         fleet.settings |= {
@@ -126,21 +113,7 @@ def test_a_planned_task_keeps_its_login_and_is_fetched_each_time_that_it_is_publ
     fleet, site, rabbit, name, redis_server
 ):
     fleet.write_spider(
-        """
-        import scrapy
-
-        class Daily(scrapy.Spider):
-            name = "daily"
-
-            async def start(self):
-                url, task = self.settings["START_URL"], {"fleet_task": {}}
-                yield scrapy.Request(url, headers={"Authorization": "Bearer t"}, meta=task)
-                profile = {"playwright_context_kwargs": {"user_data_dir": "profile"}}
-                yield scrapy.Request(url + "?profile", meta=task | profile)
-
-            def parse(self, response):
-                yield {"url": response.url}
-        """,
+        project_file("brokers/daily"),
         FLEET_SECRET_KEY="a key that both sides know",
         FLEET_JOB_ID_TTL=1,
     )

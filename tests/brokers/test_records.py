@@ -8,6 +8,7 @@ from crawler.brokers.envelopes import record_message
 from crawler.stores.merge import MergeRule
 from crawler.stores.record import Outcome, Rejected
 from tests.brokers.helpers import dead_letters, replay
+from tests.projects import project_file
 from tests.support.databases import article, loose, opened
 from tests.support.rabbitmq import LARGEST_MESSAGE
 from tests.support.relay import Relay
@@ -60,20 +61,7 @@ async def test_kafka_keeps_a_records_versions_in_one_partition(kafka, name):
 
 
 def test_an_invalid_item_goes_to_the_dead_letter_queue(fleet, site, rabbit, name):
-    fleet.write_spider(
-        """
-        import scrapy
-
-        class Sloppy(scrapy.Spider):
-            name = "sloppy"
-
-            async def start(self):
-                yield scrapy.Request(self.settings["START_URL"])
-
-            def parse(self, response):
-                yield {"schema_version": "article-v1", "url": response.url}
-        """
-    )
+    fleet.write_spider(project_file("brokers/sloppy"))
     fleet.crawl(FLEET_CRAWL=name, FLEET_STORE=rabbit.url())
     [letter] = dead_letters(rabbit.url(), name)
     assert (letter["url"], letter["failure"]) == (site.start_url, "invalid_item")

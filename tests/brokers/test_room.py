@@ -16,6 +16,7 @@ from crawler.frontier.feeder import Feeder
 from crawler.frontier.runs import Run
 from tests.brokers.helpers import publish, queue_views, queued
 from tests.frontier.helpers import LONG, crawl_on, job, terms
+from tests.projects import project_file
 from tests.support import crawls
 from tests.support.relay import Relay
 from tests.support.wait import wait_for
@@ -111,19 +112,7 @@ def test_links_beyond_the_mark_go_to_the_broker_and_come_back(any_redis, fleet, 
 @pytest.mark.parametrize("any_redis", ["single", "cluster"], indirect=True)
 def test_the_mark_holds_while_the_broker_is_slow_to_confirm(any_redis, fleet, rabbit, name):
     fleet.write_spider(
-        """
-        import asyncio
-        import scrapy
-
-        class Bursts(scrapy.Spider):
-            name = "bursts"
-
-            async def start(self):
-                for burst in (range(100), range(100, 130)):
-                    for number in burst:
-                        yield scrapy.Request(f"http://127.0.0.{1 + number % 8}/{number}")
-                    await asyncio.sleep(0.1)
-        """,
+        project_file("brokers/bursts"),
         FLEET_CRAWL=name,
         FLEET_ROLE="plan",
         FLEET_HIGH_WATER=60,
@@ -180,20 +169,7 @@ def test_spilled_jobs_outlive_the_worker_that_spilled_them(fleet, site, rabbit, 
 def test_a_link_that_is_found_again_is_spilled_once(fleet, site, rabbit, name, redis_server):
     site.build(pages=300)
     fleet.write_spider(
-        """
-        import scrapy
-
-        class Twice(scrapy.Spider):
-            name = "twice"
-
-            async def start(self):
-                for number in range(300):
-                    yield scrapy.Request(f"{self.settings['START_URL']}?{number}")
-                raise scrapy.exceptions.CloseSpider("so that start() runs again")
-
-            def parse(self, response):
-                yield {"url": response.url}
-        """,
+        project_file("brokers/twice"),
         FLEET_CRAWL=name,
         FLEET_SPILL=rabbit.url(),
         FLEET_HIGH_WATER=100,

@@ -7,6 +7,7 @@ from crawler.brokers import operations
 from crawler.brokers.address import Purpose, parse
 from crawler.brokers.base import MAIN, reached
 from tests.brokers.helpers import dead_letters, publish, queue_views, replay
+from tests.projects import project_file
 from tests.support.relay import Relay
 from tests.support.servers import free_port
 from tests.support.wait import wait_for
@@ -166,19 +167,7 @@ async def test_kafka_skips_no_seed_through_a_rebalance_and_keeps_its_name(kafka,
 
 def test_a_job_that_dies_is_copied_to_the_broker_and_can_be_replayed(fleet, site, rabbit, name):
     fleet.write_spider(
-        """
-        import scrapy
-
-        class Shop(scrapy.Spider):
-            name = "shop"
-
-            async def start(self):
-                if url := self.settings["START_URL"]:
-                    yield scrapy.Request(url, self.parse_shelf, cb_kwargs={"aisle": (4, "b")})
-
-            def parse_shelf(self, response, aisle):
-                yield {"url": response.url, "aisle": repr(aisle)}
-        """,
+        project_file("brokers/shop"),
         FLEET_CRAWL=name,
         FLEET_SEEDS=rabbit.url(),
         FLEET_PUBLISH_DEAD=True,

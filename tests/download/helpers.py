@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 from urllib.parse import parse_qs, quote, urlsplit
 
+from tests.projects import project_file
 from tests.support.servers import LOOPBACK, Certificates, Server, free_port
 from tests.support.squid import Squid
 
@@ -19,20 +20,7 @@ KEY = "a key that is long enough"
 PLAYWRIGHT_HANDLERS = dict.fromkeys(
     ["http", "https"], "scrapy_playwright.handler.ScrapyPlaywrightDownloadHandler"
 )
-_ASKING = """
-    import ast, scrapy
-
-    class Asking(scrapy.Spider):
-        name = "asking"
-
-        async def start(self):
-            for options in ast.literal_eval(open("project/requests.txt").read()):
-                yield scrapy.Request(**options, dont_filter=True)
-
-        def parse(self, response):
-            name = response.headers.get("X-Name", b"").decode("latin-1")
-            yield {"url": response.url, "rendered": "playwright" in response.flags, "name": name}
-"""
+_ASKING = project_file("download/asking")
 
 
 def ask_for(fleet, *requests: dict, **settings) -> None:

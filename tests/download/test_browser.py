@@ -18,6 +18,7 @@ from tests.download.helpers import (
     redis_contents,
     via,
 )
+from tests.projects import project_file
 from tests.support.browser import (
     SPIDER,
     browser_processes,
@@ -190,21 +191,7 @@ def test_a_hung_page_or_browser_is_replaced(fleet, site, redis_server):
     assert worker.stat("fleet/browser/replaced/hung") >= 1 and not is_alive(frozen)
 
 
-NESTING_SPIDER = """
-    import scrapy
-
-    class Nesting(scrapy.Spider):
-        name = "nesting"
-
-        async def start(self):
-            meta = {"playwright": True, "playwright_include_page": True}
-            for number in (1, 2):
-                yield scrapy.Request(f"{self.settings['START_URL']}?{number}", meta=meta)
-
-        async def parse(self, response):
-            inner = scrapy.Request(response.url + "-inner", meta={"playwright": True})
-            yield {"url": (await self.crawler.engine.download_async(inner)).url}
-"""
+NESTING_SPIDER = project_file("download/nesting")
 
 
 def test_a_fat_browser_is_replaced_after_its_last_page_and_one_context_is_enough(fleet, site):
@@ -326,55 +313,7 @@ def test_the_browser_goes_by_the_jobs_route_and_shows_no_site_its_password(
     assert not leaks(fleet, redis_server, [*PASSWORDS.values(), WRONG_PASSWORD])
 
 
-PLAYWRIGHT_SPIDER = """
-    import scrapy
-    from scrapy_playwright.page import PageMethod
-
-    async def mark(page, request):
-        await page.add_init_script("window.marked = 'yes'")
-
-    async def remember(page, value):
-        await page.evaluate("v => localStorage.setItem('kept', v)", value)
-
-    class Stock(scrapy.Spider):
-        name = "stock"
-        custom_settings = {"DOWNLOAD_HANDLERS": dict.fromkeys(
-            ["http", "https"], "scrapy_playwright.handler.ScrapyPlaywrightDownloadHandler")}
-
-        def meta(self, user, **more):
-            return {"playwright": True, "user": user, self.settings["APART_BY"]: user} | more
-
-        async def start(self):
-            for user in ("ann", "bob"):
-                steps = {"a": PageMethod(remember, user), "b": PageMethod("evaluate", "marked")}
-                meta = self.meta(user, playwright_page_methods=steps, playwright_include_page=True,
-                                 playwright_page_init_callback=mark,
-                                 playwright_context_kwargs={"locale": "nb-NO"})
-                url = self.settings["SHOP"] + "/login"
-                yield scrapy.Request(url, self.log_in, meta=meta, dont_filter=True)
-
-        async def log_in(self, response):
-            page, user = response.meta["playwright_page"], response.meta["user"]
-            assert response.meta["playwright_page_methods"]["b"].result == "yes"
-            await page.evaluate('''user => {
-                document.forms[0].insertAdjacentHTML("beforeend", `<input name=user value=${user}>`)
-                document.forms[0].submit()}''', user)
-            await page.wait_for_url("**/confirm")
-            await page.close()
-            step = PageMethod("evaluate", "[localStorage.kept, navigator.language]")
-            meta = self.meta(user, playwright_page_methods=[step])
-            yield response.follow("/account", self.account, meta=meta, dont_filter=True)
-
-        def account(self, response):
-            kept = response.meta["playwright_page_methods"][0].result
-            yield {"url": response.url, "user": response.css("h1::text").get(), "kept": kept}
-            if self.settings["APART_BY"] == "session_key":
-                yield response.follow("/orders/0", self.order)
-
-        def order(self, response):
-            assert "playwright" not in response.flags
-            yield {"url": response.url, "user": response.css("h1::text").get(), "kept": None}
-"""
+PLAYWRIGHT_SPIDER = project_file("download/stock")
 
 
 @pytest.mark.parametrize("apart_by", ["playwright_context", "session_key"])

@@ -18,25 +18,13 @@ from tests.download.helpers import (
     raw_server,
     via,
 )
+from tests.projects import project_file
 from tests.support.servers import LOOPBACK
 from tests.support.site import Answer
 from tests.support.wait import wait_for
 
 SECRETS = [*PASSWORDS.values(), WRONG_PASSWORD]
-LISTED = """
-    import json, scrapy
-
-    class Listed(scrapy.Spider):
-        name = "listed"
-
-        async def start(self):
-            for url, meta in json.load(open("project/start.json")):
-                yield scrapy.Request(url, meta=meta)
-
-        def parse(self, response):
-            yield {"url": response.url, "market": response.meta.get("market")}
-            yield from response.follow_all(css="a")
-"""
+LISTED = project_file("download/listed")
 
 
 def start_with(fleet, *requests, **settings):

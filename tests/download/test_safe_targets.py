@@ -6,21 +6,10 @@ import pytest
 
 from crawler.download.guard import Guard, GuardedResolver
 from crawler.outcomes import JobFailed
+from tests.projects import project_file
 from tests.support.site import Answer
 
-SPIDER = """
-    import scrapy
-
-    class Follow(scrapy.Spider):
-        name = "follow"
-
-        async def start(self):
-            yield scrapy.Request(self.settings["START_URL"])
-
-        def parse(self, response):
-            yield {"url": response.url}
-            yield from response.follow_all(css="a")
-"""
+SPIDER = project_file("download/follow")
 
 
 def test_only_http_and_https_are_fetched(fleet, site, tmp_path):

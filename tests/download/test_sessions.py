@@ -5,49 +5,12 @@ import re
 import pytest
 
 from tests.download.helpers import KEY, Shop, leaks, redis_contents
+from tests.projects import project_file
 from tests.support.site import Answer
 from tests.support.wait import wait_for
 
-SHOPPER = """
-    import os, scrapy
-    from urllib.parse import urlencode
-
-    class Shopper(scrapy.Spider):
-        name = "shopper"
-
-        def log_in(self, user):
-            meta = {"user": user}
-            if key := self.settings.get("KEY_NAME"):
-                meta[key] = user
-            url = self.settings["SHOP"] + "/login"
-            return scrapy.Request(url, self.form, meta=meta, dont_filter=True)
-
-        async def start(self):
-            for user in self.settings.getlist("USERS"):
-                yield self.log_in(user)
-
-        def passed_on(self, response):
-            meta = {n: response.meta[n] for n in ("user", "cookiejar") if n in response.meta}
-            # With POOLS, each step of a flow is taken by another worker than the one before.
-            if self.settings.getbool("POOLS"):
-                meta["fleet_pool"] = "b" if "a" in self.settings.getlist("FLEET_POOLS") else "a"
-            return meta
-
-        def form(self, response):
-            meta, token = self.passed_on(response), response.css("input").attrib["value"]
-            body = urlencode({"user": meta["user"], "token": token})
-            yield scrapy.Request(response.url, self.page, "POST", body=body, meta=meta)
-
-        def page(self, response):
-            meta = self.passed_on(response)
-            if user := response.css("h1::text").get():
-                yield {"url": response.url, "user": user, "asked": meta["user"], "by": os.getpid()}
-            yield from response.follow_all(css="a", callback=self.page, meta=meta)
-"""
-HOOK = """
-        def session_lost(self, request):
-            yield self.log_in(request.meta["user"])
-"""
+SHOPPER = project_file("download/shopper")
+REJOINING_SHOPPER = project_file("download/rejoining_shopper")
 
 
 @pytest.fixture
@@ -116,7 +79,7 @@ def test_a_long_queue_of_one_session_runs_in_turn_without_spinning(fleet, shop, 
 
 @pytest.mark.parametrize("has_hook", [True, False])
 def test_a_session_that_is_removed_midway(fleet, shop, redis_server, has_hook):
-    fleet.write_spider(SHOPPER + HOOK * has_hook)
+    fleet.write_spider(REJOINING_SHOPPER if has_hook else SHOPPER)
     release = shop.hold("/orders/")
     worker = fleet.start_worker()
     wait_for(lambda: shop.has_seen("/orders/"))
@@ -136,7 +99,7 @@ def test_a_session_that_is_removed_midway(fleet, shop, redis_server, has_hook):
 
 
 def test_a_session_keeps_its_route_and_starts_again_without_it(fleet, shop, squids):
-    fleet.write_spider(SHOPPER + HOOK, FLEET_PROXIES=[squid.url() for squid in squids])
+    fleet.write_spider(REJOINING_SHOPPER, FLEET_PROXIES=[squid.url() for squid in squids])
     release = shop.hold("/orders/")
     worker = fleet.start_worker(FLEET_ROUTE_WAIT=2)
     wait_for(lambda: shop.has_seen("/orders/"))
@@ -169,21 +132,7 @@ def test_a_session_expires_and_is_safe_from_a_worker_with_another_key(fleet, sho
 def test_a_login_that_start_awaits_is_kept_for_its_session(fleet, site):
     site.build(1)
     site.script("/login", Answer(body="hello", headers={"Set-Cookie": "sid=1"}))
-    fleet.write_spider("""
-        import scrapy
-
-        class Early(scrapy.Spider):
-            name = "early"
-
-            async def start(self):
-                url, meta = self.settings["START_URL"], {"cookiejar": 1}
-                login = scrapy.Request(url.replace("page/0", "login"), meta=meta)
-                await self.crawler.engine.download_async(login)
-                yield scrapy.Request(url, meta=meta)
-
-            def parse(self, response):
-                pass
-    """)
+    fleet.write_spider(project_file("download/early"))
     fleet.crawl()
     assert [hit.headers["Cookie"] for hit in site.hits()] == [None, "sid=1"]
 

@@ -4,17 +4,10 @@ from crawler.demo.content import Content
 from crawler.demo.newsroom import invent_stories
 from crawler.demo.server import DemoSite
 from crawler.demo.show import differences
+from tests.projects import project_file
 from tests.support.databases import default_store, refused, stored
 
-FIXED = """
-    from spiders import bbc_news
-
-    class Fixed(bbc_news.BbcNews):
-        async def _story(self, response):
-            headline = response.css(".story-title").get()
-            text = response.text.replace(headline, f"<h1>{headline}</h1>")
-            return await super()._story(response.replace(body=text))
-"""
+FIXED = project_file("evidence/fixed")
 
 
 def test_reparse_recovers_every_article_that_a_redesign_put_in_quarantine(fleet):

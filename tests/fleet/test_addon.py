@@ -4,26 +4,12 @@ import json
 
 import pytest
 
+from tests.projects import project_file
 from tests.support import crawls
 from tests.support.servers import free_port
 from tests.support.site import Answer
 
-STANDALONE = """
-    import sys, scrapy
-    class Alone(scrapy.Spider):
-        name = "alone"
-        custom_settings = {"ADDONS": {"crawler.Fleet": 0}, "TELNETCONSOLE_ENABLED": False,
-                           "REMOTE_CONTROL_ENABLED": False}
-        async def start(self):
-            yield scrapy.Request(self.url)
-        def parse(self, response):
-            yield from response.follow_all(css="a")
-    if __name__ == "__main__":
-        from scrapy.crawler import CrawlerProcess
-        process = CrawlerProcess()
-        process.crawl(Alone, url=sys.argv[1])
-        process.start()
-"""
+STANDALONE = project_file("fleet/alone")
 
 
 @pytest.mark.parametrize("way", ["runspider", "script", "no reactor"])
@@ -45,20 +31,7 @@ def test_a_spider_in_one_file_joins_with_one_setting(fleet, site, way):
 
 
 def test_a_crawl_spider_keeps_its_rules_depth_limit_and_referer(fleet, site):
-    fleet.write_spider(
-        """
-        import scrapy
-        from scrapy.linkextractors import LinkExtractor
-        from scrapy.spiders import CrawlSpider, Rule
-        class Rules(CrawlSpider):
-            name = "rules"
-            rules = [Rule(LinkExtractor(), callback="page", cb_kwargs={"kind": (1, 2)}, follow=True)]
-            async def start(self):
-                yield scrapy.Request(self.settings["START_URL"])
-            def page(self, response, kind):
-                yield {"url": response.url, "depth": response.meta["depth"], "same": kind == (1, 2)}
-        """
-    )
+    fleet.write_spider(project_file("fleet/rules"))
     site.build(40)
     fleet.crawl(DEPTH_LIMIT=2)
     assert fleet.stored_urls() == {site.page_url(n) for n in range(1, 31)}
@@ -71,65 +44,22 @@ def test_a_sitemap_spider_runs(fleet, site):
     site.script(
         "/map.xml", Answer(body=f"<urlset>{entries}</urlset>", headers={"Content-Type": "text/xml"})
     )
-    fleet.write_spider(
-        f"""
-        from scrapy.spiders import SitemapSpider
-        class Mapped(SitemapSpider):
-            name = "mapped"
-            sitemap_urls = [{site.url("/map.xml")!r}]
-            def parse(self, response):
-                yield {{"url": response.url}}
-        """
-    )
-    fleet.crawl()
+    fleet.write_spider(project_file("fleet/mapped"))
+    fleet.crawl(SITEMAP=site.url("/map.xml"))
     assert fleet.stored_urls() == site.urls
 
 
-@pytest.mark.parametrize("follow", ["response.follow_all", "partial(follow_new, response)"])
+@pytest.mark.parametrize("follow", ["follow_all", "follow_new"])
 def test_the_memory_of_known_links_does_not_change_what_is_crawled(fleet, site, follow):
-    fleet.write_spider(
-        f"""
-        import scrapy
-        from functools import partial
-        from crawler import follow_new
-        class Tricky(scrapy.Spider):
-            name = "tricky"
-            async def start(self):
-                yield scrapy.Request(self.settings["START_URL"])
-            def parse(self, response):
-                follow = {follow}
-                yield from follow(["/page/1", "/page/1#top", "1", "/x/../page/1"], callback=self.deep)
-                yield from follow(["/page/1"], callback=self.end, dont_filter=True)
-                yield from follow(["/page/1"], callback=self.end, method="POST")
-            def deep(self, response):
-                # Refused for its depth at first, and so not known.
-                follow = {follow}
-                yield from follow(["/page/2"], callback=self.end)
-                yield from follow(["/page/2"], callback=self.end, meta={{"depth_reset": True}})
-            def end(self, response):
-                pass
-        """
-    )
-    fleet.crawl(DEPTH_LIMIT=1)
+    fleet.write_spider(project_file("fleet/tricky"))
+    fleet.crawl(DEPTH_LIMIT=1, FOLLOW=follow)
     assert sorted((hit.path[-1], hit.method) for hit in site.hits()) == [
         ("0", "GET"), ("1", "GET"), ("1", "GET"), ("1", "POST"), ("2", "GET"),
     ]  # fmt: skip
 
 
 def test_a_projects_fingerprinter_and_spider_middleware_decide_what_is_a_duplicate(fleet, site):
-    fleet.write(
-        "project/own.py",
-        """
-        from scrapy.spidermiddlewares.base import BaseSpiderMiddleware
-        class ByTurn:
-            def fingerprint(self, request):
-                return f"{request.url} {request.meta.get('turn')}".encode()
-        class Turns(BaseSpiderMiddleware):
-            def get_processed_request(self, request, response):
-                request.meta["turn"] = min(response.meta["turn"] + 1, 2) if response else 0
-                return request
-        """,
-    )
+    fleet.write("project/own.py", project_file("fleet/turns"))
     site.script("/page/0", Answer(body='<a href="/page/0">again</a>'))
     fleet.settings["SPIDER_MIDDLEWARES"] = {"project.own.Turns": 500}
     fleet.crawl(REQUEST_FINGERPRINTER_CLASS="project.own.ByTurn")
@@ -148,16 +78,7 @@ SCRAPY_REDIS = {
     "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
     "MAX_IDLE_TIME_BEFORE_CLOSE": 1,
 }
-REDIS_SPIDER = """
-    from scrapy_redis.spiders import RedisSpider
-    class Fed(RedisSpider):
-        name = "fed"
-        redis_key = "jobs:%(name)s"
-        def parse(self, response):
-            yield {"url": response.url}
-            for n, link in enumerate(response.css("a")):
-                yield response.follow(link, priority=self.settings.getint("STEP") * n)
-"""
+REDIS_SPIDER = project_file("fleet/fed")
 
 
 @pytest.mark.parametrize(
@@ -193,16 +114,7 @@ def test_a_redis_crawl_spider_follows_its_rules_from_a_pushed_seed(fleet, site, 
     if not redis_server.url.startswith("redis://"):
         pytest.skip("scrapy-redis's own client knows neither Cluster nor Sentinel")
     fleet.write_spider(
-        """
-        from scrapy.linkextractors import LinkExtractor
-        from scrapy.spiders import Rule
-        from scrapy_redis.spiders import RedisCrawlSpider
-        class Ruled(RedisCrawlSpider):
-            name = "ruled"
-            rules = [Rule(LinkExtractor(), callback="page", follow=True)]
-            def page(self, response):
-                yield {"url": response.url}
-        """,
+        project_file("fleet/ruled"),
         **SCRAPY_REDIS,
     )
     redis_server.client().lpush("ruled:start_urls", site.start_url)
@@ -225,21 +137,7 @@ def test_flush_on_start_spares_a_run_with_live_workers(fleet, site):
 
 
 def test_the_fast_handler_sends_what_scrapys_default_sends(fleet, site):
-    fleet.write_spider(
-        """
-        import scrapy
-        class Odd(scrapy.Spider):
-            name = "odd"
-            async def start(self):
-                base = self.settings["START_URL"].removesuffix("/page/0")
-                for path in ("/a%2Fb/%7Ex?q=%2F+%20&e=&z", "/é?x=[1]|2#part", "/a/../b//c", "?only"):
-                    yield scrapy.Request(base + path, headers={"X-Two": ["1", "2"], "X-U": "é"})
-                yield scrapy.Request(base + "/post", method="POST", body=b"\\x00")
-                yield scrapy.Request(base + "/bare", method="POST")
-            def parse(self, response):
-                yield {"url": response.url, "long": len(response.headers["X-Long"])}
-        """
-    )
+    fleet.write_spider(project_file("fleet/odd"))
     site.script("*", Answer(headers={"X-Long": "x" * 12000}))
     stock = {"http": "scrapy.core.downloader.handlers.http11.HTTP11DownloadHandler"}
     seen = []

@@ -3,49 +3,12 @@
 import json
 import time
 
+from tests.projects import project_file
 from tests.support import crawls
 from tests.support.servers import free_port
 from tests.support.site import Answer
 
-LISTED = """
-    import json, scrapy, crawler
-    from scrapy.exceptions import DropItem, IgnoreRequest
-
-    class Listed(scrapy.Spider):
-        name = "listed"
-
-        async def start(self):
-            for url, meta in self.settings["URLS"].items():
-                yield scrapy.Request(url, meta=dict(meta), errback=self.failed)
-
-        def parse(self, response):
-            if "raises" in response.url:
-                raise KeyError("price")
-            if "skips" in response.url:
-                raise crawler.Skip("video_page")
-            if "lambda" in response.url:
-                yield response.follow("/page/1", meta={"then": lambda: 1})
-            yield {"url": response.url, "status": response.status}
-
-        def failed(self, failure):
-            yield {"url": failure.request.url, "errback": failure.type.__name__}
-
-    class Picky:
-        def process_item(self, item):
-            if "drops" in item["url"]:
-                raise DropItem("unwanted")
-            if "breaks" in item["url"]:
-                raise OSError("disk full")
-            return item
-
-    class Ignores:
-        def process_request(self, request):
-            if "ignored" in request.url:
-                raise IgnoreRequest("not today")
-
-    def classify(request, result, default):
-        return "sold_out" if b"sold out" in getattr(result, "body", b"") else default
-"""
+LISTED = project_file("fleet/listed")
 CHALLENGE = "<html><head><title>Just a moment...</title></head></html>"
 LOGIN = "<title>Sign in</title><input type=password>"
 
@@ -130,14 +93,7 @@ def test_a_spiders_own_wishes_about_statuses_and_retries_hold(fleet, site):
 
 
 def test_a_projects_own_retry_middleware_keeps_the_one_budget(fleet, site):
-    fleet.write(
-        "project/retry.py",
-        """
-        from scrapy.downloadermiddlewares.retry import RetryMiddleware
-        class Own(RetryMiddleware):
-            pass
-        """,
-    )
+    fleet.write("project/retry.py", project_file("fleet/own_retry"))
     site.script("/404", 404)
     site.script("/500", 500)
     middlewares = {

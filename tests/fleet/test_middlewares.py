@@ -1,21 +1,10 @@
 """A project's own middlewares and pipelines cannot make the fleet lose a job or hang."""
 
+from tests.projects import project_file
 from tests.support import crawls
 from tests.support.site import Answer
 
-SPIDER = """
-    import asyncio, scrapy
-    from scrapy.exceptions import CloseSpider
-    class Own(scrapy.Spider):
-        name = "own"
-        allowed_domains = ["127.0.0.1"]
-        async def start(self):
-            yield scrapy.Request(self.settings["START_URL"], errback=self.failed)
-        def failed(self, failure):
-            yield {"url": "errback"}
-        async def parse(self, response):
-            yield {"url": response.url, "status": response.status}
-"""
+SPIDER = project_file("fleet/with_errback")
 
 
 def with_middleware(fleet, source):
@@ -25,45 +14,20 @@ def with_middleware(fleet, source):
 
 
 def test_a_middleware_that_catches_every_exception_does_not_swallow_a_hand_back(fleet, site):
-    with_middleware(
-        fleet,
-        """
-        from scrapy.http import Response
-        class Own:
-            def process_exception(self, request, exception):
-                return Response(request.url, status=299)
-        """,
-    )
+    with_middleware(fleet, project_file("fleet/catch_all"))
     fleet.crawl(ROBOTSTXT_OBEY=True, DOWNLOAD_DELAY=0.2)
     assert [item["status"] for item in fleet.items()] == [200]
 
 
 def test_a_middleware_that_returns_the_request_for_ever_runs_out_of_attempts(fleet, site):
-    with_middleware(
-        fleet,
-        """
-        class Own:
-            def process_response(self, request, response):
-                return request
-        """,
-    )
+    with_middleware(fleet, project_file("fleet/endless_retry"))
     fleet.crawl(RETRY_TIMES=2)
     assert len(site.hits()) == 3
     assert [letter["failure"] for letter in crawls.letters(fleet)] == ["retried_by_project"]
 
 
 def test_a_cancelled_inline_download_gives_its_permit_back(fleet, site):
-    fleet.write_spider(
-        SPIDER
-        + """
-            if response.url.endswith("/0"):
-                slow = self.crawler.engine.download_async(response.follow("/slow"))
-                try:
-                    await asyncio.wait_for(slow, 0.5)
-                except TimeoutError:
-                    yield response.follow("/page/1")
-        """
-    )
+    fleet.write_spider(project_file("fleet/cancels_download"))
     site.script("/slow", Answer(delay=1))
     fleet.crawl(CONCURRENT_REQUESTS_PER_DOMAIN=1)
     assert site.page_url(1) in fleet.stored_urls()
@@ -71,7 +35,7 @@ def test_a_cancelled_inline_download_gives_its_permit_back(fleet, site):
 
 def test_a_file_pipeline_waits_out_a_short_outage_of_its_host(fleet, site):
     urls = [site.url(f"/file/{n}", 1) for n in range(12)]
-    fleet.write_spider(SPIDER.replace('"status": response.status', f'"file_urls": {urls}'))
+    fleet.write_spider(project_file("fleet/file_urls"), FILE_URLS=urls)
     site.script("*", *[503] * 6, 200, host=1)
     fleet.settings["ITEM_PIPELINES"]["scrapy.pipelines.files.FilesPipeline"] = 100
     fleet.settings["DOWNLOADER_MIDDLEWARES"] = {
@@ -105,39 +69,24 @@ def test_an_offsite_redirect_is_a_skip_and_calls_no_errback(fleet, site):
 
 
 def test_close_spider_in_a_callback_is_a_named_skip(fleet, site):
-    fleet.write_spider(SPIDER + '            raise CloseSpider("banned")\n')
+    fleet.write_spider(project_file("fleet/banned"))
     assert "Spider closed (banned)" in fleet.crawl().log
     assert crawls.why(fleet, site.start_url)["reason"] == "close_spider"
 
 
 def test_an_idle_handler_that_schedules_a_duplicate_lets_the_run_end(fleet, site):
-    fleet.write_spider(
-        SPIDER
-        + """
-            self.crawler.signals.connect(self.idle, scrapy.signals.spider_idle)
-        def idle(self):
-            self.crawler.engine.crawl(scrapy.Request(self.settings["START_URL"]))
-        """
-    )
+    fleet.write_spider(project_file("fleet/idle_duplicate"))
     fleet.crawl()
     assert len(site.hits()) == 1
 
 
 def test_a_retried_item_is_no_duplicate_to_a_pipeline_after_ours(fleet, site):
+    fleet.write("project/own.py", project_file("fleet/fails_once"))
     fleet.write_spider(
-        SPIDER
-        + """
-    class FailsOnce:
-        calls = 0
-        def process_item(self, item):
-            self.calls += 1
-            if self.calls == 1:
-                raise OSError("not now")
-            return item
-        """,
+        SPIDER,
         FLEET_STORE="sqlite:///",
         FLEET_BACKOFF=0.02,
-        ITEM_PIPELINES={"project.spider.FailsOnce": 1000, "project.pipelines.Append": 1001},
+        ITEM_PIPELINES={"project.own.FailsOnce": 1000, "project.pipelines.Append": 1001},
     )
     fleet.crawl()
     assert fleet.stored_urls() == {site.start_url}

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from tests.projects import project_file
 from tests.support import crawls
 from tests.support.relay import Relay
 from tests.support.servers import RedisSentinel, RedisServer
@@ -31,18 +32,7 @@ def test_three_kills_with_a_slow_pipeline_lose_no_page_and_store_each_once(fleet
 
 
 def test_a_worker_that_exits_between_fetch_and_acknowledgement_has_its_page_done_again(fleet, site):
-    fleet.write(
-        "project/crash.py",
-        """
-        import os
-        class Crash:
-            def process_item(self, item):
-                if item["title"] == "Page 1" and not os.path.exists("crashed"):
-                    open("crashed", "w").close()
-                    os._exit(9)
-                return item
-        """,
-    )
+    fleet.write("project/crash.py", project_file("fleet/crash"))
     fleet.settings["ITEM_PIPELINES"]["project.crash.Crash"] = 2000
     fleet.settings |= SHORT_LEASE | {"FLEET_STORE": "sqlite:///"}
     assert fleet.start_worker().wait() == 9
@@ -89,19 +79,7 @@ def test_a_frozen_workers_late_answers_are_refused(fleet, site):
 
 def test_a_page_that_kills_every_worker_is_the_only_dead_letter(fleet, site):
     fleet.write_spider(
-        """
-        import asyncio, os, scrapy
-        class Poisoned(scrapy.Spider):
-            name = "poisoned"
-            async def start(self):
-                for n in range(8):
-                    yield scrapy.Request(self.settings["START_URL"][:-1] + str(n))
-            async def parse(self, response):
-                if response.url.endswith("/3"):
-                    os._exit(9)
-                await asyncio.sleep(0.3)
-                yield {"url": response.url}
-        """,
+        project_file("fleet/poisoned"),
         FLEET_LEASE_SECONDS=1,
     )
     site.build(8, branches=0)
@@ -116,19 +94,7 @@ def test_a_page_that_kills_every_worker_is_the_only_dead_letter(fleet, site):
 
 def test_a_pipeline_that_blocks_the_loop_in_short_spells_costs_no_lease(fleet, site):
     fleet.write_spider(
-        """
-        import time, scrapy
-        class Blocks(scrapy.Spider):
-            name = "blocks"
-            async def start(self):
-                yield scrapy.Request(self.settings["START_URL"])
-            def parse(self, response):
-                yield from ({"url": n} for n in range(60))
-        class Slow:
-            def process_item(self, item):
-                time.sleep(0.1)
-                return item
-        """,
+        project_file("fleet/blocks"),
         FLEET_LEASE_SECONDS=4,
     )
     fleet.settings["ITEM_PIPELINES"]["project.spider.Slow"] = 1
@@ -137,21 +103,7 @@ def test_a_pipeline_that_blocks_the_loop_in_short_spells_costs_no_lease(fleet, s
 
 
 def test_a_callback_that_hangs_loses_its_lease(fleet, site):
-    fleet.write_spider(
-        """
-        import asyncio, scrapy
-        class Hangs(scrapy.Spider):
-            name = "hangs"
-            calls = 0
-            async def start(self):
-                yield scrapy.Request(self.settings["START_URL"])
-            async def parse(self, response):
-                self.calls += 1
-                if self.calls == 1:
-                    await asyncio.Event().wait()
-                yield {"url": response.url}
-        """
-    )
+    fleet.write_spider(project_file("fleet/hangs"))
     fleet.crawl(FLEET_LEASE_MAX=2)
     assert fleet.stored_urls() == {site.start_url}
     assert crawls.status(fleet)["lease_expirations"] == 1

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 
+from tests.projects import project_file
 from tests.support import crawls
 from tests.support.site import Answer
 
@@ -50,19 +51,7 @@ def test_workers_share_a_hosts_concurrency_and_its_work(fleet, site):
 
 def test_overrides_and_slots_limit_their_hosts_and_leave_the_others(fleet, site):
     fleet.write_spider(
-        """
-        import scrapy
-        class Slots(scrapy.Spider):
-            name = "slots"
-            async def start(self):
-                for host in range(1, 6):
-                    for n in range(6):
-                        url = self.settings["START_URL"].replace(".1:", f".{host}:")
-                        meta = {"download_slot": "pair"} if host > 3 else {}
-                        yield scrapy.Request(f"{url}?{n}", meta=meta)
-            def parse(self, response):
-                pass
-        """,
+        project_file("fleet/slots"),
         FLEET_HOSTS={
             "127.0.0.2": {"delay": "400ms", "jitter": 0},
             "HTTP://127.0.0.3/": {"rate": 2, "burst": 3},
@@ -77,16 +66,7 @@ def test_overrides_and_slots_limit_their_hosts_and_leave_the_others(fleet, site)
 
 
 def test_jobs_keep_their_spacing_after_a_stall(fleet, site):
-    fleet.write(
-        "project/slow.py",
-        """
-        import asyncio, time
-        class Gathers:
-            async def process_request(self, request):
-                # Releases requests in bunches, long after their permits were due.
-                await asyncio.sleep(1.5 - time.time() % 1.5)
-        """,
-    )
+    fleet.write("project/slow.py", project_file("fleet/gathers"))
     site.build(9, branches=8)
     fleet.settings["DOWNLOADER_MIDDLEWARES"] = {"project.slow.Gathers": 500}
     fleet.crawl(DOWNLOAD_DELAY=0.3, DOWNLOAD_DELAY_JITTER=0)
@@ -114,16 +94,7 @@ def test_no_request_reaches_a_host_during_its_retry_after(fleet, site, form):
 
 
 def test_jobs_that_are_already_leased_obey_a_later_retry_after(fleet, site):
-    fleet.write(
-        "project/slow.py",
-        """
-        import asyncio
-        class Lingers:
-            async def process_request(self, request):
-                if not request.url.endswith(("/0", "/1")):
-                    await asyncio.sleep(1)
-        """,
-    )
+    fleet.write("project/slow.py", project_file("fleet/lingers"))
     site.build(6)
     site.script("/page/1", Answer(503, headers={"Retry-After": "3"}), 200)
     fleet.settings["DOWNLOADER_MIDDLEWARES"] = {"project.slow.Lingers": 500}
@@ -234,17 +205,7 @@ def test_a_host_that_stays_dead_ends_as_dead_letters(fleet, site):
 
 def test_a_redirect_and_an_inline_download_need_their_hosts_permit(fleet, site):
     fleet.write_spider(
-        """
-        import scrapy
-        class Inline(scrapy.Spider):
-            name = "inline"
-            async def start(self):
-                for n in range(4):
-                    yield scrapy.Request(self.settings["START_URL"].replace("page/0", f"go/{n}"))
-            async def parse(self, response):
-                extra = await self.crawler.engine.download_async(scrapy.Request(response.url + "?x"))
-                yield {"url": response.url, "extra": extra.status}
-        """,
+        project_file("fleet/inline"),
         FLEET_HOSTS={"127.0.0.2": {"delay": 0.3, "jitter": 0, "concurrency": 1}},
     )
     for n in range(4):

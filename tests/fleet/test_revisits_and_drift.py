@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from crawler.demo.content import Content
 from crawler.demo.newsroom import invent_stories
 from crawler.demo.server import DemoSite
+from tests.projects import project_file
 from tests.support import crawls
 from tests.support.site import Answer
 from tests.support.wait import wait_for
@@ -16,18 +17,7 @@ MODIFIED = "Mon, 01 Jan 2024 00:00:00 GMT"
 
 def test_a_later_run_revisits_only_what_is_due_and_a_304_is_unchanged(fleet, site):
     fleet.write_spider(
-        """
-        import scrapy
-        class Again(scrapy.Spider):
-            name = "again"
-            async def start(self):
-                yield scrapy.Request(self.settings["START_URL"], dont_filter=True)
-            def parse(self, response):
-                yield {"url": response.url}
-                for link in response.css("a::attr(href)").getall():
-                    meta = {"revisit_after": "7d"} if link.endswith("/3") else {}
-                    yield response.follow(link, meta=meta)
-        """,
+        project_file("fleet/again"),
         FLEET_REVISIT_AFTER="1s",
     )
     site.build(4)

@@ -4,27 +4,12 @@ import json
 
 import pytest
 
+from tests.projects import project_file
 from tests.support import crawls
 from tests.support.servers import free_port
 from tests.support.wait import wait_for
 
-TOPIC = """
-    import asyncio, os, scrapy
-    class Topic(scrapy.Spider):
-        name = "topic"
-        def __init__(self, topic="none", **rest):
-            super().__init__(**rest)
-            self.label = topic.upper()
-        async def start(self):
-            with open("starts", "a") as file:
-                file.write("x")
-            for n in (0, 1, 2, 2, 3, 4):
-                yield scrapy.Request(self.settings["START_URL"][:-1] + str(n), dont_filter=True)
-                while n == 3 and os.path.exists("stall"):
-                    await asyncio.sleep(0.05)
-        def parse(self, response):
-            yield {"url": response.url, "label": self.label}
-"""
+TOPIC = project_file("fleet/topic")
 TOPIC_PATHS = [f"/page/{n}" for n in (0, 1, 2, 2, 3, 4)]
 
 
@@ -146,18 +131,7 @@ def test_seeds_of_every_form_become_jobs_or_dead_letters(fleet, site, redis_serv
 
 def test_no_crash_loses_a_seed_between_the_list_and_the_frontier(fleet, site, redis_server):
     fleet.write_spider(
-        """
-        import os, scrapy
-        class Dies(scrapy.Spider):
-            name = "dies"
-            def make_request_from_data(self, data):
-                if data.endswith(b"/9") and not os.path.exists("died"):
-                    open("died", "w").close()
-                    os._exit(9)
-                return scrapy.Request(data.decode(), dont_filter=True)
-            def parse(self, response):
-                pass
-        """,
+        project_file("fleet/dies"),
         FLEET_LEASE_SECONDS=2,
     )
     redis_server.client().lpush("dies:start_urls", *site.urls)
@@ -169,21 +143,7 @@ def test_no_crash_loses_a_seed_between_the_list_and_the_frontier(fleet, site, re
 
 def test_spider_idle_can_add_a_phase_and_start_can_yield_items(fleet, site):
     fleet.write_spider(
-        """
-        import scrapy
-        class Phases(scrapy.Spider):
-            name = "phases"
-            phase = 0
-            async def start(self):
-                self.crawler.signals.connect(self.idle, scrapy.signals.spider_idle)
-                yield {"url": "from start"}
-            def idle(self):
-                self.phase += 1
-                if self.phase < 3:
-                    self.crawler.engine.crawl(scrapy.Request(self.settings["START_URL"] + f"?{self.phase}"))
-            def parse(self, response):
-                yield {"url": response.url[-1]}
-        """,
+        project_file("fleet/phases"),
         PIPELINE_DELAY=0.2,
     )
     fleet.crawl()
@@ -191,9 +151,7 @@ def test_spider_idle_can_add_a_phase_and_start_can_yield_items(fleet, site):
 
 
 def test_a_start_that_fails_is_crawled_so_far_and_exits_1(fleet, site):
-    fleet.write_spider(
-        TOPIC.replace("while n == 3", "assert n < 1, 'no more'\n                while n == 3")
-    )
+    fleet.write_spider(TOPIC, FAIL_AFTER=1)
     worker = fleet.start_worker()
     assert worker.wait() == 1
     assert "start() failed" in worker.log

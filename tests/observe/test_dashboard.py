@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.projects import project_file
 from tests.support.prometheus import TOKEN, Serve
 from tests.support.servers import program
 from tests.support.site import Answer
@@ -33,17 +34,7 @@ def look_up(page, url):
 
 
 def test_an_operator_sees_what_is_wrong_and_mends_it(fleet, site, redis_server, page):
-    fleet.write_spider("""
-        import scrapy
-
-        class Picky(scrapy.Spider):
-            name = "picky"
-
-            def parse(self, response):
-                if b"onerror" in response.body:
-                    raise ValueError(response.text)
-                yield {"url": response.url}
-    """)
+    fleet.write_spider(project_file("observe/picky"))
     site.script("/page/1", Answer(body=MARKUP), Answer(body=MARKUP), 200)
     site.script("/page/2", 403)
     site.script("*", Answer(429, headers={"Retry-After": "600"}), host=1)

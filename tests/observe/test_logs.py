@@ -7,25 +7,12 @@ import pytest
 
 from crawler.observe.logs import JsonFormatter
 from crawler.observe.redaction import Redactor
+from tests.projects import project_file
 from tests.support.fleet import Fleet
 from tests.support.servers import CHECKOUT, RedisServer, program
 from tests.support.site import Site
 
-SPIDER = """
-    import scrapy
-
-    class Chatty(scrapy.Spider):
-        name = "chatty"
-
-        async def start(self):
-            yield scrapy.Request(self.settings["START_URL"] + "?api_key=in-the-query")
-
-        def parse(self, response):
-            self.logger.info("Reading\\nwith %s", self.settings["PARTNER_TOKEN"])
-            if response.url.endswith("/3"):
-                raise ValueError("cannot use " + self.settings["REDIS_URL"])
-            yield from response.follow_all(css="a")
-"""
+SPIDER = project_file("observe/chatty")
 
 
 @pytest.fixture(scope="module")

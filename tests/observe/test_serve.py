@@ -9,25 +9,14 @@ from crawler.errors import ConfigError
 from crawler.frontier.crawl import Figures
 from crawler.observe.server.access import checked_token, refusal
 from crawler.observe.server.history import History, Sample
+from tests.projects import project_file
 from tests.support.crawls import status, wait_for_status
 from tests.support.prometheus import TOKEN, Serve, fetch
 from tests.support.servers import program
 from tests.support.site import Answer
 from tests.support.wait import wait_for
 
-SEEDED = """
-    import json, scrapy
-
-    class Seeded(scrapy.Spider):
-        name = "seeded"
-
-        async def start(self):
-            for url, pool in json.load(open("jobs.json")):
-                yield scrapy.Request(url, meta={"fleet_pool": pool})
-
-        def parse(self, response):
-            yield {"url": response.url}
-"""
+SEEDED = project_file("observe/seeded")
 
 
 def plan(fleet, jobs, **settings):
@@ -91,19 +80,7 @@ def test_jobs_that_no_worker_could_start_now_still_ask_for_one(fleet, site):
 
 
 def test_seeds_and_an_unclosed_run_ask_for_one_worker(fleet, site, redis_server):
-    fleet.write_spider("""
-        import asyncio, os, scrapy
-
-        class Slow(scrapy.Spider):
-            name = "slow"
-
-            async def start(self):
-                self.logger.info("Planning")
-                while not os.path.exists("go"):
-                    await asyncio.sleep(0.05)
-                return
-                yield
-    """)
+    fleet.write_spider(project_file("observe/slow"))
     serve = Serve(fleet, "elsewhere")
     assert serve.scrape()("fleet_demand_jobs") == 0
     redis_server.ask("LPUSH", "elsewhere:start_urls", *site.urls)
@@ -122,16 +99,7 @@ def test_seeds_and_an_unclosed_run_ask_for_one_worker(fleet, site, redis_server)
 
 
 def test_a_project_of_many_spiders_has_a_figure_for_each(fleet, redis_server):
-    fleet.write_spider("""
-        from scrapy_redis.spiders import RedisSpider
-
-        class Own(RedisSpider):
-            name = "own"
-            redis_key = "own:elsewhere"
-
-        for n in range(150):
-            globals()[f"S{n}"] = type("S", (RedisSpider,), dict(name=f"s{n}", __module__=__name__))
-    """)
+    fleet.write_spider(project_file("observe/own"))
     redis_server.ask("LPUSH", "own:elsewhere", "a seed")
     serve = Serve(fleet)
     serve.wait_for("fleet_demand_jobs", 1, crawl="own")

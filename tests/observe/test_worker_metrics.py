@@ -3,6 +3,7 @@ import socket
 import subprocess
 
 from crawler.observe.labels import BoundedLabel
+from tests.projects import project_file
 from tests.support.crawls import wait_for_status
 from tests.support.prometheus import Scrape, Serve, fetch, port_in_log
 from tests.support.servers import free_port, program
@@ -124,15 +125,7 @@ def test_workers_share_one_port_setting_and_are_unready_while_redis_is_away(flee
 
 
 def test_a_worker_that_is_not_asked_for_metrics_loads_none_of_it(fleet):
-    fleet.write_spider("""
-        import sys, scrapy
-
-        class Modules(scrapy.Spider):
-            name = "modules"
-
-            async def start(self):
-                yield {"modules": list(sys.modules)}
-    """)
+    fleet.write_spider(project_file("observe/modules"))
     assert fleet.start("crawl", "modules").wait() == 0
     (item,) = fleet.items()
     ours = {name for name in item["modules"] if name.startswith("crawler.observe.")}

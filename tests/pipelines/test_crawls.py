@@ -2,44 +2,13 @@
 
 import json
 
+from tests.projects import project_file
 from tests.support.databases import default_store, refused, stored
 from tests.support.servers import CHECKOUT
 from tests.support.site import Answer
 
 EXAMPLE = CHECKOUT / "examples" / "product_spider.py"
-REPEATS = """
-    import dataclasses, decimal, scrapy
-
-    @dataclasses.dataclass
-    class Notice:
-        id: str
-        text: str
-        fee: decimal.Decimal = decimal.Decimal("1.50")
-
-    class Shout:
-        def process_item(self, item):
-            item.text = item.text.upper()
-            return item
-
-    class Notices(scrapy.Spider):
-        name = "notices"
-        custom_settings = {"FLEET_SCHEMAS": {"notice": {"x-key": "id"}}}
-
-        async def start(self):
-            yield self.page(0)
-
-        def page(self, number):
-            url = f"{self.settings['START_URL']}?{number}"
-            return scrapy.Request(url, cb_kwargs={"n": number}, meta={"schema_version": "notice"})
-
-        async def parse(self, response, n):
-            yield Notice("same", "OPEN")
-            yield Notice("same", "OPEN")
-            yield Notice("back", "SHUT" if n == 1 else "OPEN")
-            yield Notice(f"own{n}", "quiet")
-            if n < 2:
-                yield self.page(n + 1)
-"""
+REPEATS = project_file("pipelines/notices")
 
 
 def product(sku, price, currency="EUR", stock=3):
@@ -94,31 +63,7 @@ def test_repeats_stay_out_of_the_feed_but_count_as_sightings(fleet):
 
 def test_a_repeat_bypasses_no_pipeline_and_a_retry_is_no_repeat(fleet):
     fleet.write_spider(
-        """
-        import scrapy
-
-        class Scrub:
-            def process_item(self, item):
-                return item | {"phone": "hidden"}
-
-        class FailAtFirst:
-            has_failed = False
-
-            def process_item(self, item):
-                if not self.has_failed:
-                    self.has_failed = True
-                    raise OSError("not yet")
-                return item
-
-        class People(scrapy.Spider):
-            name = "people"
-
-            async def start(self):
-                yield scrapy.Request(self.settings["START_URL"])
-
-            def parse(self, response):
-                return [{"phone": "1"}, {"phone": "1"}]
-        """,
+        project_file("pipelines/people"),
         FLEET_STORE="sqlite:///",
         FLEET_BACKOFF=0.01,
         ITEM_PIPELINES={
@@ -134,18 +79,7 @@ def test_a_repeat_bypasses_no_pipeline_and_a_retry_is_no_repeat(fleet):
 
 def test_a_record_that_the_store_rejects_is_quarantined_and_its_page_mates_are_stored(fleet):
     fleet.write_spider(
-        """
-        import scrapy
-
-        class Sizes(scrapy.Spider):
-            name = "sizes"
-
-            async def start(self):
-                yield scrapy.Request(self.settings["START_URL"])
-
-            def parse(self, response):
-                return [{"text": "x" * size} for size in (1, 2**24, 2)]
-        """,
+        project_file("pipelines/sizes"),
         FLEET_STORE="sqlite:///",
         LOG_LEVEL="ERROR",
     )

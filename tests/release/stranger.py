@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.projects import project_file
 from tests.support.fleet import clean_environment
 from tests.support.servers import CHECKOUT
 from tests.support.site import Site
@@ -18,25 +19,10 @@ ITEM_PIPELINES = {"pipelines.Stamp": 1}
 FLEET_STORE = "sqlite:///"
 TELNETCONSOLE_ENABLED = REMOTE_CONTROL_ENABLED = False
 """,
-    "pipelines.py": """
-class Stamp:
-    def process_item(self, item):
-        return item | {"stamp": "mine"}
-""",
+    "pipelines.py": project_file("release/stamp"),
     "spiders/__init__.py": "",
     # The name of one of our own modules.
-    "spiders/pages.py": """
-import scrapy
-
-class Shop(scrapy.Spider):
-    name = "shop"
-
-    async def start(self):
-        yield scrapy.Request(self.url)
-
-    def parse(self, response):
-        yield {"url": response.url}
-""",
+    "spiders/pages.py": project_file("release/shop"),
 }
 
 

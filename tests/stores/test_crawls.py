@@ -3,19 +3,13 @@
 import asyncio
 import re
 
+from tests.projects import project_file
 from tests.support.databases import opened, stored
 from tests.support.relay import Relay
 from tests.support.servers import free_port
 from tests.support.wait import wait_for
 
-AS_ANOTHER_MACHINE = """
-    import os, socket, scrapy
-
-    socket.gethostname = lambda: os.environ["MACHINE"]
-
-    class Wait(scrapy.Spider):
-        name = "wait"
-"""
+AS_ANOTHER_MACHINE = project_file("stores/wait")
 
 
 def stored_urls(store):
@@ -84,31 +78,7 @@ def test_only_a_machine_that_does_not_share_the_sqlite_file_is_warned_of(fleet, 
 
 
 def test_a_spider_reads_its_store_through_an_outage(fleet, site, postgresql):
-    fleet.write_spider(
-        """
-        import asyncio, scrapy
-        from crawler.stores import store_of
-
-        class Reader(scrapy.Spider):
-            name = "reader"
-
-            async def start(self):
-                yield scrapy.Request(self.settings["START_URL"], self.impatient)
-
-            async def impatient(self, response):
-                store = await store_of(self.crawler)
-                waiting = asyncio.create_task(store.known(self.name, ["a"]))
-                while not self.crawler.stats.get_value("fleet/store_outages"):
-                    await asyncio.sleep(0.01)
-                waiting.cancel()
-                yield response.follow("/page/1")
-
-            async def parse(self, response):
-                store = await store_of(self.crawler)
-                await store.put_notes(self.name, "seen", {"a": 1})
-                yield await store.list_notes(self.name, "seen")
-        """
-    )
+    fleet.write_spider(project_file("stores/reader"))
     release = site.hold("/page/0")
     with Relay(postgresql.port) as relay:
         worker = fleet.start_worker(FLEET_STORE=relay.through(postgresql.new_database()))

@@ -16,24 +16,12 @@ from crawler.errors import ConfigError, StoreUnavailable
 from crawler.stores import Outcome, Rejected, Selection, sqlite
 from crawler.stores.merge import MergeRule
 from crawler.stores.postgresql import store as postgresql_store
+from tests.projects import project_file
 from tests.support.databases import PostgresServer, article, everything, loose, opened
 from tests.support.fleet import Worker, clean_environment
 
 RULE = MergeRule()
-WRITER = """
-import asyncio, sys
-from crawler.stores.merge import MergeRule
-from tests.support.databases import article, opened
-
-async def main(url, name):
-    async with opened(url) as store:
-        for batch in range(5000):
-            records = [article(f"{name}-{batch}-{n}") for n in range(10)]
-            await store.write("news", records, MergeRule())
-            print(f"{name}-{batch}-9", flush=True)
-
-asyncio.run(main(*sys.argv[1:]))
-"""
+WRITER = project_file("stores/writer")
 
 
 async def test_killed_sqlite_writers_lose_no_answered_batch_and_leave_no_half_of_one(tmp_path):

@@ -4,22 +4,10 @@ import contextlib
 
 import psutil
 
+from tests.projects import project_file
 from tests.support.site import Answer, Site
 
-SPIDER = """
-    import scrapy
-
-    class Read(scrapy.Spider):
-        name = "read"
-
-        async def start(self):
-            yield scrapy.Request(self.settings["START_URL"])
-
-        def parse(self, response):
-            text = response.css("p::text").get()
-            yield {"url": response.url, "text": text, "rendered": "playwright" in response.flags}
-            yield from response.follow_all(css="a")
-"""
+SPIDER = project_file("read")
 
 
 def shell(html: str, head: str = "") -> Answer:

@@ -12,41 +12,13 @@ import textwrap
 from pathlib import Path
 
 from crawler.config.options import SHARED_NAMES
+from tests.projects import project_file
 from tests.support import forks
 from tests.support.servers import CHECKOUT
 from tests.support.wait import wait_for
 
-SPIDER = """
-    import scrapy
-
-    class Walk(scrapy.Spider):
-        name = "walk"
-
-        async def start(self):
-            yield scrapy.Request(self.settings["START_URL"])
-
-        def parse(self, response):
-            yield {"url": response.url, "title": response.css("title::text").get()}
-            yield from response.follow_all(css="a")
-"""
-PIPELINE = """
-    import asyncio, json
-    from itemadapter import ItemAdapter
-
-    class Append:
-        @classmethod
-        def from_crawler(cls, crawler):
-            pipeline = cls()
-            pipeline.delay = crawler.settings.getfloat("PIPELINE_DELAY")
-            pipeline.file = open(crawler.settings["ITEMS_FILE"], "ab", buffering=0)
-            return pipeline
-
-        async def process_item(self, item):
-            if self.delay:
-                await asyncio.sleep(self.delay)
-            self.file.write(json.dumps(ItemAdapter(item).asdict(), default=str).encode() + b"\\n")
-            return item
-"""
+SPIDER = project_file("walk")
+PIPELINE = project_file("append")
 
 
 def clean_environment(**extra: str) -> dict[str, str]:

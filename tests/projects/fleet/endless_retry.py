@@ -1,0 +1,3 @@
+class Own:
+    def process_response(self, request, response):
+        return request

@@ -1,0 +1,5 @@
+from scrapy.downloadermiddlewares.retry import RetryMiddleware
+
+
+class Own(RetryMiddleware):
+    pass

@@ -1,0 +1,3 @@
+class Stamp:
+    def process_item(self, item):
+        return item | {"stamp": "mine"}

@@ -1,0 +1,8 @@
+import scrapy
+
+
+class Seeded(scrapy.Spider):
+    name = "seeded"
+
+    def parse(self, response):
+        yield {"url": response.url, "title": response.css("title::text").get()}

@@ -1,0 +1,10 @@
+import os
+import socket
+
+import scrapy
+
+socket.gethostname = lambda: os.environ["MACHINE"]
+
+
+class Wait(scrapy.Spider):
+    name = "wait"
