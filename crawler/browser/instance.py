@@ -9,10 +9,10 @@ from weakref import WeakSet
 import psutil
 from playwright.async_api import Error, Page, Request
 from scrapy.utils.defer import ensure_awaitable
-from scrapy_playwright.handler import ScrapyPlaywrightDownloadHandler
 from scrapy_playwright.headers import use_scrapy_headers
 
 from crawler.browser.chromium import system_chromium
+from crawler.compat.playwright import PlaywrightHandler
 
 if TYPE_CHECKING:
     from crawler.download.extension import Fetching
@@ -47,7 +47,7 @@ class Browser:
     """One scrapy-playwright handler, with its own driver and Chromium, which end with it."""
 
     def __init__(self, hub: "Fetching") -> None:
-        self.handler: Any = ScrapyPlaywrightDownloadHandler(hub.crawler)
+        self.handler: Any = PlaywrightHandler(hub.crawler)
         self.pages = self.open_pages = 0
         self.is_retired = False
         config = self.handler.config
@@ -55,13 +55,6 @@ class Browser:
         self.is_chromium = config.browser_type_name == "chromium"
         #: The proxy of PLAYWRIGHT_LAUNCH_OPTIONS, which a remote browser is not given.
         self.own_proxy = None if self.is_remote else config.launch_options.get("proxy")
-        #: The options of PLAYWRIGHT_CONTEXTS.
-        self.contexts, config.startup_context_kwargs = config.startup_context_kwargs, {}
-        # A page that is opened again behind our back would have no permit.
-        config.target_closed_max_retries = 0
-        config.restart_disconnected_browser = False
-        # Browsers keeps to PLAYWRIGHT_MAX_CONTEXTS. A wait in here would be taken for a hang.
-        vars(self.handler).pop("context_semaphore", None)
         #: The pages that do without images and the like.
         self.sparing: WeakSet[Page] = WeakSet()
         self._blocked = hub.config.browser.blocked
@@ -100,11 +93,11 @@ class Browser:
             given = {"proxy": _NOWHERE} | handler.config.launch_options
             handler.config.launch_options = self.launch_options(given)
         before = set(me.children())
-        await handler._launch()
+        await handler.start_driver()
         with suppress(psutil.Error):
             new = set(me.children()) - before
             self._driver = next((one for one in new if "run-driver" in one.cmdline()), None)
-        await handler._maybe_launch_browser()
+        await handler.start_browser()
         self.processes()
 
     @property

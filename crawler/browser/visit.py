@@ -22,9 +22,8 @@ from crawler.browser.pool import PATIENCE, Browsers
 from crawler.browser.relay import Relay
 from crawler.browser.settling import Settling
 from crawler.config import options
-from crawler.download.state import NOTES, RENDER, DownloadState
+from crawler.download.state import NOTES, RENDER, SCREENSHOT, DownloadState
 from crawler.download.text import has_utf8_headers, is_utf8
-from crawler.evidence.exchange import SCREENSHOT
 from crawler.outcomes import JobFailed
 from crawler.policy.rendering import is_unfilled
 from crawler.policy.routes import Route
@@ -95,7 +94,7 @@ class Visit:
     async def _open_page(self, browser: Browser) -> None:
         hub, meta = self._hub, self._request.meta
         name = meta.get("playwright_context", "default")
-        given = dict(browser.contexts.get(name) or meta.get(CONTEXT) or {})
+        given = dict(browser.handler.context_options.get(name) or meta.get(CONTEXT) or {})
         if meta.get("fleet_seed") and (why := context_refusal(meta.get(CONTEXT))):
             raise JobFailed("bad_request", why)
         self._is_persistent = bool(given.get("user_data_dir"))
@@ -114,9 +113,7 @@ class Visit:
             with_storage = self._is_spiders or site is None
             self._handover = Handover(hub.jar_of(self._request), self._host, site, with_storage)
             defaults["storage_state"] = self._handover.storage_state()
-        opening = Request("about:blank", meta={"playwright_context": self._name})
-        opening.meta[CONTEXT] = defaults | given
-        self._page = await browser.handler._create_page(opening, hub.worker.spider)
+        self._page = await browser.handler.new_page(self._name, defaults | given, hub.worker.spider)
         if not self._is_spiders or hub.crawler.settings.get("FLEET_BROWSER_BLOCK"):
             browser.sparing.add(self._page)
         self._page.on("requestfailed", self._part_failed)
@@ -311,8 +308,8 @@ class Visit:
             if self._is_lent:
                 with suppress(JobFailed, HandBack):
                     await self._keep_state()
-            wrapper = browser.handler.context_wrappers.get(self._name)
-            if target := self._page if self._is_persistent else wrapper and wrapper.context:
+            context = browser.handler.context(self._name)
+            if target := self._page if self._is_persistent else context:
                 with suppress(Exception):
                     closing = type(target).close(target)
                     await self._browsers.unless_hung(browser, closing, self._patience)

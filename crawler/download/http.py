@@ -6,15 +6,13 @@ from typing import Any
 
 import aiohttp
 from scrapy import Request, exceptions
-from scrapy.core.downloader.handlers._aiohttp import AiohttpDownloadHandler, _ClientResponse
-from scrapy.core.downloader.handlers._base_streaming import BaseStreamingDownloadHandler
 from scrapy.crawler import Crawler
-from scrapy.http import Headers, Response
+from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.misc import build_from_crawler, load_object
-from scrapy.utils.ssl import _make_ssl_context
 from yarl import URL
 
+from crawler.compat.http import AiohttpHandler, ClientResponse
 from crawler.download.extension import Fetching
 from crawler.download.guard import GuardedResolver
 from crawler.download.text import has_utf8_headers
@@ -36,7 +34,7 @@ class _WentStale(aiohttp.ClientError):
     """The server closed an idle connection just as it was used again."""
 
 
-class _Response(_ClientResponse):
+class _Response(ClientResponse):
     async def start(self, connection: Any) -> Any:
         protocol = connection.protocol
         was_used, protocol.fleet_used = hasattr(protocol, "fleet_used"), True
@@ -48,26 +46,18 @@ class _Response(_ClientResponse):
             raise
 
 
-class HttpHandler(AiohttpDownloadHandler):
+class HttpHandler(AiohttpHandler):
     """Leaves to Scrapy's default handler what only that can do."""
 
-    experimental = False
     # Its session needs a running loop, which a CrawlerProcess has not yet when it builds handlers.
     lazy = True
 
     def __init__(self, crawler: Crawler) -> None:
-        BaseStreamingDownloadHandler.__init__(self, crawler)
-        self._ssl_context = _make_ssl_context(crawler.settings)
         hub = crawler.get_extension(Fetching)
         self._guard = hub.guard if hub else None
-        self._session = aiohttp.ClientSession(
-            # Permits and CONCURRENT_REQUESTS are the limits.
-            connector=aiohttp.TCPConnector(
-                local_addr=self._bind_address,
-                limit=0,
-                ttl_dns_cache=300,
-                resolver=GuardedResolver(self._guard) if self._guard else None,
-            ),
+        super().__init__(
+            crawler,
+            resolver=GuardedResolver(self._guard) if self._guard else None,
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
             response_class=_Response,
@@ -76,8 +66,6 @@ class HttpHandler(AiohttpDownloadHandler):
             max_field_size=_LONGEST_HEADER,
             max_headers=_MOST_HEADERS,
         )
-        # It would send a request twice on any hang-up, where Scrapy does so only on a stale one.
-        self._session._retry_connection = False
         self._has_reactor = crawler.settings.getbool("TWISTED_REACTOR_ENABLED")
         self._stock: Any = None
         #: Hosts whose answers aiohttp's strict parser refused.
@@ -111,7 +99,7 @@ class HttpHandler(AiohttpDownloadHandler):
         return response
 
     @asynccontextmanager
-    async def _make_request(self, request: Request, timeout: float) -> AsyncIterator[Any]:
+    async def send(self, request: Request, timeout: float) -> AsyncIterator[Any]:
         headers = [
             (name.decode("latin-1"), value.decode(errors="replace"))
             for name, values in dict.items(request.headers)
@@ -120,7 +108,7 @@ class HttpHandler(AiohttpDownloadHandler):
         ]
         parts = urlparse_cached(request)
         # Not in the proxy's URL, which aiohttp quotes in its errors.
-        proxy, login = self._extract_proxy(request)
+        proxy, login = self.proxy_of(request)
         for_proxy = {"Proxy-Authorization": login} if login else None
         if for_proxy and parts.scheme == "http":
             headers += for_proxy.items()
@@ -129,14 +117,14 @@ class HttpHandler(AiohttpDownloadHandler):
             # Credentials are HttpAuthMiddleware's business.
             url = url.replace(parts.netloc, parts.netloc.rpartition("@")[2], 1)
         try:
-            async with await self._session.request(
+            async with await self.session.request(
                 request.method,
                 # Scrapy has quoted it, and yarl would quote it another way.
                 URL(url, encoded=True),
                 data=request.body or None,
                 headers=headers,
                 timeout=aiohttp.ClientTimeout(total=timeout),
-                ssl=self._ssl_context,
+                ssl=self.ssl_context,
                 allow_redirects=False,
                 proxy=proxy,
                 proxy_headers=for_proxy,
@@ -152,11 +140,6 @@ class HttpHandler(AiohttpDownloadHandler):
                 self._sloppy.add(parts.netloc)
             kind = next(ours for theirs, ours in _ERRORS if isinstance(error, theirs))
             raise kind(str(error)) from error
-
-    @staticmethod
-    def _extract_headers(response: _ClientResponse) -> Headers:
-        # Scrapy's own takes the decoded ones, and fails on any that was not UTF-8.
-        return Headers(response.raw_headers)
 
     async def close(self) -> None:
         await super().close()

@@ -7,8 +7,7 @@ from scrapy.utils.httpobj import urlparse_cached
 
 from crawler.browser.callables import name_callables
 from crawler.config.downloads import BROWSER_POOL
-from crawler.download.state import NOTES, RENDER
-from crawler.evidence.exchange import SCREENSHOT
+from crawler.download.state import NOTES, RENDER, SCREENSHOT
 from crawler.proxies.logins import CONTEXT, PROXY_LOGIN
 from crawler.scheduling.codec import CodecError
 from crawler.scheduling.job import Job, current_source

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 NOTES = "_fleet"
 #: In the meta of a request that goes on in the browser, until it is queued.
 RENDER = "_fleet_render"
+#: In a request's meta: a PNG of a rendered page that looks wrong, to be kept as evidence.
+SCREENSHOT = "fleet_screenshot"
 
 
 @dataclass(slots=True, eq=False)

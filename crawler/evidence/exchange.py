@@ -15,13 +15,12 @@ from scrapy.http import (
     XmlResponse,
 )
 
+from crawler.download.state import SCREENSHOT
 from crawler.evidence.redact import Redactor
 from crawler.evidence.warc import Exchange, HeaderList
 from crawler.scheduling.values import Values
 from crawler.stores.capture import backdate, captured_at
 
-#: Where a download handler may leave a PNG of the page, in ``meta``.
-SCREENSHOT = "fleet_screenshot"
 # The most specific comes first.
 _RESPONSE_CLASSES: dict[str, type[Response]] = {
     "html": HtmlResponse,

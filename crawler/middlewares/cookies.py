@@ -5,11 +5,11 @@ from functools import cached_property
 from http.cookiejar import Cookie
 
 from scrapy import Request
-from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 from scrapy.http import Response
 from scrapy.http.cookies import CookieJar
 from scrapy.utils.httpobj import urlparse_cached
 
+from crawler.compat.cookies import BaseCookiesMiddleware
 from crawler.download.extension import Fetching, fetching_of
 from crawler.download.state import NOTES
 from crawler.scheduling.job import HandBack
@@ -17,7 +17,7 @@ from crawler.sessions.jar import Jar, is_public_suffix, site_of
 from crawler.sessions.sealing import Unreadable
 
 
-class Cookies(CookiesMiddleware):
+class Cookies(BaseCookiesMiddleware):
     @cached_property
     def hub(self) -> Fetching:
         return fetching_of(self.crawler)
@@ -33,11 +33,11 @@ class Cookies(CookiesMiddleware):
             return
         jar = self._jar(request)
         if request.cookies:
-            self._process_cookies(self._get_request_cookies(jar, request), jar=jar, request=request)
+            self._keep(self.request_cookies(jar, request), jar, request)
         dict.pop(request.headers, b"Cookie", None)
         if not jar.is_empty():
             jar.add_cookie_header(request)
-            self._debug_cookie(request)
+            self.log_sent(request)
 
     async def process_response(  # type: ignore[override]
         self, request: Request, response: Response
@@ -48,8 +48,8 @@ class Cookies(CookiesMiddleware):
         is_set = dict.__contains__(response.headers, b"Set-Cookie")
         if is_set and not meta.get("dont_merge_cookies") and "playwright" not in response.flags:
             jar = self._jar(request)
-            self._process_cookies(jar.make_cookies(response, request), jar=jar, request=request)
-            self._debug_set_cookie(response)
+            self._keep(jar.make_cookies(response, request), jar, request)
+            self.log_received(response)
         jars, way = hub.jars, hub.ways.get(request) if hub.ways else None
         try:
             if way and way.session and way.session.is_changed:
@@ -64,9 +64,7 @@ class Cookies(CookiesMiddleware):
             raise HandBack from None
         return response
 
-    def _process_cookies(
-        self, cookies: Iterable[Cookie], *, jar: CookieJar, request: Request
-    ) -> None:
+    def _keep(self, cookies: Iterable[Cookie], jar: CookieJar, request: Request) -> None:
         host = urlparse_cached(request).hostname
         for cookie in cookies if host else ():
             domain = cookie.domain.removeprefix(".")

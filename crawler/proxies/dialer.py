@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 from scrapy.exceptions import DownloadFailedError
 from scrapy.settings import BaseSettings
-from scrapy.utils.ssl import _make_ssl_context
 
+from crawler.compat.tls import make_ssl_context
 from crawler.policy.routes import Route
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -42,7 +42,7 @@ class Dialer:
     @cached_property
     def _tls(self) -> ssl.SSLContext:
         # As for a download, or a probe could pass where every job fails.
-        return _make_ssl_context(self._settings)
+        return make_ssl_context(self._settings)
 
     async def connect(self, address: str) -> Streams:
         parts = urlsplit(address)

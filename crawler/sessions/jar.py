@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 from scrapy.http.cookies import CookieJar
 from tldextract import TLDExtract
 
+from crawler.compat.cookies import by_domain, other_attributes
+
 
 class StoredCookie(NamedTuple):
     """A cookie as it is stored: add fields only at the end. An ``expires`` of 0 deletes it."""
@@ -27,7 +29,7 @@ class StoredCookie(NamedTuple):
 
     @classmethod
     def of(cls, cookie: Cookie) -> "StoredCookie":
-        rest = {name.lower(): value for name, value in cookie._rest.items()}  # type: ignore[attr-defined]
+        rest = other_attributes(cookie)
         expires = cookie.expires and min(cookie.expires, 2**37)
         place = (cookie.domain, cookie.path, cookie.name)
         flags = (bool(cookie.secure), "httponly" in rest, rest.get("samesite"))
@@ -78,11 +80,10 @@ def _is_mere_renewal(old: Cookie, new: Cookie) -> bool:
 
 
 class _Watched(cookiejar.CookieJar):
-    _cookies: dict[str, dict[str, dict[str, Cookie]]]
     on_change: Callable[[StoredCookie], None]
 
     def set_cookie(self, cookie: Cookie) -> None:
-        old = self._cookies.get(cookie.domain, {}).get(cookie.path, {}).get(cookie.name)
+        old = by_domain(self).get(cookie.domain, {}).get(cookie.path, {}).get(cookie.name)
         if old is None or not _is_mere_renewal(old, cookie):
             super().set_cookie(cookie)
             self.on_change(StoredCookie.of(cookie))
@@ -90,7 +91,7 @@ class _Watched(cookiejar.CookieJar):
     def clear(
         self, domain: str | None = None, path: str | None = None, name: str | None = None
     ) -> None:
-        domains = self._cookies if domain is None else {domain: self._cookies[domain]}
+        domains = by_domain(self) if domain is None else {domain: by_domain(self)[domain]}
         gone = [
             StoredCookie(own_domain, own_path, own_name)
             for own_domain, paths in domains.items()
@@ -121,11 +122,11 @@ class Jar(CookieJar):
         self._on_storage = on_storage
 
     def is_empty(self) -> bool:
-        return not self.jar._cookies
+        return not by_domain(self.jar)
 
     def crumbs(self, site: str | None = None) -> Iterator[StoredCookie]:
         now = time.time()
-        for domain, paths in self.jar._cookies.items():
+        for domain, paths in by_domain(self.jar).items():
             if site is None or (site in domain and site_of(domain) == site):
                 cookies = (cookie for names in paths.values() for cookie in names.values())
                 yield from (

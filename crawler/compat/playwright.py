@@ -1,0 +1,35 @@
+"""The insides of scrapy-playwright's download handler. Imported only when a page is rendered."""
+
+from typing import Any
+
+from playwright.async_api import BrowserContext, Page
+from scrapy import Request, Spider
+from scrapy.crawler import Crawler
+from scrapy_playwright.handler import ScrapyPlaywrightDownloadHandler
+
+
+class PlaywrightHandler(ScrapyPlaywrightDownloadHandler):
+    """A scrapy-playwright handler that starts, opens and retries nothing unless it is told to."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        super().__init__(crawler)
+        config = self.config
+        #: The options of PLAYWRIGHT_CONTEXTS.
+        self.context_options, config.startup_context_kwargs = config.startup_context_kwargs, {}
+        # A page that is opened again behind our back would have no permit.
+        config.target_closed_max_retries = 0
+        config.restart_disconnected_browser = False
+        # The caller keeps to PLAYWRIGHT_MAX_CONTEXTS. A wait in here would be taken for a hang.
+        vars(self).pop("context_semaphore", None)
+
+    start_driver = ScrapyPlaywrightDownloadHandler._launch
+    start_browser = ScrapyPlaywrightDownloadHandler._maybe_launch_browser
+
+    async def new_page(self, context: str, options: dict[str, Any], spider: Spider) -> Page:
+        """A page in the context of that name, which is made with ``options`` if there is none."""
+        meta = {"playwright_context": context, "playwright_context_kwargs": options}
+        return await self._create_page(Request("about:blank", meta=meta), spider)
+
+    def context(self, name: str) -> BrowserContext | None:
+        wrapper = self.context_wrappers.get(name)
+        return wrapper.context if wrapper else None
