@@ -38,8 +38,8 @@ def follow_new(
                 url = href
             else:
                 url = response.urljoin(href)
-            if source.outbox.dupefilter.known.recall(url):
-                source.outbox.known_links += 1
+            if source.dupefilter.known.recall(url):
+                source.dupefilter.dropped += 1
                 continue
         yield response.follow(href, **options)
 

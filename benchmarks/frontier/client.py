@@ -8,10 +8,10 @@ from benchmarks.frontier.spider import page_url
 from crawler.frontier.address import Address
 from crawler.frontier.connection import connected
 from crawler.frontier.crawl import Crawl
-from crawler.frontier.feeder import Feeder
 from crawler.frontier.jobs import Field, NewJob, derive_id, pack_payload
 from crawler.frontier.leases import Terms
 from crawler.frontier.runs import Runs
+from crawler.frontier.writer import JobWriter
 from crawler.policy.limits import Limits, Politeness
 
 BATCH = 64
@@ -24,7 +24,7 @@ def job(number: int, hosts: int) -> NewJob:
     return NewJob(derive_id(url.encode()), url.split("/")[2], payload)
 
 
-class Client(Feeder):
+class Client(JobWriter):
     appetite = done = 0
 
     def want(self):
@@ -32,8 +32,8 @@ class Client(Feeder):
 
     def on_leased(self, leases):
         for lease in leases:
-            self.tenure.release(lease.permit, answered=True, ok=True)
-            self.tenure.settle(lease, "done")
+            self.frontier.release(lease.permit, answered=True, ok=True)
+            self.frontier.settle(lease, "done")
         self.done += len(leases)
 
     async def fill(self, numbers: range, hosts: int) -> None:
@@ -46,9 +46,9 @@ class Client(Feeder):
         while self.done < len(numbers):
             assert time.monotonic() < give_up_at, "The frontier gave no more jobs."
             for number in numbers[queued : self.done]:
-                self.tenure.enqueue(job(number, hosts))
+                self.frontier.enqueue(job(number, hosts))
             queued = self.done
-            await self.tenure.exchange()
+            await self.frontier.exchange()
 
 
 def run(

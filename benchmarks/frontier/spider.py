@@ -36,7 +36,7 @@ class Enqueue(scrapy.Spider):
                 await asyncio.sleep(0)
         # The clock runs until Redis has them all.
         if worker:
-            assert await worker.tenure.flush()
+            assert await worker.frontier.flush()
         Path("rate.json").write_text(json.dumps(len(requests) / (time.perf_counter() - began)))
         os._exit(0)  # Nothing is to be fetched: these hosts do not exist.
         yield

@@ -103,7 +103,7 @@ class Brokers:
         if config.publishes_dead:
             self._add_publisher("copying dead letters", DeadCopies(worker, self._seeds[0]))
         if self._diversions:
-            worker.tenure.divert = self._divert
+            worker.frontier.divert = self._divert
 
     def _add_publisher(self, name: str, publisher: Publisher) -> None:
         self._roles[name] = publisher.run

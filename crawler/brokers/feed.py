@@ -66,7 +66,7 @@ class Feed:
 
     async def _take(self, messages: list[Message]) -> None:
         worker, broker = self._worker, self._broker
-        rejected = await worker.intake.admit(partial(self._queue, messages))
+        rejected = await worker.seeds.admit(partial(self._queue, messages))
         await self._gauge.read()
 
         async def settle() -> None:
@@ -101,14 +101,14 @@ class Feed:
     def _enqueue(self, jobs: list[NewJob]) -> None:
         self._gauge.let_in(jobs)
         for job in jobs:
-            self._worker.tenure.enqueue(job)
+            self._worker.frontier.enqueue(job)
 
     def _jobs_for(self, message: Message) -> list[NewJob]:
         name = f"{self._broker.address.queue}:{message.id}".encode(errors="replace")
         if carried := job_in_seed(message.body, self._worker.spider.name):
             jobs = [self._carried_job(name, carried)]
         else:
-            jobs = self._worker.intake.jobs_for(name, message.body)
+            jobs = self._worker.seeds.jobs_for(name, message.body)
         for job in jobs:
             # A job_id marks a repeat for a time. A message's id would do so for the whole run.
             if job.extras and "job_id" in job.extras:
@@ -116,15 +116,17 @@ class Feed:
         return jobs
 
     def _carried_job(self, name: bytes, carried: Carried) -> NewJob:
-        outbox = self._worker.outbox
+        enqueuer = self._worker.enqueuer
         try:
-            request, _ = outbox.codec.decode(carried.payload, carried.priority)
+            request, _ = enqueuer.codec.decode(carried.payload, carried.priority)
             if why := context_refusal(request.meta.get(CONTEXT)):
                 raise BadSeed(why)
             logins = fetching_of(self._worker.crawler).logins
             if not logins.restore(request, request.meta.get("_fleet", {})):
                 raise BadSeed("this worker does not know the login of its proxy")
-            job = outbox.job_for(request, Source(id=name, outbox=outbox), False, {})
+            job = enqueuer.job_for(
+                request, Source(id=name, dupefilter=enqueuer.dupefilter), False, {}
+            )
         except (BadSeed, FleetError):
             raise
         except Exception as error:
@@ -136,7 +138,7 @@ class Feed:
 
     def _refuse(self, message: Message, error: BadSeed, bury: bool) -> None:
         raw, origin = message.body, str(self._broker.address)
-        self._worker.intake.refuse(raw, error, raw if bury else None, origin)
+        self._worker.seeds.refuse(raw, error, raw if bury else None, origin)
         self._worker.crawler.stats.inc_value("fleet/broker/rejected")
 
 

@@ -57,13 +57,13 @@ class Gauge:
         return self._hungry_pulses >= 2
 
     def let_in(self, jobs: Iterable[NewJob]) -> None:
-        """Keep room for jobs until they are in Redis. They must go to the worker's tenure."""
+        """Keep room for jobs until they are in Redis. They must go to the frontier client."""
         for job in jobs:
             self._let_in += not job.is_placed
             job.is_placed = True
 
     async def read(self) -> None:
-        arrived = self._worker.tenure.placed_jobs
+        arrived = self._worker.frontier.placed_jobs
         level = (await self._worker.crawl.figures()).level
         self._offset = level["queued"] + level["delayed"] - arrived
 

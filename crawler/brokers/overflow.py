@@ -15,9 +15,9 @@ from crawler.brokers.base import MAIN, Broker, BrokerDown, deliver
 from crawler.brokers.envelopes import spill_message
 from crawler.brokers.gauge import Gauge, read_lanes
 from crawler.frontier import marks
+from crawler.frontier.client import JOBS_A_CALL
 from crawler.frontier.jobs import NewJob, member
 from crawler.frontier.keys import Keys
-from crawler.frontier.tenure import JOBS_A_CALL
 from crawler.scheduling.worker import Worker
 from crawler.stores.base import OutagePolicy, pages
 
@@ -83,13 +83,13 @@ class Overflow:
         self, jobs: list[NewJob], urgent: Collection[bytes], returning: bool
     ) -> set[int]:
         """Returns the ``id()`` of each job that the spill queue now has."""
-        tenure = self._worker.tenure
-        arrived = tenure.placed_jobs
+        frontier = self._worker.frontier
+        arrived = frontier.placed_jobs
         await self._gauge.read()
         if self._let_all_in(jobs):
             return set()
         states, waiting = await self._survey(jobs, {job.host for job in jobs})
-        if tenure.placed_jobs != arrived:
+        if frontier.placed_jobs != arrived:
             # A reading counts twice the jobs that reach Redis during it.
             await self._gauge.read()
         # Nothing is awaited while the room is shared out, so no other batch can take it too.

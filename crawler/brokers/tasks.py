@@ -78,7 +78,7 @@ class Tasks(Publisher):
         return kept
 
     def _task(self, job: NewJob) -> list[Any] | None:
-        request, _ = self._worker.outbox.codec.decode(job.payload)
+        request, _ = self._worker.enqueuer.codec.decode(job.payload)
         if (about := request.meta.get(TASK)) is None or about is False:
             return None
         fields = unpack_payload(job.payload)

@@ -46,12 +46,12 @@ class Browsers:
     def _count(self, change: int) -> None:
         """One job more than there are pages is kept at hand, so that none stands idle."""
         self._takers += change
-        tenure = self._hub.worker.tenure
+        frontier = self._hub.worker.frontier
         if self._takers > self._most_pages:
-            tenure.full_pools.add(BROWSER_POOL)
-        elif BROWSER_POOL in tenure.full_pools:
-            tenure.full_pools.discard(BROWSER_POOL)
-            tenure.flush()
+            frontier.full_pools.add(BROWSER_POOL)
+        elif BROWSER_POOL in frontier.full_pools:
+            frontier.full_pools.discard(BROWSER_POOL)
+            frontier.flush()
 
     async def take(self, job: Job | None) -> Browser:
         """A browser with room for a page, which ``give_back`` must follow.

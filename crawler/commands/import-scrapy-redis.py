@@ -10,9 +10,9 @@ from crawler.cli.crawl_command import CrawlCommand, show
 from crawler.config.fleet import Config
 from crawler.errors import FleetError
 from crawler.frontier.crawl import Crawl
-from crawler.frontier.feeder import Feeder
 from crawler.frontier.jobs import member
 from crawler.frontier.runs import Run, Runs
+from crawler.frontier.writer import JobWriter
 from crawler.scheduling.codec import CodecError
 from crawler.scheduling.scrapy_redis_queue import codec_for, job_from
 
@@ -82,7 +82,7 @@ class Command(CrawlCommand):
                 await crawl.redis.call("remember", [shard.crawl], arguments)
 
     async def _import_queue(self, crawl: Crawl, key: str, run: Run | None, name: str) -> None:
-        codec, feeder = codec_for(crawl.name), run and Feeder(crawl, run, self._terms, name)
+        codec, writer = codec_for(crawl.name), run and JobWriter(crawl, run, self._terms, name)
         async for page in _queued(crawl, key):
             jobs = []
             for stored in page:
@@ -91,10 +91,10 @@ class Command(CrawlCommand):
                 except CodecError as error:
                     self._refuse(f"a request: {error}")
             self._counts["requests"] += len(jobs)
-            if feeder:
-                await feeder.queue(jobs)
-        if feeder:
-            await feeder.close()
+            if writer:
+                await writer.queue(jobs)
+        if writer:
+            await writer.close()
 
 
 async def _queued(crawl: Crawl, key: str) -> AsyncIterator[list[bytes]]:

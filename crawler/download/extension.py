@@ -84,7 +84,7 @@ class Fetching(FleetMiddleware):
         worker = self.worker
         if not worker.is_open:
             return
-        worker.outbox.preparers.append(Preparer(self).prepare)
+        worker.enqueuer.preparers.append(Preparer(self).prepare)
         worker.jobs.observers.append(self._job_ended)
         if self.config.policy:
             logger.info("Using %d routes from FLEET_PROXIES.", len(self.config.policy.routes))

@@ -46,8 +46,8 @@ class Lease:
     solo: bool
 
 
-class Holder(Protocol):
-    """The worker, as its tenure sees it."""
+class LeaseHolder(Protocol):
+    """Whoever a ``FrontierClient`` leases jobs for."""
 
     def want(self) -> int: ...
     def is_empty_handed(self) -> bool: ...

@@ -24,8 +24,7 @@ class BrowserMiddleware(FleetMiddleware):
         way = self.hub.ways.get(request) if self.hub.ways else None
         if way and way.in_browser and way.job:
             # Others can use the host meanwhile. The permit gate asks for a new one.
-            if permit := self.worker.jobs.take_permit(way.job):
-                self.worker.tenure.release(permit, unused=True)
+            self.worker.permits.give_back(way.job)
             await prepare_visit(self.hub, request, way)
 
 

@@ -27,17 +27,12 @@ class Callbacks:
     ) -> AsyncIterator[Any]:
         """Drops known links before the other middlewares spend time on them."""
         source = current_source.get()
-        outbox = (
-            source.outbox if source and source.outbox.drops_early and not source.inherited else None
-        )
+        seen = source.dupefilter if source and not source.inherited else None
+        if seen and not seen.drops_early:
+            seen = None
         async for one in result:
-            if (
-                outbox
-                and isinstance(one, Request)
-                and not one.dont_filter
-                and outbox.dupefilter.knows_plain(one)
-            ):
-                outbox.known_links += 1
+            if seen and isinstance(one, Request) and not one.dont_filter and seen.knows_plain(one):
+                seen.dropped += 1
             else:
                 yield one
 

@@ -90,7 +90,9 @@ class ProxyMiddleware(FleetMiddleware):
             )
             if job and notes.get("epoch", way.session.epoch) != way.session.epoch:
                 why = "its session expired, was removed or lost its route"
-                await restart_flow(self.worker.spider, job, notes["epoch"], why)
+                await restart_flow(
+                    self.worker.spider, self.worker.enqueuer, job, notes["epoch"], why
+                )
         needs_route = hub.config.policy or meta.get("market") not in (None, "")
         if is_web and needs_route and not has_own_proxy(request):
             await self._choose_route(request, way, notes)
@@ -134,7 +136,9 @@ class ProxyMiddleware(FleetMiddleware):
                 raise JobFailed("session_lost", str(error)) from None
             await hub.sessions.start_over(way.session)
             if "epoch" in notes:
-                await restart_flow(self.worker.spider, way.job, notes["epoch"], str(error))
+                await restart_flow(
+                    self.worker.spider, self.worker.enqueuer, way.job, notes["epoch"], str(error)
+                )
             way.route = await hub.router.choose(request, way, notes)
 
     def process_response(self, request: Request, response: Response) -> Request | Response:

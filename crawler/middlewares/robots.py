@@ -20,8 +20,8 @@ from crawler.middlewares._base import FleetMiddleware
 from crawler.middlewares.politeness import ROBOTS_FETCH
 from crawler.outcomes import JobFailed, Skip
 from crawler.policy.robots import explain_refusal
+from crawler.scheduling.enqueuer import host_of
 from crawler.scheduling.job import HandBack, Job
-from crawler.scheduling.outbox import host_of
 
 logger = logging.getLogger(__name__)
 
@@ -73,11 +73,11 @@ class RobotsMiddleware(FleetMiddleware):
             self._keep_pace(job, rules.delays[agent])
 
     def _keep_pace(self, job: Job, delay: float) -> None:
-        hand, leased = self.worker.jobs, job.lease.permit
+        leased = job.lease.permit
         assert leased is not None
         if delay:
             # Told again with every permit, so that Redis forgets a delay that is withdrawn.
-            hand.tenure.note_crawl_delay(leased.host, delay)
+            self.worker.permits.note_crawl_delay(leased.host, delay)
         # Its start was spent on robots.txt or granted without the delay: wait in Redis, not here.
         if leased.gap < delay - 0.001 or (job.permit is None and leased.gap):
             raise HandBack
@@ -117,7 +117,7 @@ class RobotsMiddleware(FleetMiddleware):
         """False if another worker is fetching the file."""
         worker, host = self.worker, host_of(request)
         shard = worker.crawl.shard_of(urlparse_cached(request).hostname or "")
-        keys, owner = shard.robots(origin), worker.tenure.owner
+        keys, owner = shard.robots(origin), worker.frontier.owner
         patience = int(self.crawler.settings.getfloat("DOWNLOAD_TIMEOUT") * 2000) + 1000
         claim = {"owner": owner, "alive": shard.alive(""), "patience": patience}
         reply = await worker.unless_stopping(worker.redis.call("robots_claim", keys, claim))

@@ -15,8 +15,8 @@ from scrapy.statscollectors import MemoryStatsCollector
 
 from crawler.config import options
 from crawler.observe.labels import BoundedLabel
+from crawler.scheduling.enqueuer import host_of
 from crawler.scheduling.job import Job
-from crawler.scheduling.outbox import host_of
 from crawler.scheduling.worker import Worker
 from crawler.stores.shared import CrawlerStores
 

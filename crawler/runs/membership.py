@@ -87,9 +87,9 @@ class Membership:
             self._arguments.adopt(run)
         if is_new:
             self.cancel_start()
-            self._hand.outbox.dupefilter.known.clear()
-            self._hand.tenure.enter(run)
-        self._hand.tenure.is_planned = run.start != "unplanned"
+            self._hand.enqueuer.dupefilter.known.clear()
+            self._hand.frontier.enter(run)
+        self._hand.frontier.is_planned = run.start != "unplanned"
         self.run = run
 
     async def ensure_run(self) -> None:
@@ -100,7 +100,10 @@ class Membership:
 
     async def beat(self, may_start: bool) -> None:
         async with self._lock:
-            was_stale, withheld_run = self._hand.tenure.run is None, self._hand.tenure.withheld_run
+            was_stale, withheld_run = (
+                self._hand.frontier.run is None,
+                self._hand.frontier.withheld_run,
+            )
             takes = may_start and self._plans and self.run.start == "pending"
             busy = not self._hand.is_empty_handed()
             run = await self._runs.beat(self.run, "take" if takes else "release", busy)
@@ -136,7 +139,7 @@ class Membership:
         self._enter(await self._join(passive=run.previous >= self.run.id))
 
     async def _tend_start(self, holds_lease: bool) -> None:
-        tenure = self._hand.tenure
+        frontier = self._hand.frontier
         if not holds_lease:
             self.cancel_start()
         elif self._start is None:
@@ -144,16 +147,16 @@ class Membership:
         elif self._start.done():
             task, self._start = self._start, None
             error = task.result()
-            if self._start_owner == tenure.owner:
-                run = await self._runs.complete_start(self.run, tenure.owner, self._start_seq)
+            if self._start_owner == frontier.owner:
+                run = await self._runs.complete_start(self.run, frontier.owner, self._start_seq)
                 if run.accepted:
                     self.run, self.start_error = run, error
 
     async def _run_start(self) -> str | None:
         try:
             error = await self._execute_start()
-            tenure = self._hand.tenure
-            self._start_owner, self._start_seq = tenure.owner, tenure.confirmed_home_seq
+            frontier = self._hand.frontier
+            self._start_owner, self._start_seq = frontier.owner, frontier.confirmed_home_seq
             return error
         finally:
             self._hand.emptied.set()

@@ -41,6 +41,10 @@ class DupeFilter(BaseDupeFilter):
         self._custom = None if type(fingerprinter) is RequestFingerprinter else fingerprinter
         #: Holds what ``key`` gives.
         self.known = BoundedSet(KNOWN_LINKS)
+        #: Whether a known link may be dropped before the spider middlewares see it.
+        self.drops_early = False
+        #: Links dropped as known, not yet added to the stats.
+        self.dropped = 0
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> "DupeFilter":

@@ -44,7 +44,7 @@ class Endings:
         self._fleet = fleet_of(crawler)
         self._config = self._fleet.config
         self._hand = hand
-        self._now = hand.tenure.crawl.redis.now
+        self._now = hand.frontier.crawl.redis.now
         self._worker = worker
         self._stop = stop
 

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
@@ -13,9 +13,7 @@ from crawler.frontier.leases import Lease, Permit
 from crawler.outcomes import Skip
 from crawler.policy.failures import FailureReason
 from crawler.scheduling.codec import Payload
-
-if TYPE_CHECKING:
-    from crawler.scheduling.outbox import Outbox
+from crawler.scheduling.dupefilter import DupeFilter
 
 
 class HandBack(IgnoreRequest):
@@ -31,7 +29,7 @@ class Source:
     """Something that yields requests and items, and how that went: a job, or ``start()``."""
 
     id: bytes
-    outbox: "Outbox"
+    dupefilter: DupeFilter
     #: How often it has yielded each unfiltered request, which tells a twin from a repeat.
     yielded: Counter[bytes] | None = None
     #: Meta that its requests get, unless they set their own.
@@ -46,6 +44,8 @@ class Source:
 
 @dataclass(eq=False, kw_only=True, slots=True)
 class Job(Source):
+    """A request that this worker has leased from Redis, until its lease is settled."""
+
     lease: Lease
     request: Request
     payload: Payload
@@ -53,6 +53,8 @@ class Job(Source):
     permit: Permit | None
     #: When it was leased, on the monotonic clock.
     since: float
+    #: Belongs to ``crawler.download``, which keeps its ``DownloadState`` here.
+    download: object | None = None
     reached_callback: bool = False
     #: Its lease is over, so nothing that it still does counts.
     settled: bool = False

@@ -2,9 +2,8 @@
 
 import asyncio
 import logging
-from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Collection
 from time import monotonic
 from typing import Any
 
@@ -12,13 +11,14 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from crawler.compat.engine import Engine
+from crawler.frontier.client import FrontierClient
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import Attempt, Field, derive_id, pack_payload, unpack_payload
 from crawler.frontier.leases import Lease, Permit, Terms
-from crawler.frontier.tenure import Tenure
 from crawler.scheduling.codec import CodecError
+from crawler.scheduling.enqueuer import Enqueuer
 from crawler.scheduling.job import Job, dead_letter
-from crawler.scheduling.outbox import Outbox
+from crawler.scheduling.permits import Permits
 
 logger = logging.getLogger(__name__)
 
@@ -29,17 +29,16 @@ LONGEST_WAIT = 1.5
 
 
 class LeasedJobs:
-    """The ``Holder`` of the worker's tenure."""
+    """The jobs that this worker has leased and not yet settled."""
 
     def __init__(
         self, crawler: Crawler, engine: Engine, crawl: Crawl, terms: Terms, worker: str
     ) -> None:
-        self.tenure = Tenure(crawl, terms, self, worker)
-        self.outbox = Outbox(crawler, self.tenure, worker)
+        self.frontier = FrontierClient(crawl, terms, self, worker)
+        self.enqueuer = Enqueuer(crawler, self.frontier, worker)
+        self.permits = Permits(self.frontier, engine, self._hand_back_active)
         #: Every job that the engine has, settled or not.
         self.active: dict[Request, Job] = {}
-        #: The permits of the downloads that are under way, with their jobs if they have one.
-        self.in_use: dict[Request, tuple[Permit, Job | None]] = {}
         #: Why it takes no work now, if anything.
         self.stops: set[str] = set()
         #: Set when the last job is settled.
@@ -52,9 +51,6 @@ class LeasedJobs:
         self._concurrency = crawler.settings.getint("CONCURRENT_REQUESTS") or 1000
         self._waiting: deque[Job] = deque()
         self._open: set[Job] = set()
-        self._unused: dict[str, set[Job]] = {}
-        self._watched: Counter[str] = Counter()
-        self._holds: dict[str, float] = {}
         self._solo: Job | None = None
         self._taken, self._counted_at, self._ahead = 0, monotonic(), 0
 
@@ -72,16 +68,7 @@ class LeasedJobs:
         return len(self._waiting) > self._concurrency // 4
 
     def waiting_hosts(self) -> Collection[str]:
-        return self._unused.keys() | self._watched.keys()
-
-    @contextmanager
-    def watching(self, host: str) -> Iterator[None]:
-        """Keep up with the host's holds while the caller waits with one of its permits."""
-        self._watched[host] += 1
-        try:
-            yield
-        finally:
-            self._watched -= Counter([host])
+        return self.permits.waiting_hosts()
 
     def on_leased(self, leases: list[Lease]) -> None:
         now = monotonic()
@@ -90,13 +77,13 @@ class LeasedJobs:
                 self._end_lease(lease, lease.permit, "back")
                 continue
             try:
-                request, payload = self.outbox.codec.decode(lease.job.payload, lease.job.priority)
+                request, payload = self.enqueuer.codec.decode(lease.job.payload, lease.job.priority)
             except CodecError as error:
                 self._bury_unreadable(lease, str(error))
                 continue
             job = Job(
                 id=lease.job.id,
-                outbox=self.outbox,
+                dupefilter=self.enqueuer.dupefilter,
                 lease=lease,
                 request=request,
                 payload=payload,
@@ -109,8 +96,7 @@ class LeasedJobs:
                 job.id = derive_id(job.id, b"%f" % lease.job.queued_at)
             if attempts := payload.get(Field.ATTEMPTS):
                 request.meta["retry_times"] = attempts
-            if lease.permit:
-                self._unused.setdefault(lease.permit.host, set()).add(job)
+            self.permits.add(job)
             if lease.solo:
                 self._solo = job
             self._open.add(job)
@@ -123,7 +109,7 @@ class LeasedJobs:
         try:
             payload = unpack_payload(lease.job.payload)
             attempt = Attempt(
-                self.tenure.crawl.redis.now(), self._worker, "bad_request", None, detail
+                self.frontier.crawl.redis.now(), self._worker, "bad_request", None, detail
             )
             payload[Field.HISTORY] = [*payload.get(Field.HISTORY, ()), attempt]
             details["payload"] = pack_payload(payload)
@@ -132,55 +118,34 @@ class LeasedJobs:
         self._end_lease(lease, lease.permit, "dead", **details)
 
     def on_hold(self, host: str, seconds: float) -> None:
-        self._holds[host] = monotonic() + seconds
-
-    def is_held(self, host: str) -> bool:
-        return host in self._holds and self._holds[host] > monotonic()
+        self.permits.hold(host, seconds)
 
     def on_lost(self) -> None:
         for job in self._open:
-            job.settled, job.permit = True, None
+            job.settled = True
+            self.permits.take(job)
             for observe in self.observers:
                 observe(job, "lost", "")
         self._open.clear()
-        self._unused.clear()
         self._waiting.clear()
         self._solo = None
-        self.outbox.dupefilter.known.clear()
+        self.enqueuer.dupefilter.known.clear()
 
     def next_request(self) -> Request | None:
         while self._waiting:
             job = self._waiting.popleft()
-            permit = job.permit
-            if job.lease.permit and (
-                permit is None or self.is_held(permit.host) or monotonic() > permit.stale_at
-            ):
+            if job.lease.permit and not self.permits.is_usable(job.permit):
                 self.settle(job, "back")
                 continue
             self.active[job.request] = job
             self._taken += 1
-            self.tenure.wake()
+            self.frontier.wake()
             return job.request
         return None
 
-    def take_permit(self, job: Job) -> Permit | None:
-        permit, job.permit = job.permit, None
-        if permit:
-            jobs = self._unused[permit.host]
-            jobs.discard(job)
-            if not jobs:
-                del self._unused[permit.host]
-        return permit
-
-    def take_spare_permit(self, host: str) -> Permit | None:
-        """A permit of a job that has not used it, and may be waiting for the caller's download."""
-        jobs = self._unused.get(host)
-        return self.take_permit(next(iter(jobs))) if jobs else None
-
-    def end_download(self, request: Request) -> None:
-        """Give back a permit whose download ended with nothing to report."""
-        if used := self.in_use.pop(request, None):
-            self.tenure.release(used[0])
+    def _hand_back_active(self) -> None:
+        for job in list(self.active.values()):
+            self.settle(job, "back")
 
     def settle(self, job: Job, outcome: str, **details: Any) -> None:
         if job.settled:
@@ -191,7 +156,7 @@ class LeasedJobs:
             self._solo = None
         if outcome in {"done", "skip"} and job.items > job.dropped:
             details["records"] = job.items - job.dropped
-        self._end_lease(job.lease, self.take_permit(job), outcome, **details)
+        self._end_lease(job.lease, self.permits.take(job), outcome, **details)
         for observe in self.observers:
             observe(job, outcome, details.get("label", ""))
         if not self._open:
@@ -199,24 +164,24 @@ class LeasedJobs:
 
     def _end_lease(self, lease: Lease, unused: Permit | None, outcome: str, **details: Any) -> None:
         if unused:
-            self.tenure.release(unused, unused=True)
-        self.tenure.settle(lease, outcome, **details)
+            self.frontier.release(unused, unused=True)
+        self.frontier.settle(lease, outcome, **details)
         self._stats.inc_value(f"fleet/jobs/{outcome}")
 
     def tend(self, longest_lease: float) -> None:
         """Housekeeping, several times a second."""
         now = monotonic()
         pace = self._taken / max(now - self._counted_at, 0.05)
-        ahead = pace * (AHEAD_SECONDS + min(self.tenure.round_trip, 1))
+        ahead = pace * (AHEAD_SECONDS + min(self.frontier.round_trip, 1))
         self._ahead = int(min((self._ahead + ahead) / 2, self._concurrency))
         self._taken, self._counted_at = 0, now
-        self._holds = {host: until for host, until in self._holds.items() if until > now}
+        self.permits.forget_old_holds(now)
         patience = -1 if self._engine.is_closing else LONGEST_WAIT
         # From the back, because each goes to the front of its queue.
         for job in [job for job in reversed(self._waiting) if now - job.since > patience]:
             self._waiting.remove(job)
             self.settle(job, "back")
-        if self.stops or self.tenure.is_full or self.tenure.crawl.redis.away_since:
+        if self.stops or self.frontier.is_full or self.frontier.crawl.redis.away_since:
             for job in self.active.values():
                 job.since = now
         for job in [job for job in self._open if now - job.since > longest_lease]:
@@ -227,9 +192,11 @@ class LeasedJobs:
         self._count_links()
 
     def _count_links(self) -> None:
-        outbox, tenure = self.outbox, self.tenure
-        self._stats.inc_value("scheduler/enqueued", outbox.enqueued)
-        self._stats.inc_value("dupefilter/filtered", outbox.known_links + tenure.known_jobs)
+        enqueuer, frontier = self.enqueuer, self.frontier
+        self._stats.inc_value("scheduler/enqueued", enqueuer.enqueued)
+        self._stats.inc_value(
+            "dupefilter/filtered", enqueuer.dupefilter.dropped + frontier.known_jobs
+        )
         # These are in both of the above: they were on their way when Redis knew them.
-        self._stats.inc_value("fleet/known_to_redis", tenure.known_jobs)
-        outbox.enqueued = outbox.known_links = tenure.known_jobs = 0
+        self._stats.inc_value("fleet/known_to_redis", frontier.known_jobs)
+        enqueuer.enqueued = enqueuer.dupefilter.dropped = frontier.known_jobs = 0

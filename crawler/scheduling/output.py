@@ -1,4 +1,4 @@
-"""Passes what a spider yields to the outbox and the pipelines, and notes how that went."""
+"""Passes what a spider yields to the enqueuer and the pipelines, and notes how that went."""
 
 import asyncio
 from asyncio import FIRST_COMPLETED
@@ -13,10 +13,11 @@ from twisted.python.failure import Failure
 
 from crawler.compat.engine import Engine
 from crawler.errors import StoreUnavailable
-from crawler.frontier.tenure import Tenure
+from crawler.frontier.client import FrontierClient
 from crawler.outcomes import DuplicateItem, InvalidItem, JobFailed, Skip
 from crawler.policy.failures import FailureReason
 from crawler.scheduling.classify import describe
+from crawler.scheduling.enqueuer import Enqueuer
 from crawler.scheduling.job import HandBack, Source, current_source
 from crawler.scheduling.origin import item_response
 
@@ -36,9 +37,12 @@ def note_exception(source: Source, error: BaseException, otherwise: str) -> None
 
 
 class Output:
-    def __init__(self, crawler: Crawler, engine: Engine, tenure: Tenure) -> None:
+    def __init__(
+        self, crawler: Crawler, engine: Engine, frontier: FrontierClient, enqueuer: Enqueuer
+    ) -> None:
         self._engine = engine
-        self._tenure = tenure
+        self._frontier = frontier
+        self._enqueuer = enqueuer
         self._most_items = max(crawler.settings.getint("CONCURRENT_ITEMS"), 1)
         crawler.signals.connect(self._spider_error, signals.spider_error)
         crawler.signals.connect(self._item_error, signals.item_error)
@@ -62,7 +66,7 @@ class Output:
                 output if isinstance(output, AsyncIterator) else as_async_generator(output)
             ):
                 if isinstance(one, Request):
-                    source.outbox.schedule(one, source)
+                    self._enqueuer.schedule(one, source)
                 elif one is not None:
                     if len(running) >= self._most_items:
                         done, running = await asyncio.wait(running, return_when=FIRST_COMPLETED)
@@ -77,7 +81,7 @@ class Output:
             await self._finish(running, source)
 
     async def _process(self, item: Any, result: Response | Failure | None) -> None:
-        await self._tenure.make_way()
+        await self._frontier.make_way()
         await self._engine.process_item(item, result)
 
     @staticmethod

@@ -49,8 +49,7 @@ class Processor:
     async def _complete(self, job: Job, result: Downloaded) -> None:
         job.task = asyncio.current_task()
         current_source.set(job)
-        if unused := self._hand.take_permit(job):
-            self._hand.tenure.release(unused, unused=True)
+        self._hand.permits.give_back(job)
         try:
             if job.settled:
                 return
@@ -77,7 +76,7 @@ class Processor:
         if revisits.is_unchanged(job, response):
             self._crawler.stats.inc_value("fleet/unchanged")
             return self._done(job, response, tally="unchanged")
-        now = self._hand.tenure.crawl.redis.now()
+        now = self._hand.frontier.crawl.redis.now()
         failure = classify(request, seen, config.classifier, now, config.longest_pause)
         step = endings.step(job, failure, downloading=True) if failure else None
         if step and step.outcome is Outcome.PASS:
@@ -87,7 +86,7 @@ class Processor:
         if step and response is not None and not classify_status(response.status):
             # Its status would take it to the callback, but it is not the page.
             result = Failure(JobFailed(step.failure.name, step.failure.detail))
-        await self._hand.tenure.make_way()
+        await self._hand.frontier.make_way()
         await self._engine.scrape(result, request)
         if job.reached_callback:
             step = None
@@ -145,7 +144,9 @@ class Processor:
             carried |= self._endings.after_attempt(carried, _PROJECT_RETRY)
         _remove_environments_proxy(request)
         try:
-            new = job.outbox.job_for(request, job, not (request.dont_filter or is_itself), carried)
+            new = self._hand.enqueuer.job_for(
+                request, job, not (request.dont_filter or is_itself), carried
+            )
         except CodecError as error:
             step = Step(Outcome.DEAD, FailureReason("bad_request", str(error)))
             return await self._endings.take(job, step, None)
@@ -171,9 +172,9 @@ class Processor:
     async def _move(self, job: Job, new: NewJob, url: str) -> None:
         """The job goes on under another id, perhaps on another shard."""
         new.extras = (new.extras or {}) | {"front": "1"}
-        self._hand.tenure.enqueue(new)
+        self._hand.frontier.enqueue(new)
         if new.filtered:
-            flushed = self._hand.tenure.flush()
+            flushed = self._hand.frontier.flush()
             while not flushed.done() and not job.settled:
                 await asyncio.wait([flushed], timeout=0.2)
         if new.was_known:
@@ -190,7 +191,7 @@ def _rose(counter: str, before: Request, after: Request) -> bool:
 
 def _is_itself(job: Job, request: Request) -> bool:
     """A job is no duplicate of itself, as when a site sets a cookie and sends it back."""
-    identify = job.outbox.dupefilter.request_id
+    identify = job.dupefilter.request_id
     own_urls = (job.request.url, *request.meta.get("redirect_urls", ()))
     return identify(request) in {identify(request.replace(url=url)) for url in own_urls}
 

@@ -44,7 +44,7 @@ def next_visit(job: Job, response: Response | None, default: float) -> dict[str,
             validators[condition] = value
     payload = renewed(unpack_payload(job.lease.job.payload)) | {Field.VALIDATORS: validators}
     payload.pop(Field.HISTORY, None)
-    request_id = job.outbox.dupefilter.request_id(job.request)
+    request_id = job.dupefilter.request_id(job.request)
     return {
         "revisit": [member(request_id), request_id, pack_payload(payload), int(interval * 1000)]
     }

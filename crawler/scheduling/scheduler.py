@@ -46,7 +46,7 @@ class Scheduler(BaseScheduler):
         return not (self.worker.is_quiet and self.worker.is_idle())
 
     def enqueue_request(self, request: Request) -> bool:
-        added = self.worker.is_open and self.worker.outbox.add(request)
+        added = self.worker.is_open and self.worker.enqueuer.add(request)
         if added:
             self.worker.is_quiet = False
         return added

@@ -12,7 +12,7 @@ from scrapy import Request, Spider
 
 from crawler.frontier.jobs import Field, NewJob, derive_id, pack_payload, unpack_payload
 from crawler.scheduling.codec import Codec, CodecError
-from crawler.scheduling.outbox import host_of
+from crawler.scheduling.enqueuer import host_of
 
 _PLAIN = {
     (kind.__module__, kind.__name__): kind

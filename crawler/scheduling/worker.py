@@ -31,11 +31,11 @@ from crawler.runs.arguments import SpiderArguments
 from crawler.runs.membership import Membership
 from crawler.scheduling import revisits, tuning
 from crawler.scheduling.endings import Endings
-from crawler.scheduling.intake import Intake
 from crawler.scheduling.job import HandBack
 from crawler.scheduling.leased_jobs import LeasedJobs
 from crawler.scheduling.output import Output
 from crawler.scheduling.processor import Processor
+from crawler.scheduling.seed_reader import SeedReader
 from crawler.scheduling.start import execute_start
 
 logger = logging.getLogger(__name__)
@@ -60,8 +60,6 @@ class Worker:
         self.is_quiet = False
         #: Why robots.txt refused a request of ``start()``, if it did.
         self.refusal = ""
-        #: It is stopping, Redis is of no help, and its jobs are left for their leases to expire.
-        self.has_given_up = False
         #: The crawl's figures when this worker left it.
         self.last_figures: Figures | None = None
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -79,22 +77,22 @@ class Worker:
         key = getattr(spider, "redis_key", None) or seed_key(crawler.settings, name)
         self.crawl = Crawl(self.redis, name, key)
         self.jobs = hand = LeasedJobs(crawler, self.engine, self.crawl, config.terms, self.name)
-        self.tenure, self.outbox = hand.tenure, hand.outbox
-        output = Output(crawler, self.engine, hand.tenure)
+        self.frontier, self.enqueuer, self.permits = hand.frontier, hand.enqueuer, hand.permits
+        output = Output(crawler, self.engine, hand.frontier, hand.enqueuer)
         completion = Processor(
             crawler, self.engine, hand, Endings(crawler, hand, self.name, self.stop)
         )
-        self.engine.guard_downloads((HandBack, JobFailed), hand.end_download)
+        self.engine.guard_downloads((HandBack, JobFailed), hand.permits.end_download)
         self.engine.take_over(completion.on_downloaded, output.of_callback)
-        hand.outbox.drops_early = tuning.may_drop_links_early(crawler, self.engine)
+        hand.enqueuer.dupefilter.drops_early = tuning.may_drop_links_early(crawler, self.engine)
         self._runs = Runs(self.crawl, self.name, config.terms.lease_seconds)
         #: What ``status`` and ``serve`` show of this worker.
         self.info = self._runs.info
         self.info.update(role=config.role, pools=config.terms.pools, spider=spider.name)
-        start = partial(execute_start, crawler, self.engine, output, hand.outbox, hand.tenure)
+        start = partial(execute_start, crawler, self.engine, output, hand.enqueuer, hand.frontier)
         waits = config.role == "work" or (config.role == "all" and isinstance(spider, RedisMixin))
         self.membership = Membership(crawler, config, self._runs, hand, arguments, waits, start)
-        self.intake = Intake(spider, hand.tenure, hand.outbox, self.membership.ensure_run)
+        self.seeds = SeedReader(spider, hand.frontier, hand.enqueuer, self.membership.ensure_run)
         if isinstance(spider, RedisMixin):
             self._take_over_from_scrapy_redis(spider)
         if config.role == "plan":
@@ -112,7 +110,7 @@ class Worker:
         crawler.signals.connect(self._outage_began, signals.outage_began)
         crawler.signals.connect(self._outage_ended, signals.outage_ended)
         crawler.signals.connect(self._spider_idle, scrapy_signals.spider_idle)
-        self.spawn("tenure", hand.tenure.work())
+        self.spawn("frontier", hand.frontier.work())
 
     def _take_over_from_scrapy_redis(self, spider: RedisMixin) -> None:
         """Its reader pops seeds before they are safe, and only when the worker is idle."""
@@ -130,7 +128,7 @@ class Worker:
         if self.config.role != "plan":
             lease = self.config.terms.lease_seconds
             self.spawn("revisits", self._revisit())
-            self.spawn("intake", self.intake.read_list(lease, lambda: self.engine.is_closing))
+            self.spawn("seeds", self.seeds.read_list(lease, lambda: self.engine.is_closing))
         tuning.settle_garbage_collector()
 
     def spawn(self, name: str, work: Coroutine[Any, Any, None]) -> None:
@@ -163,7 +161,7 @@ class Worker:
         """Wait for Redis in a middleware, but never keep a worker from stopping."""
         task = asyncio.create_task(call)
         while not (await asyncio.wait([task], timeout=TICK))[0]:
-            if self.has_given_up:
+            if self.frontier.has_given_up:
                 task.cancel()
                 raise HandBack
         return task.result()
@@ -177,11 +175,11 @@ class Worker:
 
     def _outage_ended(self, name: str) -> None:
         self.jobs.stops.discard(name)
-        self.tenure.wake()
+        self.frontier.wake()
 
     def is_idle(self) -> bool:
         hand = self.jobs
-        is_busy = hand.tenure.backlog or self.intake.is_busy or self.membership.is_starting
+        is_busy = hand.frontier.backlog or self.seeds.is_busy or self.membership.is_starting
         return hand.is_empty_handed() and not is_busy
 
     async def _watch(self) -> None:
@@ -213,17 +211,17 @@ class Worker:
             await asyncio.sleep(TICK if await self._queue_revisits() else 1)
 
     async def _tend(self) -> None:
-        tenure, stuck_for = self.tenure, 0.0
+        frontier, stuck_for = self.frontier, 0.0
         while True:
             if self.engine.is_closing:
                 self.membership.cancel_start()
-                is_stuck = self.redis.away_since or tenure.is_full or tenure.run is None
+                is_stuck = self.redis.away_since or frontier.is_full or frontier.run is None
                 stuck_for = stuck_for + TICK if is_stuck else 0
-                if stuck_for > PATIENCE_AT_EXIT and not self.has_given_up:
-                    self.has_given_up = True
+                if stuck_for > PATIENCE_AT_EXIT and not self.frontier.has_given_up:
+                    self.frontier.has_given_up = True
                     self.jobs.on_lost()
             self.jobs.tend(self.config.longest_lease)
-            tenure.wake()
+            frontier.wake()
             await asyncio.sleep(TICK)
 
     async def _consider_the_end(self) -> None:
@@ -278,7 +276,7 @@ class Worker:
         task, stuck_for = asyncio.create_task(work), 0.0
         while not (await asyncio.wait([task], timeout=TICK))[0]:
             stuck_for = stuck_for + TICK if self.redis.away_since else 0
-            if stuck_for > (0 if self.has_given_up else PATIENCE_AT_EXIT):
+            if stuck_for > (0 if self.frontier.has_given_up else PATIENCE_AT_EXIT):
                 task.cancel()
                 logger.warning(
                     "Leaving without Redis. This worker's jobs return when their leases end."
@@ -287,16 +285,16 @@ class Worker:
         task.result()
 
     async def _leave(self) -> None:
-        tenure = self.tenure
+        frontier = self.frontier
         self.membership.cancel_start()
-        if self.intake.is_busy and not tenure.is_full:
-            await asyncio.wait([self._tasks["intake"]], timeout=PATIENCE_AT_EXIT)
-        others = [task for name, task in self._tasks.items() if name != "tenure"]
+        if self.seeds.is_busy and not frontier.is_full:
+            await asyncio.wait([self._tasks["seeds"]], timeout=PATIENCE_AT_EXIT)
+        others = [task for name, task in self._tasks.items() if name != "frontier"]
         while others := [task for task in others if task.cancel()]:
             await asyncio.wait(others, timeout=PATIENCE_AT_EXIT)
         self.jobs.tend(self.config.longest_lease)
-        tenure.leave()
-        await asyncio.wait([self._tasks["tenure"]])
+        frontier.leave()
+        await asyncio.wait([self._tasks["frontier"]])
         await self.membership.leave(may_finish=self.config.role != "plan")
         self.last_figures = await self.crawl.figures()
         self._judge_run(self.last_figures)

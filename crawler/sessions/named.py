@@ -121,7 +121,7 @@ class Sessions:
 
     async def _merge(self, copy: Session) -> None:
         """Take the session for a moment, to give it the changes that were made to a copy."""
-        (shard, keys), owner = self._place(copy.name), self._worker.tenure.owner
+        (shard, keys), owner = self._place(copy.name), self._worker.frontier.owner
         holder, give_up_at = f"{owner}/{os.urandom(4).hex()}", monotonic() + _MERGE_PATIENCE
         claim = {"owner": owner, "holder": holder, "alive": shard.alive(""), "shard": 0}
         claim |= {"epoch": os.urandom(6), "ttl": self._ttl}
@@ -167,4 +167,4 @@ class Sessions:
 
     async def wake(self, name: str, shard: Keys) -> None:
         if (await self._call("session_wake", [shard.crawl], line=name))[b"woke"]:
-            self._worker.tenure.flush()  # Lease it now, not at the next poll.
+            self._worker.frontier.flush()  # Lease it now, not at the next poll.

@@ -11,6 +11,7 @@ from scrapy.utils.misc import arg_to_iter
 
 from crawler.outcomes import JobFailed, Skip
 from crawler.scheduling.classify import describe
+from crawler.scheduling.enqueuer import Enqueuer
 from crawler.scheduling.job import Job, Source
 
 logger = logging.getLogger(__name__)
@@ -22,7 +23,9 @@ MOST_RESTARTS = 3
 _PASSED_ON: tuple[str, ...] = ("cookiejar", "session_key", "market")
 
 
-async def restart_flow(spider: Spider, job: Job, lost_epoch: bytes, why: str) -> NoReturn:
+async def restart_flow(
+    spider: Spider, enqueuer: Enqueuer, job: Job, lost_epoch: bytes, why: str
+) -> NoReturn:
     """Queue what the spider's ``session_lost`` gives, and end the job."""
     meta, hook = job.request.meta, getattr(spider, "session_lost", None)
     restarts = meta[RESTART][1] if RESTART in meta else 0
@@ -38,10 +41,10 @@ async def restart_flow(spider: Spider, job: Job, lost_epoch: bytes, why: str) ->
     if not requests:
         raise JobFailed("session_lost", f"{why}, and session_lost() gave no request")
     own = {name: meta[name] for name in _PASSED_ON if name in meta}
-    source = Source(id=job.id, outbox=job.outbox, inherited=own)
+    source = Source(id=job.id, dupefilter=job.dupefilter, inherited=own)
     for request in requests:
         restarted = request.meta | {RESTART: [lost_epoch.hex(), restarts + 1]}
-        job.outbox.schedule(request.replace(meta=restarted, dont_filter=False), source)
+        enqueuer.schedule(request.replace(meta=restarted, dont_filter=False), source)
     if source.problem:
         raise JobFailed(source.problem.name, source.problem.detail)
     raise Skip("session_restarted", why)

@@ -12,8 +12,8 @@ from crawler.brokers.capacity import Capacity
 from crawler.brokers.config import BrokerConfig
 from crawler.brokers.gauge import Gauge
 from crawler.brokers.overflow import Overflow
-from crawler.frontier.feeder import Feeder
 from crawler.frontier.runs import Run
+from crawler.frontier.writer import JobWriter
 from tests.brokers.helpers import publish, queue_views, queued
 from tests.frontier.helpers import LONG, crawl_on, job, terms
 from tests.projects import project_file
@@ -131,12 +131,12 @@ async def test_batches_that_are_not_in_redis_yet_do_not_share_room(redis_server,
     broker = build(BrokerConfig.read(settings).overflow.named(name), LONG, {})
     async with crawl_on(redis_server.url, name) as crawl:
         run = Run(id=1, generation=1)
-        tenure = Feeder(crawl, run, terms(), "worker").tenure
+        frontier = JobWriter(crawl, run, terms(), "worker").frontier
         worker = SimpleNamespace(
             crawl=crawl,
             config=SimpleNamespace(terms=terms()),
             membership=SimpleNamespace(run=run),
-            hand=SimpleNamespace(tenure=tenure),
+            frontier=frontier,
             crawler=SimpleNamespace(settings=settings, stats=Mock()),
         )
         gauge = Gauge(worker, 100)
@@ -146,8 +146,8 @@ async def test_batches_that_are_not_in_redis_yet_do_not_share_room(redis_server,
         kept = await asyncio.gather(*map(overflow.divert, batches[:2]))
         kept.append(await overflow.divert(batches[2]))
         for one in chain(*kept):
-            tenure.enqueue(one)
-        await tenure.exchange()
+            frontier.enqueue(one)
+        await frontier.exchange()
         await gauge.read()
         assert gauge.room.waiting == queued(redis_server, name) == 100
     await broker.close()

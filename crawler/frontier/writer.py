@@ -3,30 +3,30 @@
 from collections.abc import Collection, Iterable
 
 from crawler.errors import FleetError
+from crawler.frontier.client import FrontierClient
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import NewJob
 from crawler.frontier.leases import Lease, Terms
 from crawler.frontier.runs import Run
-from crawler.frontier.tenure import Tenure
 
 
-class Feeder:
-    """The ``Holder`` of a tenure that takes no work."""
+class JobWriter:
+    """Queues jobs for a command. It is a ``LeaseHolder`` that takes no work."""
 
     def __init__(self, crawl: Crawl, run: Run, terms: Terms, name: str) -> None:
-        self.tenure = Tenure(crawl, terms, self, name)
-        self.tenure.enter(run)
+        self.frontier = FrontierClient(crawl, terms, self, name)
+        self.frontier.enter(run)
 
     async def queue(self, jobs: Iterable[NewJob]) -> None:
         for job in jobs:
-            self.tenure.enqueue(job)
-        await self.tenure.exchange()
-        if self.tenure.backlog:
+            self.frontier.enqueue(job)
+        await self.frontier.exchange()
+        if self.frontier.backlog:
             raise FleetError("Redis is full, or the run has changed. It is safe to try again.")
 
     async def close(self) -> None:
-        self.tenure.leave()
-        await self.tenure.work()
+        self.frontier.leave()
+        await self.frontier.work()
 
     def want(self) -> int:
         return 0

@@ -13,6 +13,7 @@ from scrapy.utils.httpobj import urlparse_cached
 
 from crawler.addon import fleet_of
 from crawler.config.fleet import POOL_NAME
+from crawler.frontier.client import FrontierClient
 from crawler.frontier.jobs import (
     DEFAULT_POOL,
     Attempt,
@@ -22,7 +23,6 @@ from crawler.frontier.jobs import (
     member,
     pack_payload,
 )
-from crawler.frontier.tenure import Tenure
 from crawler.policy.failures import FailureReason
 from crawler.scheduling.codec import Codec, CodecError, DefaultSlot, Payload
 from crawler.scheduling.dupefilter import DupeFilter
@@ -56,21 +56,21 @@ def pool_of(request: Request) -> str:
     return pool
 
 
-class Outbox:
-    def __init__(self, crawler: Crawler, tenure: Tenure, worker: str) -> None:
+class Enqueuer:
+    """Turns requests into jobs, and gives them to the frontier client to send to Redis."""
+
+    def __init__(self, crawler: Crawler, frontier: FrontierClient, worker: str) -> None:
         assert crawler.spider is not None
         self.codec = Codec(crawler.spider)
         self.dupefilter = DupeFilter(crawler)
-        #: Whether a known link may be dropped before the spider middlewares see it.
-        self.drops_early = False
-        #: Links dropped as known, and requests taken, not yet added to the stats.
-        self.known_links = self.enqueued = 0
+        #: Requests taken, not yet added to the stats.
+        self.enqueued = 0
         #: Each may change a request just before it becomes a job, or raise ``CodecError``.
         self.preparers: list[Callable[[Request], None]] = []
         self._filters = not str(crawler.settings["DUPEFILTER_CLASS"]).count("BaseDupeFilter")
         self._revisit_after = fleet_of(crawler).config.revisit_after
         self._engine = crawler.engine
-        self._tenure = tenure
+        self._frontier = frontier
         self._worker = worker
         self._source: Source | None = None
 
@@ -90,7 +90,7 @@ class Outbox:
         filtered = self._filters and not request.dont_filter
         key = self.dupefilter.key(request) if filtered else b""
         if filtered and self.dupefilter.known.recall(key):
-            self.known_links += 1
+            self.dupefilter.dropped += 1
             return False
         from_start = source is not None and source.id == START
         try:
@@ -110,7 +110,7 @@ class Outbox:
             job.extras = (job.extras or {}) | {"tally": "starts"}
         if filtered:
             self.dupefilter.known.add(key)
-        self._tenure.enqueue(job)
+        self._frontier.enqueue(job)
         self.enqueued += 1
         return True
 
@@ -135,9 +135,9 @@ class Outbox:
 
     def bury(self, job_id: bytes, payload: dict[Any, Any], failure: str, detail: str) -> None:
         """Make a dead letter of something that never became a job."""
-        attempt = Attempt(self._tenure.crawl.redis.now(), self._worker, failure, None, detail)
+        attempt = Attempt(self._frontier.crawl.redis.now(), self._worker, failure, None, detail)
         packed = pack_payload(payload | {Field.HISTORY: [attempt]})
-        self._tenure.enqueue(NewJob(job_id, "", packed, filtered=False, extras={"dead": failure}))
+        self._frontier.enqueue(NewJob(job_id, "", packed, filtered=False, extras={"dead": failure}))
 
 
 def _unfiltered_id(source: Source | None, payload: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""A worker's running exchange with the frontier.
+"""A worker's batched calls to the frontier: the queues, leases and permits in Redis.
 
 Callers note what they want done and return at once. One task sends it in batches, new jobs always
 before the answers that were noted after them: that order is what keeps a crash from losing work.
@@ -17,7 +17,7 @@ from typing import Any
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import NewJob, StoredJob
 from crawler.frontier.keys import Keys, shard_index
-from crawler.frontier.leases import Holder, Lease, Permit, Refusal, Terms
+from crawler.frontier.leases import Lease, LeaseHolder, Permit, Refusal, Terms
 from crawler.frontier.runs import Run
 
 logger = logging.getLogger(__name__)
@@ -48,8 +48,13 @@ class _Shard:
     poll_pause: float = FASTEST_POLL
 
 
-class Tenure:
-    def __init__(self, crawl: Crawl, terms: Terms, holder: Holder, worker: str) -> None:
+class FrontierClient:
+    """Sends a worker's new jobs and settlements to Redis, and leases jobs for it.
+
+    Its leases and permits belong to ``owner``. If Redis voids them, it goes on under a new one.
+    """
+
+    def __init__(self, crawl: Crawl, terms: Terms, holder: LeaseHolder, worker: str) -> None:
         self.crawl = crawl
         self.owner = ""
         #: None until a run is entered, and again once Redis says that a later one has begun.
@@ -60,6 +65,8 @@ class Tenure:
         self.withheld_run = 0
         self.round_trip = math.inf
         self.is_full = False
+        #: The worker is stopping, Redis is of no help, and its leases are left to expire.
+        self.has_given_up = False
         #: Pools that it takes nothing from for now.
         self.full_pools: set[str] = set()
         #: How many of the jobs that it sent Redis already had.
@@ -138,13 +145,13 @@ class Tenure:
         return future
 
     def flush(self) -> "asyncio.Future[bool]":
-        """True once Redis has all that was noted so far; False if the tenure was lost instead."""
+        """True once Redis has all that was noted so far; False if the leases were lost instead."""
         self._flushes.append(future := asyncio.get_running_loop().create_future())
         self.wake()
         return future
 
     async def confirms(self, owner: str) -> bool:
-        """Whether Redis has all that was noted since the tenure was ``owner``'s."""
+        """Whether Redis has all that was noted since ``owner`` began."""
         return await self.flush() and owner == self.owner
 
     def is_fresh(self, host: str) -> bool:

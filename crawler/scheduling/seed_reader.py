@@ -10,12 +10,12 @@ from scrapy import Request, Spider
 from scrapy_redis.spiders import RedisMixin
 
 from crawler.frontier import seeds
+from crawler.frontier.client import FrontierClient
 from crawler.frontier.jobs import Field, NewJob, derive_id
-from crawler.frontier.tenure import Tenure
 from crawler.policy.seeds import BadSeed, check_url, parse_seed
 from crawler.scheduling.classify import describe
+from crawler.scheduling.enqueuer import Enqueuer
 from crawler.scheduling.job import Source, dead_letter
-from crawler.scheduling.outbox import Outbox
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -23,18 +23,20 @@ T = TypeVar("T")
 POLL_SECONDS = 0.2
 
 
-class Intake:
+class SeedReader:
+    """Reads the seeds that users push to the crawl's Redis list, and queues them as jobs."""
+
     def __init__(
         self,
         spider: Spider,
-        tenure: Tenure,
-        outbox: Outbox,
+        frontier: FrontierClient,
+        enqueuer: Enqueuer,
         ensure_run: Callable[[], Awaitable[None]],
     ) -> None:
         #: Whether it has seeds that are neither in the list nor jobs yet.
         self.is_busy = False
-        self._tenure = tenure
-        self._outbox = outbox
+        self._frontier = frontier
+        self._enqueuer = enqueuer
         self._ensure_run = ensure_run
         self._encoding = getattr(spider, "redis_encoding", None) or "utf-8"
         own: Any = getattr(spider, "make_request_from_data", None)
@@ -42,7 +44,7 @@ class Intake:
         self._make_requests = None if is_stock else own
 
     async def read_list(self, lease_seconds: float, stop: Callable[[], bool]) -> None:
-        crawl = self._tenure.crawl
+        crawl = self._frontier.crawl
         while not stop():
             claim = await seeds.claim(crawl, lease_seconds)
             if not claim.seeds:
@@ -52,7 +54,7 @@ class Intake:
                 owner = await self._admit_claim(claim)
                 await seeds.acknowledge(crawl, claim)
                 # A failover just now may have kept the acknowledgement and lost the jobs.
-                if await self._tenure.confirms(owner):
+                if await self._frontier.confirms(owner):
                     break
 
     async def _admit_claim(self, claim: seeds.Claim) -> str:
@@ -60,7 +62,7 @@ class Intake:
         self.is_busy = True
         try:
             await self.admit(partial(self._queue, claim))
-            return self._tenure.owner
+            return self._frontier.owner
         finally:
             self.is_busy = False
 
@@ -68,9 +70,9 @@ class Intake:
         """Call ``queue`` until Redis has all that it enqueued. Returns what it last returned."""
         while True:
             await self._ensure_run()
-            owner = self._tenure.owner
+            owner = self._frontier.owner
             result = await queue()
-            if await self._tenure.confirms(owner):
+            if await self._frontier.confirms(owner):
                 return result
 
     async def _queue(self, claim: seeds.Claim) -> None:
@@ -82,7 +84,7 @@ class Intake:
                 self.refuse(raw, error, bury_as=name)
             else:
                 for job in jobs:
-                    self._tenure.enqueue(job)
+                    self._frontier.enqueue(job)
 
     def refuse(self, raw: bytes, error: BadSeed, bury_as: bytes | None, origin: str = "") -> None:
         """Report a seed that cannot be read. With a name to bury it as, the frontier keeps it."""
@@ -94,11 +96,11 @@ class Intake:
         )
         if bury_as is not None:
             payload = {Field.URL: shown, Field.RAW_SEED: raw}
-            self._outbox.bury(derive_id(bury_as), payload, "bad_seed", str(error))
+            self._enqueuer.bury(derive_id(bury_as), payload, "bad_seed", str(error))
 
     def jobs_for(self, name: bytes, raw: bytes) -> list[NewJob]:
         """A seed that comes again under the same name, in the same run, is queued once."""
-        source = Source(id=name, outbox=self._outbox)
+        source = Source(id=name, dupefilter=self._enqueuer.dupefilter)
         try:
             return [self._job(request, source) for request in self._requests(raw)]
         except BadSeed:
@@ -132,7 +134,7 @@ class Intake:
         meta = request.meta
         meta["fleet_seed"] = True
         carried = {Field.ATTEMPTS: int(meta["retry_times"])} if "retry_times" in meta else {}
-        job = self._outbox.job_for(request, source, not request.dont_filter, dict(carried))  # type: ignore[arg-type]
+        job = self._enqueuer.job_for(request, source, not request.dont_filter, dict(carried))  # type: ignore[arg-type]
         if "job_id" in meta and not self._make_requests:
             job.extras = (job.extras or {}) | {
                 "job_id": derive_id(str(meta["job_id"]).encode()).hex()
