@@ -18,7 +18,7 @@ from pathlib import Path
 
 import psutil
 
-from crawler.stores import Outcome
+from crawler.stores import WriteResult
 from crawler.stores.base import PAGE, pages
 from crawler.stores.export import EXPORTERS
 from crawler.stores.merge import MergeRule
@@ -44,7 +44,7 @@ def articles(numbers: range, body_bytes: int, at: float = 0) -> list:
     ]
 
 
-async def rate(store, records: list, batch: int, expected: Outcome) -> float:
+async def rate(store, records: list, batch: int, expected: WriteResult) -> float:
     started = time.perf_counter()
     for page in pages(records, batch):
         assert set(await store.write("news", page, MergeRule())) == {expected}
@@ -53,9 +53,9 @@ async def rate(store, records: list, batch: int, expected: Outcome) -> float:
 
 async def writes(name: str, url: str, count: int) -> None:
     async with opened(url) as store:
-        single = await rate(store, articles(range(count, count + 500), 2000), 1, Outcome.NEW)
-        batched = await rate(store, articles(range(count), 2000), PAGE, Outcome.NEW)
-        again = await rate(store, articles(range(count), 2000, 60), PAGE, Outcome.UNCHANGED)
+        single = await rate(store, articles(range(count, count + 500), 2000), 1, WriteResult.NEW)
+        batched = await rate(store, articles(range(count), 2000), PAGE, WriteResult.NEW)
+        again = await rate(store, articles(range(count), 2000, 60), PAGE, WriteResult.UNCHANGED)
     print(f"| {name} | {single:,.0f} | {batched:,.0f} | {batched / single:.1f}x | {again:,.0f} |")
 
 

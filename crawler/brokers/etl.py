@@ -39,7 +39,7 @@ class Etl:
         self._rule = rule
         self._waiting = Waiting(broker.address, self.stopping.is_set)
         for store in stores:
-            store.patience = Waiting(f"The store {store.description}", self.stopping.is_set)
+            store.outage_policy = Waiting(f"The store {store.description}", self.stopping.is_set)
 
     async def run(self, until_empty: bool) -> None:
         try:

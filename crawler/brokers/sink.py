@@ -8,7 +8,7 @@ from crawler.brokers.envelopes import quarantine_message, record_message
 from crawler.errors import FleetError
 from crawler.stores.base import Sink, refuse_size
 from crawler.stores.merge import MergeRule
-from crawler.stores.record import Outcome, Quarantined, Record, Rejected
+from crawler.stores.record import Quarantined, Record, Rejected, WriteResult
 
 
 class BrokerSink(Sink):
@@ -34,16 +34,16 @@ class BrokerSink(Sink):
             await broker.close()
 
     async def _publish(self, spider: str, messages: list[Message]) -> list[str | None]:
-        return await deliver(self._broker(spider), messages, self.patience)
+        return await deliver(self._broker(spider), messages, self.outage_policy)
 
     async def write(
         self, spider: str, records: Sequence[Record], rule: MergeRule
-    ) -> Sequence[Outcome | Rejected]:
+    ) -> Sequence[WriteResult | Rejected]:
         """Every record is new to a broker. Whoever stores them merges the repeats."""
         too_large = [refuse_size(record) for record in records]
         fitting = [record for record, no in zip(records, too_large, strict=True) if no is None]
         refusals = await self._publish(spider, [record_message(spider, one) for one in fitting])
-        results = (Rejected(refusal) if refusal else Outcome.NEW for refusal in refusals)
+        results = (Rejected(refusal) if refusal else WriteResult.NEW for refusal in refusals)
         return [refusal or next(results) for refusal in too_large]
 
     async def quarantine(self, spider: str, entries: Sequence[Quarantined]) -> None:

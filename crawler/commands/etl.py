@@ -18,7 +18,7 @@ from crawler.errors import ConfigError
 from crawler.observe.wiring import wire_logs
 from crawler.stores.base import Sink, Store
 from crawler.stores.merge import MergeRule
-from crawler.stores.record import Outcome
+from crawler.stores.record import WriteResult
 from crawler.stores.urls import build_stores
 
 logger = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class Command(FleetCommand):
             places = ", ".join(store.description for store in stores)
             logger.info("Moving records from %s to %s.", address, places)
             await etl.run(opts.until_empty)
-        counts = {str(name): etl.counts[name] for name in (*Outcome, "dead")}
+        counts = {str(name): etl.counts[name] for name in (*WriteResult, "dead")}
         print(json.dumps(counts) if opts.json else f"Took {etl.summary()}.")
 
     def _source(self, args: list[str], opts: argparse.Namespace) -> Address:

@@ -12,7 +12,7 @@ from typing import IO
 from crawler.cli.command import FleetCommand
 from crawler.dates import parse_day, today
 from crawler.errors import ConfigError, FleetError
-from crawler.stores import Record, Selection, Store, open_store
+from crawler.stores import Record, RecordFilter, Store, open_store
 from crawler.stores.export import EXPORTERS, Row, row_of
 from crawler.stores.schema import load_schemas
 
@@ -59,13 +59,13 @@ class Command(FleetCommand):
                 exporter.finish()
         if not count:
             what = "quarantined items" if opts.quarantine else "records"
-            which = "" if selection == Selection() else " that match"
+            which = "" if selection == RecordFilter() else " that match"
             print(f"{store.description} has no {what} of {spider}{which}.", file=sys.stderr)
         elif path:
             print(f"Wrote {count:,} rows to {path}.", file=sys.stderr)
 
     async def _rows(
-        self, store: Store, spider: str, selection: Selection, opts: argparse.Namespace
+        self, store: Store, spider: str, selection: RecordFilter, opts: argparse.Namespace
     ) -> AsyncIterator[list[Row]]:
         if opts.quarantine:
             async for entries in store.quarantined(spider):
@@ -88,14 +88,14 @@ async def _with_revisions(store: Store, spider: str, records: list[Record]) -> l
     return sorted(versions, key=lambda version: place[version.identity])
 
 
-def _selection(opts: argparse.Namespace) -> Selection:
+def _selection(opts: argparse.Namespace) -> RecordFilter:
     sections = [name.strip() for given in opts.section for name in given.split(",")]
     if not all(sections):
         raise ConfigError("--section has an empty name. Write it as --section world,business.")
-    selection = Selection(_day("--start", opts.start), _day("--end", opts.end), tuple(sections))
+    selection = RecordFilter(_day("--start", opts.start), _day("--end", opts.end), tuple(sections))
     if selection.first and selection.last and selection.first > selection.last:
         raise ConfigError(f"--start {selection.first} is after --end {selection.last}. Swap them.")
-    if opts.quarantine and (opts.revisions or selection != Selection()):
+    if opts.quarantine and (opts.revisions or selection != RecordFilter()):
         raise ConfigError("--quarantine takes no --start, --end, --section or --revisions.")
     return selection
 

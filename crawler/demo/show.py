@@ -19,7 +19,7 @@ from crawler.demo.content import Content
 from crawler.demo.newsroom import Story, invent_stories
 from crawler.demo.server import DemoSite, Fault, Hit
 from crawler.errors import FleetError
-from crawler.stores import Selection, open_store
+from crawler.stores import RecordFilter, open_store
 
 _WORKERS, _DAYS, _STORIES_A_DAY = 3, 3, 60
 _PATIENCE_SECONDS = 180
@@ -136,7 +136,7 @@ class Show:
 
     async def _records(self) -> list[dict[str, Any]]:
         async with open_store(Settings({"FLEET_DIR": str(self._folder)})) as store:
-            batches = [batch async for batch in store.records("bbc_news", Selection())]
+            batches = [batch async for batch in store.records("bbc_news", RecordFilter())]
         return [record.as_dict() for batch in batches for record in batch]
 
 

@@ -11,6 +11,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
+from crawler.batching import GroupCommit
 from crawler.compat.exits import fail
 from crawler.config import options
 from crawler.errors import ConfigError
@@ -22,7 +23,6 @@ from crawler.scheduling.job import current_source
 from crawler.scheduling.scheduler import worker_of
 from crawler.scheduling.values import Values
 from crawler.signals import job_concluding
-from crawler.stores.batching import GroupCommit
 
 logger = logging.getLogger(__name__)
 _REST_SECONDS = 30

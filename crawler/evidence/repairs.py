@@ -9,9 +9,10 @@ from typing import Any, cast
 from scrapy.crawler import Crawler
 
 from crawler.evidence.redact import MARK
-from crawler.stores.base import OutagePolicy, Sink, Store, pages, refuse_size
+from crawler.outage import OutagePolicy
+from crawler.stores.base import Sink, Store, pages, refuse_size
 from crawler.stores.merge import MergeRule, merge
-from crawler.stores.record import Identity, Outcome, Quarantined, Record, Rejected
+from crawler.stores.record import Identity, Quarantined, Record, Rejected, WriteResult
 from crawler.stores.shared import CrawlerStores
 from crawler.stores.sqlite.store import SQLiteStore
 from crawler.stores.urls import build_stores
@@ -48,20 +49,20 @@ class Repairs(CrawlerStores):
     def reader(self) -> Store:
         return cast(Store, _Reading(super().reader()))
 
-    def _patience_with(self, store: Sink) -> OutagePolicy:
+    def _outage_policy_for(self, store: Sink) -> OutagePolicy:
         return OutagePolicy()
 
     async def _quarantine(self, entries: list[Quarantined]) -> Sequence[None]:
         """What is still invalid is reported. Its first entry stays in the quarantine."""
         return [None] * len(entries)
 
-    async def _write(self, records: list[Record]) -> Sequence[Outcome | Rejected]:
+    async def _write(self, records: list[Record]) -> Sequence[WriteResult | Rejected]:
         held: dict[Identity, Record] = {}
         for page in pages([record.key for record in records]):
             held |= {old.identity: old for old in await self.reader().get(self._spider, page)}
         # Of two items with one key on one page, the first would make a revision at every reparse.
         last = {(record.identity, record.captured_at): record for record in records}
-        results: list[Outcome | Rejected] = []
+        results: list[WriteResult | Rejected] = []
         before: dict[int, Record | None] = {}
         for index, record in enumerate(records):
             old = self._pretended.get(record.identity) or held.get(record.identity)
@@ -69,7 +70,7 @@ class Repairs(CrawlerStores):
                 record.source_url = old.source_url
             outcome, merged = merge(old, record, self._rule)
             if last[record.identity, record.captured_at] is not record:
-                results.append(Outcome.OUTDATED)
+                results.append(WriteResult.OUTDATED)
             elif refusal := refuse_size(record) or _refuse_redacted(record, outcome):
                 results.append(refusal)
             else:
@@ -82,21 +83,21 @@ class Repairs(CrawlerStores):
             for index, result in zip(before, written, strict=True):
                 results[index] = result
         for index, old in before.items():
-            if isinstance(result := results[index], Outcome):
+            if isinstance(result := results[index], WriteResult):
                 self._count(result, old, records[index])
         return results
 
-    def _count(self, outcome: Outcome, old: Record | None, record: Record) -> None:
+    def _count(self, outcome: WriteResult, old: Record | None, record: Record) -> None:
         self.counts[outcome] += 1
-        if outcome in {Outcome.NEW, Outcome.CHANGED}:
+        if outcome in {WriteResult.NEW, WriteResult.CHANGED}:
             detail = _changed_fields(old, record) if old and old.data else ""
             if MARK in record.data:
                 detail = "has redacted values"
             self._report({"outcome": outcome, "url": record.source_url, "detail": detail})
 
 
-def _refuse_redacted(record: Record, outcome: Outcome) -> Rejected | None:
-    if MARK in record.key or (outcome is Outcome.CHANGED and MARK in record.data):
+def _refuse_redacted(record: Record, outcome: WriteResult) -> Rejected | None:
+    if MARK in record.key or (outcome is WriteResult.CHANGED and MARK in record.data):
         return Rejected("it would put redacted values in place of real ones; crawl the page again")
     return None
 

@@ -1,7 +1,6 @@
 """The connection to Redis: runs scripts, and waits out outages."""
 
 import asyncio
-import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -14,8 +13,8 @@ from redis.asyncio import RedisCluster
 from crawler.errors import ConfigError, FleetError
 from crawler.frontier import embedded, keys, scripts
 from crawler.frontier.address import Address
+from crawler.outage import WaitOut, retry
 
-logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 CLUSTER_SHARDS = 16
@@ -42,22 +41,33 @@ async def _cancellable(call: Awaitable[T]) -> T:
             raise asyncio.CancelledError
 
 
+class _RedisOutage(WaitOut):
+    meanwhile = "This worker keeps its jobs and waits for it."
+    longest_pause = 0.5
+
+
 class RedisConnection:
     def __init__(self, address: Address, replicas: int = 0) -> None:
         self.address = address
         self.client: Any = None
         self.shards = 1
-        #: On the monotonic clock: since when Redis is away, and when it last came back.
-        self.away_since: float | None = None
-        self.back_at = float("-inf")
         #: Whether a call outlasts an outage. Commands fail at once instead.
         self.patient = False
+        self.outage = _RedisOutage("Redis", gives_up=lambda: not self.patient)
         self._replicas = replicas
         self._offset = 0.0
 
     @property
     def is_cluster(self) -> bool:
         return isinstance(self.client, RedisCluster)
+
+    @property
+    def away_since(self) -> float | None:
+        return self.outage.since
+
+    @property
+    def back_at(self) -> float:
+        return self.outage.back_at
 
     def now(self) -> float:
         """Redis's clock in seconds, as of its last answer. Workers' clocks may disagree."""
@@ -113,35 +123,25 @@ class RedisConnection:
 
     async def persist(self, action: Callable[[], Awaitable[T]]) -> T:
         """Repeat ``action``, which must be safe to repeat, until Redis answers."""
-        pause = 0.05
-        while True:
-            try:
-                result = await _cancellable(action())
-            except _FAILURES as error:
-                if not _may_pass(error):
-                    raise FleetError(f"Redis at {self.address} refused a call: {error}") from error
-                if not self.patient:
-                    raise self._unreachable(error) from None
-                self._note_away(error)
-                await asyncio.sleep(pause)
-                pause = min(pause * 2, 0.5)
+
+        async def attempt() -> T:
+            if self.away_since:
                 with suppress(FleetError):
                     await self.revive()
-            else:
-                if self.away_since is not None:
-                    self.back_at = time.monotonic()
-                    logger.info("Redis is back after %.1f s.", self.back_at - self.away_since)
-                    self.away_since = None
-                return result
+            return await _cancellable(action())
 
-    def _note_away(self, error: Exception) -> None:
-        if self.away_since is None:
-            self.away_since = time.monotonic()
-            logger.warning(
-                "Redis at %s is away (%s). This worker keeps its jobs and waits for it.",
-                self.address,
-                type(error).__name__ if self.address.sentinels else error,
-            )
+        result = await retry(attempt, self.outage, _FAILURES, self._explain)
+        # Any answer ends an outage, since the call that met it may have been cancelled.
+        self.outage.leave(succeeded=True)
+        return result
+
+    def _explain(self, error: Exception) -> FleetError:
+        if not _may_pass(error):
+            raise FleetError(f"Redis at {self.address} refused a call: {error}") from error
+        if not self.patient:
+            return self._unreachable(error)
+        cause = type(error).__name__ if self.address.sentinels else error
+        return FleetError(f"Redis at {self.address} is away ({cause}).")
 
     async def call(
         self, name: str, routing: Sequence[str], arguments: dict[str, Any], durable: bool = False

@@ -13,25 +13,23 @@ from scrapy.utils.misc import load_object
 
 from crawler.compat.exits import fail
 from crawler.errors import ConfigError, FleetError
-from crawler.outcomes import DuplicateItem, InvalidItem
+from crawler.outcomes import InvalidItem
 from crawler.scheduling.origin import item_response
 from crawler.stores.base import Store
 from crawler.stores.capture import capture_of, captured_at
 from crawler.stores.items import Capture, refuse, to_record
 from crawler.stores.machines import warn_if_split
-from crawler.stores.record import Outcome, Quarantined, Record, Rejected
+from crawler.stores.record import Quarantined, Record, Rejected, WriteResult
 from crawler.stores.schema import Schema, load_schemas
 from crawler.stores.shared import CrawlerStores
 
 # Carries a record to the next pipeline, so that an item is encoded once and never replaced.
 _handed_on: ContextVar[tuple[Any, Record] | None] = ContextVar("record", default=None)
-#: Dedupe has seen this item before, and leaves it to Persist to ask the store.
-is_suspect: ContextVar[bool] = ContextVar("is_suspect", default=False)
-_ATTRIBUTE = "_fleet_recorder"
+_ATTRIBUTE = "_fleet_record_writer"
 
 
-class Recorder:
-    """Turns one crawler's items into records and makes them durable."""
+class RecordWriter:
+    """The part that a crawler's pipelines share: it makes records of items, and stores them."""
 
     stores: CrawlerStores
     schemas: Mapping[str, Schema]
@@ -45,7 +43,7 @@ class Recorder:
         setattr(crawler, _ATTRIBUTE, self)
 
     @classmethod
-    def of(cls, crawler: Crawler) -> "Recorder":
+    def of(cls, crawler: Crawler) -> "RecordWriter":
         return getattr(crawler, _ATTRIBUTE, None) or cls(crawler)
 
     async def open(self) -> None:
@@ -88,7 +86,7 @@ class Recorder:
             await self._quarantine(record)
         return record
 
-    async def write(self, record: Record) -> Outcome:
+    async def write(self, record: Record) -> WriteResult:
         """Return once every store has ``record``. Raises ``InvalidItem`` if one rejects it."""
         outcome = await self.stores.records.add(record)
         if isinstance(outcome, Rejected):
@@ -104,11 +102,11 @@ class Recorder:
         raise InvalidItem(entry.reason, log_level="DEBUG")
 
 
-class Stage:
-    """One of our pipelines. Each works without the others, and with a project's own in between."""
+class RecordPipeline:
+    """The base of our item pipelines. Each works alone, and with a project's own in between."""
 
     def __init__(self, crawler: Crawler) -> None:
-        self.recorder = Recorder.of(crawler)
+        self.writer = RecordWriter.of(crawler)
         self.stats = crawler.stats
         classes = [load_object(path) for path in listed_pipelines(crawler.settings)]
         following = classes[classes.index(type(self)) + 1 :] if type(self) in classes else []
@@ -119,10 +117,6 @@ class Stage:
     def from_crawler(cls, crawler: Crawler) -> Self:
         return cls(crawler)
 
-    def drop_repeat(self, record: Record) -> NoReturn:
-        self.stats.inc_value("fleet/duplicates")
-        raise DuplicateItem(f"already stored as {record.key}", log_level="DEBUG")
-
     def hand_on(self, item: Any, record: Record) -> None:
         if self._ours_is_next:
             _handed_on.set((item, record))
@@ -132,7 +126,7 @@ class Stage:
         if handed is not None and handed[0] is item:
             _handed_on.set(None)
             return handed[1]
-        return await self.recorder.record(item, validate=False)
+        return await self.writer.record(item, validate=False)
 
 
 def listed_pipelines(settings: BaseSettings) -> list[Any]:
@@ -141,4 +135,4 @@ def listed_pipelines(settings: BaseSettings) -> list[Any]:
 
 
 def is_ours(pipeline: Any) -> bool:
-    return Stage in getattr(load_object(pipeline), "__mro__", ())
+    return RecordPipeline in getattr(load_object(pipeline), "__mro__", ())

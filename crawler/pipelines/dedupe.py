@@ -1,20 +1,31 @@
-"""Keeps repeats of a record from later pipelines and from feeds."""
+"""Decides whether an item is a repeat, and keeps repeats from later pipelines and from feeds."""
 
+from contextvars import ContextVar
 from typing import Any
 
 from scrapy import signals
 from scrapy.crawler import Crawler
+from scrapy.statscollectors import StatsCollector
 
 from crawler.bounded import BoundedSet
-from crawler.pipelines.base import Stage, is_suspect
+from crawler.outcomes import DuplicateItem
+from crawler.pipelines.base import RecordPipeline
 from crawler.scheduling.job import Job, current_source
-from crawler.stores.record import Outcome
+from crawler.stores.record import Record, WriteResult
 
 _REMEMBERED = 100_000
+_passed_lately: ContextVar[bool] = ContextVar("passed_lately", default=False)
 
 
-class Dedupe(Stage):
-    """Drops an item that this worker has lately passed on with the same key and content.
+def drop_if_repeat(record: Record, result: WriteResult, stats: StatsCollector) -> None:
+    """An item is a repeat if ``Dedupe`` lately passed its like, and the store had that content."""
+    if _passed_lately.get() and result is WriteResult.UNCHANGED:
+        stats.inc_value("fleet/duplicates")
+        raise DuplicateItem(f"already stored as {record.key}", log_level="DEBUG")
+
+
+class Dedupe(RecordPipeline):
+    """The pipeline that drops an item whose key and content this worker has lately passed on.
 
     Memory only raises the suspicion. The repeat is still written, which moves ``last_seen_at``,
     and is dropped when the store answers that it had that content.
@@ -34,18 +45,18 @@ class Dedupe(Stage):
         marks = self._unsettled.pop(job, ())
         # The job will run again, and a later pipeline may not have had its items.
         if outcome != "done":
-            self._recent.discard(marks)
+            for mark in marks:
+                self._recent.discard([mark])
 
     async def process_item(self, item: Any) -> Any:
         record = await self.record_of(item)
         mark = hash((record.key, record.kind, record.content_hash))
         job = current_source.get()
-        is_repeat = mark in self._recent
-        is_suspect.set(is_repeat)
-        if is_repeat:
+        _passed_lately.set(mark in self._recent)
+        if _passed_lately.get():
             # A project's pipeline between this one and Persist has its say on every write.
-            if self._ours_is_next and await self.recorder.write(record) is Outcome.UNCHANGED:
-                self.drop_repeat(record)
+            if self._ours_is_next:
+                drop_if_repeat(record, await self.writer.write(record), self.stats)
         elif not (isinstance(job, Job) and job.settled):
             if isinstance(job, Job):
                 self._unsettled.setdefault(job, []).append(mark)

@@ -10,7 +10,7 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 
 from crawler.outcomes import DuplicateItem, InvalidItem
-from crawler.pipelines.base import Recorder
+from crawler.pipelines.base import RecordWriter
 from crawler.scheduling.job import Job, current_source
 from crawler.scheduling.scheduler import worker_of
 
@@ -24,7 +24,7 @@ _RECORDS_A_JOB = 3
 
 
 class DriftGuard:
-    """Reports each record that has a schema to ``lua/drift.lua``, which judges for the fleet."""
+    """The extension that reports records to ``lua/drift.lua``, which judges for the fleet."""
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
@@ -39,7 +39,7 @@ class DriftGuard:
 
     def _started(self) -> None:
         self._worker = worker_of(self._crawler)
-        schemas = getattr(Recorder.of(self._crawler), "schemas", {})
+        schemas = getattr(RecordWriter.of(self._crawler), "schemas", {})
         self._fields = {name: schema.fields for name, schema in schemas.items()}
         self._default = getattr(self._crawler.spider, "schema_version", None)
         self._worker.jobs.observers.append(self._job_ended)

@@ -2,18 +2,17 @@
 
 from typing import Any
 
-from crawler.pipelines.base import Stage, is_suspect
-from crawler.stores.record import Outcome
+from crawler.pipelines.base import RecordPipeline
+from crawler.pipelines.dedupe import drop_if_repeat
 
 
-class Persist(Stage):
-    """Returns the item once its record is durable, however long an outage makes that take."""
+class Persist(RecordPipeline):
+    """The pipeline that returns an item once its record is durable, however long that takes."""
 
     async def process_item(self, item: Any) -> Any:
         record = await self.record_of(item)
-        outcome = await self.recorder.write(record)
-        if outcome is Outcome.UNCHANGED and is_suspect.get():
-            self.drop_repeat(record)
+        result = await self.writer.write(record)
+        drop_if_repeat(record, result, self.stats)
         self.stats.inc_value("fleet/stored")
-        self.stats.inc_value(f"fleet/stored/{outcome}")
+        self.stats.inc_value(f"fleet/stored/{result}")
         return item

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from crawler.pipelines.base import Stage
+from crawler.pipelines.base import RecordPipeline
 
 
-class Validate(Stage):
-    """Passes a valid item on unchanged. Drops any other, once the quarantine has it."""
+class Validate(RecordPipeline):
+    """The pipeline that passes a valid item on, and drops any other once it is in quarantine."""
 
     async def process_item(self, item: Any) -> Any:
-        self.hand_on(item, await self.recorder.record(item, validate=True))
+        self.hand_on(item, await self.writer.record(item, validate=True))
         return item

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
+from crawler.batching import GroupCommit
 from crawler.scheduling.worker import Worker
-from crawler.stores.batching import GroupCommit
 
 
 class SharedMap:

@@ -6,7 +6,7 @@ A spider calls ``await store_of(self.crawler)``; a command, ``async with open_st
 import warnings
 
 from crawler.stores.base import Sink, Store
-from crawler.stores.record import Outcome, Quarantined, Record, Rejected, Selection
+from crawler.stores.record import Quarantined, Record, RecordFilter, Rejected, WriteResult
 from crawler.stores.shared import store_of
 from crawler.stores.urls import describe_stores, open_store
 
@@ -14,13 +14,13 @@ from crawler.stores.urls import describe_stores, open_store
 warnings.filterwarnings("ignore", ".* deprecated", module=r"pymongo\.ocsp_support")
 
 __all__ = [
-    "Outcome",
     "Quarantined",
     "Record",
+    "RecordFilter",
     "Rejected",
-    "Selection",
     "Sink",
     "Store",
+    "WriteResult",
     "describe_stores",
     "open_store",
     "store_of",

@@ -15,14 +15,15 @@ from datetime import date
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from crawler.errors import FleetError, StoreUnavailable
+from crawler.outage import OutagePolicy, retry
 from crawler.stores.merge import MergeRule
 from crawler.stores.record import (
     MAX_RECORD_BYTES,
-    Outcome,
     Quarantined,
     Record,
+    RecordFilter,
     Rejected,
-    Selection,
+    WriteResult,
     stored_key,
 )
 
@@ -34,22 +35,8 @@ _S = TypeVar("_S", bound="Sink")
 _T = TypeVar("_T")
 
 
-class OutagePolicy:
-    """What a store does when it cannot be reached. Commands give up; workers wait."""
-
-    async def wait(self, error: StoreUnavailable) -> None:
-        """Return to try again, or raise."""
-        raise error
-
-    def join(self) -> None:
-        """An operation begins to wait."""
-
-    def leave(self, succeeded: bool) -> None:
-        """It waits no longer: it got through, failed or was cancelled."""
-
-
 class BatchRejected(Exception):
-    """One of a transaction's records broke a constraint or a limit, so none was written."""
+    """A transaction's failure: one of its records broke a constraint or a limit."""
 
 
 def guarded(
@@ -59,23 +46,8 @@ def guarded(
 
     @functools.wraps(method)
     async def call(self: _S, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
-        waited = succeeded = False
-        try:
-            while True:
-                try:
-                    result = await method(self, *args, **kwargs)
-                except self.driver_errors as error:
-                    unavailable = self.unavailable(error)
-                else:
-                    succeeded = True
-                    return result
-                if not waited:
-                    waited = True
-                    self.patience.join()
-                await self.patience.wait(unavailable)
-        finally:
-            if waited:
-                self.patience.leave(succeeded)
+        attempt = functools.partial(method, self, *args, **kwargs)
+        return await retry(attempt, self.outage_policy, self.driver_errors, self.unavailable)
 
     return call
 
@@ -85,7 +57,7 @@ def pages(values: Sequence[_T], size: int = PAGE) -> Iterator[Sequence[_T]]:
 
 
 class Sink(ABC):
-    """Takes records. It is built from its URL alone, without I/O, and then opened."""
+    """What records are written to. It is built from its URL, without I/O, and then opened."""
 
     #: Errors that are no record's fault: the network, a full disk, a revoked password.
     driver_errors: tuple[type[Exception], ...] = (OSError,)
@@ -97,7 +69,7 @@ class Sink(ABC):
     def __init__(self, description: str) -> None:
         #: Where it is, without any password.
         self.description = description
-        self.patience = OutagePolicy()
+        self.outage_policy = OutagePolicy()
 
     @abstractmethod
     async def open(self) -> None:
@@ -110,7 +82,7 @@ class Sink(ABC):
     @abstractmethod
     async def write(
         self, spider: str, records: Sequence[Record], rule: MergeRule
-    ) -> Sequence[Outcome | Rejected]:
+    ) -> Sequence[WriteResult | Rejected]:
         """Make ``records`` durable, and say what became of each. A repeat is harmless."""
 
     @abstractmethod
@@ -129,14 +101,14 @@ class Sink(ABC):
 
 
 class Store(Sink):
-    """A database. Everything in it is scoped by the name of a spider."""
+    """A database of records. Everything in it is scoped by the name of a spider."""
 
     async def write(
         self, spider: str, records: Sequence[Record], rule: MergeRule
-    ) -> Sequence[Outcome | Rejected]:
+    ) -> Sequence[WriteResult | Rejected]:
         refusals = [refuse_size(record) for record in records]
         fitting = [record for record, no in zip(records, refusals, strict=True) if no is None]
-        results: list[Outcome | Rejected] = []
+        results: list[WriteResult | Rejected] = []
         for batch in _batches(fitting):
             results += await self._merge_or_split(spider, batch, rule)
         remaining = iter(results)
@@ -144,7 +116,7 @@ class Store(Sink):
 
     async def _merge_or_split(
         self, spider: str, records: Sequence[Record], rule: MergeRule
-    ) -> Sequence[Outcome | Rejected]:
+    ) -> Sequence[WriteResult | Rejected]:
         try:
             return await self._merge(spider, records, rule)
         except BatchRejected as rejection:
@@ -173,7 +145,7 @@ class Store(Sink):
     @abstractmethod
     async def _merge(
         self, spider: str, records: Sequence[Record], rule: MergeRule
-    ) -> Sequence[Outcome | Rejected]:
+    ) -> Sequence[WriteResult | Rejected]:
         """Apply ``merge.plan`` to at most ``PAGE`` records, whoever else is writing.
 
         Raises ``BatchRejected`` if it cannot tell which record is at fault.
@@ -197,7 +169,7 @@ class Store(Sink):
         """The records whose ``source_url`` is ``url``."""
 
     @abstractmethod
-    def records(self, spider: str, selection: Selection) -> AsyncGenerator[list[Record], None]:
+    def records(self, spider: str, selection: RecordFilter) -> AsyncGenerator[list[Record], None]:
         """Stream the current version of each selected record, at most ``PAGE`` at a time."""
 
     @abstractmethod

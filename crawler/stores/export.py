@@ -33,6 +33,8 @@ def row_of(record: Record, schemas: Mapping[str, Schema]) -> Row:
 
 
 class Exporter(ABC):
+    """A writer of rows in one file format."""
+
     def __init__(self, output: IO[bytes]) -> None:
         self.output = output
 
@@ -44,6 +46,8 @@ class Exporter(ABC):
 
 
 class JsonLines(Exporter):
+    """The exporter of JSON Lines."""
+
     def add(self, rows: Sequence[Row]) -> None:
         text = "".join([f"{_to_json(row)}\n" for row in rows])
         for character, escaped in _LINE_BREAKS.items():
@@ -82,6 +86,8 @@ class _Table(Exporter):
 
 
 class Csv(_Table):
+    """The exporter of CSV that is safe to open in a spreadsheet."""
+
     def finish(self) -> None:
         if not self.columns:
             return
@@ -107,6 +113,8 @@ def csv_cell(value: Any) -> Any:
 
 
 class Parquet(_Table):
+    """The exporter of Parquet, whose columns get the narrowest type that holds their values."""
+
     def __init__(self, output: IO[bytes]) -> None:
         try:
             import pyarrow.parquet  # noqa: F401

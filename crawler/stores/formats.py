@@ -59,6 +59,8 @@ def is_utc_time(text: str) -> bool:
 
 
 class Format(NamedTuple):
+    """A value of a schema's ``format``: its check, and what an error says of it."""
+
     check: Callable[[str], Any]
     #: Completes "X is not ...".
     expected: str

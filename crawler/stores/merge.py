@@ -6,34 +6,38 @@ from datetime import datetime
 
 from w3lib.url import canonicalize_url
 
-from crawler.stores.record import Identity, Outcome, Record
+from crawler.stores.record import Identity, Record, WriteResult
 
 
 @dataclass(frozen=True, slots=True)
 class MergeRule:
+    """The options of the rule that merges a capture into its record."""
+
     #: For how long a ``job_id`` names one job. After that, it may be used for a new one.
     job_id_seconds: float = 86400
     #: The records come from evidence: old captures, read by today's code.
     reparsing: bool = False
 
 
-def merge(stored: Record | None, capture: Record, rule: MergeRule) -> tuple[Outcome, Record]:
+def merge(stored: Record | None, capture: Record, rule: MergeRule) -> tuple[WriteResult, Record]:
     """Decide what the store holds after ``capture``. It is ``stored`` itself if nothing moves."""
     if stored is None:
-        return Outcome.NEW, capture
+        return WriteResult.NEW, capture
     last_seen_at = max(stored.last_seen_at, capture.captured_at)
     if (capture.content_hash, capture.schema_version) == (
         stored.content_hash,
         stored.schema_version,
     ):
         moved = last_seen_at != stored.last_seen_at
-        return Outcome.UNCHANGED, replace(stored, last_seen_at=last_seen_at) if moved else stored
+        return WriteResult.UNCHANGED, replace(
+            stored, last_seen_at=last_seen_at
+        ) if moved else stored
     # Later sightings only vouch for what the old code read, so they do not outrank a repair.
     if capture.captured_at < (stored.captured_at if rule.reparsing else stored.last_seen_at):
-        return Outcome.OUTDATED, stored
+        return WriteResult.OUTDATED, stored
     repeat = not rule.reparsing and _same_delivery(stored, capture, rule)
     revision = stored.revision if repeat else stored.revision + 1
-    return Outcome.CHANGED, replace(capture, revision=revision, last_seen_at=last_seen_at)
+    return WriteResult.CHANGED, replace(capture, revision=revision, last_seen_at=last_seen_at)
 
 
 def _same_delivery(stored: Record, capture: Record, rule: MergeRule) -> bool:
@@ -50,7 +54,7 @@ def _same_delivery(stored: Record, capture: Record, rule: MergeRule) -> bool:
 
 
 @dataclass(slots=True)
-class Plan:
+class WritePlan:
     """The writes that merge a batch. A record is in at most one of the first three lists."""
 
     inserted: list[Record] = field(default_factory=list)
@@ -60,22 +64,22 @@ class Plan:
     #: Versions that become earlier revisions.
     superseded: list[Record] = field(default_factory=list)
     #: One for each capture, in order.
-    outcomes: list[Outcome] = field(default_factory=list)
+    outcomes: list[WriteResult] = field(default_factory=list)
 
 
-def plan(stored: Iterable[Record], captures: Sequence[Record], rule: MergeRule) -> Plan:
+def plan(stored: Iterable[Record], captures: Sequence[Record], rule: MergeRule) -> WritePlan:
     """Merge ``captures`` in order. Several may be of one record."""
     before = {record.identity: record for record in stored}
     after: dict[Identity, Record] = {}
     changed: set[Identity] = set()
-    result = Plan()
+    result = WritePlan()
     for capture in captures:
         identity = capture.identity
         current = after.get(identity) or before.get(identity)
         outcome, merged = merge(current, capture, rule)
         after[identity] = merged
         result.outcomes.append(outcome)
-        if current is not None and outcome is Outcome.CHANGED:
+        if current is not None and outcome is WriteResult.CHANGED:
             changed.add(identity)
             if merged.revision != current.revision:
                 result.superseded.append(current)

@@ -1,53 +1,42 @@
 """How a worker waits for a store to come back."""
 
-import asyncio
-import logging
-import random
-import time
-
 from scrapy.crawler import Crawler
 
 from crawler.compat.engine import Engine
-from crawler.errors import StoreUnavailable
+from crawler.outage import WaitOut
 from crawler.signals import outage_began, outage_ended
-from crawler.stores.base import OutagePolicy
-
-logger = logging.getLogger(__name__)
-_LONGEST_PAUSE = 1.0
 
 
-class Outage(OutagePolicy):
-    """Says once that a store is away, and retries for as long as the worker is meant to run."""
+class StoreOutage(WaitOut):
+    """A worker's outage policy for a store. Its signals stop the worker from taking jobs."""
+
+    meanwhile = "Keeping its items and taking no more jobs until it is back."
 
     def __init__(self, crawler: Crawler, description: str) -> None:
+        super().__init__(f"The store {description}", self._is_stopping)
         self._crawler = crawler
-        self._name = f"store {description}"
-        self._since: float | None = None
+        self._label = f"store {description}"
         self._waiting = 0
 
     def join(self) -> None:
         self._waiting += 1
 
-    async def wait(self, error: StoreUnavailable) -> None:
-        if self._since is None:
-            self._since = time.monotonic()
-            logger.warning("%s Keeping its items and taking no more jobs until it is back.", error)
+    async def wait(self, error: Exception) -> None:
+        # Even a worker that is stopping says why it hands its jobs back.
+        if self.since is None:
+            self.begin(error)
             self._crawler.stats.inc_value("fleet/store_outages")
-            self._crawler.signals.send_catch_log(outage_began, name=self._name)
-        if self._is_stopping():
-            raise error
-        pause = min(_LONGEST_PAUSE, 0.05 + time.monotonic() - self._since)
-        await asyncio.sleep(pause * random.uniform(0.5, 1))
+            self._crawler.signals.send_catch_log(outage_began, name=self._label)
+        await super().wait(error)
 
     def leave(self, succeeded: bool) -> None:
         self._waiting -= 1
-        if self._waiting or self._since is None or (not succeeded and self._is_stopping()):
+        if self._waiting or self.since is None or (not succeeded and self._is_stopping()):
             return
-        if succeeded:
-            logger.info("The %s is back after %.0f s.", self._name, time.monotonic() - self._since)
+        super().leave(succeeded)
         # Even if the last one was cancelled: with nobody retrying, the worker would never go on.
-        self._since = None
-        self._crawler.signals.send_catch_log(outage_ended, name=self._name)
+        self.since = None
+        self._crawler.signals.send_catch_log(outage_ended, name=self._label)
 
     def _is_stopping(self) -> bool:
         return not self._crawler.crawling or Engine(self._crawler).is_closing

@@ -92,8 +92,8 @@ class Quarantined:
         }
 
 
-class Outcome(StrEnum):
-    """What a write did. After each of them the record's job is done."""
+class WriteResult(StrEnum):
+    """What a write did to a record. After each of these the record's job is done."""
 
     NEW = "new"
     CHANGED = "changed"
@@ -104,13 +104,13 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Rejected:
-    """The store cannot hold this record, however often it is asked."""
+    """A store's answer for a record that it cannot hold, however often it is asked."""
 
     reason: str
 
 
 @dataclass(frozen=True, slots=True)
-class Selection:
+class RecordFilter:
     """Which records to read. A record's day is that of ``published_at``, else ``captured_at``."""
 
     first: date | None = None

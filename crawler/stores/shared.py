@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from scrapy import signals
 from scrapy.crawler import Crawler
 
+from crawler.batching import GroupCommit
 from crawler.config.options import duration
-from crawler.stores.base import OutagePolicy, Sink, Store
-from crawler.stores.batching import GroupCommit
+from crawler.outage import OutagePolicy
+from crawler.stores.base import Sink, Store
 from crawler.stores.merge import MergeRule
-from crawler.stores.outage import Outage
-from crawler.stores.record import Outcome, Quarantined, Record, Rejected
+from crawler.stores.outage import StoreOutage
+from crawler.stores.record import Quarantined, Record, Rejected, WriteResult
 from crawler.stores.urls import build_stores, readable
 
 logger = logging.getLogger(__name__)
@@ -20,7 +21,7 @@ _ATTRIBUTE = "_fleet_stores"
 
 
 class CrawlerStores:
-    """Writes to every store. The first database is the one that is read and has the quarantine."""
+    """A crawler's stores. All are written to; the first database is read and has the quarantine."""
 
     def __init__(self, crawler: Crawler, stores: list[Sink], rule: MergeRule) -> None:
         self.stores = sorted(stores, key=lambda store: not isinstance(store, Store))
@@ -56,10 +57,10 @@ class CrawlerStores:
         self._crawler.stats.set_value("fleet/store", self.description)
         for store in self.stores:
             await store.open()
-            store.patience = self._patience_with(store)
+            store.outage_policy = self._outage_policy_for(store)
 
-    def _patience_with(self, store: Sink) -> OutagePolicy:
-        return Outage(self._crawler, store.description)
+    def _outage_policy_for(self, store: Sink) -> OutagePolicy:
+        return StoreOutage(self._crawler, store.description)
 
     async def close(self) -> None:
         for store in self.stores:
@@ -70,14 +71,14 @@ class CrawlerStores:
         if self._crawler.engine.start_time is None:
             await self.close()
 
-    async def _write(self, records: list[Record]) -> Sequence[Outcome | Rejected]:
+    async def _write(self, records: list[Record]) -> Sequence[WriteResult | Rejected]:
         if len(self.stores) == 1:
             return await self.stores[0].write(self._spider, records, self._rule)
         answers = await asyncio.gather(
             *(store.write(self._spider, records, self._rule) for store in self.stores),
             return_exceptions=True,
         )
-        results: list[Outcome | Rejected] = []
+        results: list[WriteResult | Rejected] = []
         for store, answer in zip(self.stores, answers, strict=True):
             if isinstance(answer, BaseException):
                 raise answer

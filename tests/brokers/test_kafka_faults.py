@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError
 from crawler.brokers.address import Purpose, parse
 from crawler.brokers.base import DEAD, MAIN, BrokerDown, Message, reached
 from crawler.stores.merge import MergeRule
-from crawler.stores.record import Outcome, Rejected
+from crawler.stores.record import Rejected, WriteResult
 from tests.brokers.helpers import publish
 from tests.support.databases import article, opened
 from tests.support.kafka import FaultyKafka
@@ -105,7 +105,7 @@ async def test_a_refused_batch_costs_only_the_record_that_is_refused_alone(kafka
     async with opened(kafka.url("records", **{"linger.ms": 1000})) as sink:
         kafka.fail(kafka.PRODUCE, code, code)
         results = await sink.write("news", [article(7, at) for at in range(5)], MergeRule())
-    assert [type(result) for result in results] == [Rejected, *[Outcome] * 4]
+    assert [type(result) for result in results] == [Rejected, *[WriteResult] * 4]
     assert len(kafka.bodies("records")) == 4
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from crawler.brokers.envelopes import record_message
 from crawler.stores.merge import MergeRule
-from crawler.stores.record import Outcome, Rejected
+from crawler.stores.record import Rejected, WriteResult
 from tests.brokers.helpers import dead_letters, replay
 from tests.projects import project_file
 from tests.support.databases import article, loose, opened
@@ -49,7 +49,7 @@ async def test_a_record_that_the_broker_cannot_hold_is_rejected_alone(broker, na
     records = [article(1), loose({"text": "x" * LARGEST_MESSAGE}), article(1, at=5)]
     async with opened(broker.url(name)) as sink:
         first, huge, second = await sink.write("news", records, MergeRule())
-    assert (first, type(huge), second) == (Outcome.NEW, Rejected, Outcome.NEW)
+    assert (first, type(huge), second) == (WriteResult.NEW, Rejected, WriteResult.NEW)
     keys = {json.loads(body)["key"] for body in await asyncio.to_thread(broker.bodies, name)}
     assert keys == {"1"}
 

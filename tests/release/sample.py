@@ -4,7 +4,7 @@ import gzip
 import json
 from pathlib import Path
 
-from crawler.stores import Selection
+from crawler.stores import RecordFilter
 from tests.projects import project_file
 from tests.projects.release.sample import VALUES as VALUES
 from tests.support.databases import everything
@@ -31,7 +31,7 @@ def load(path: Path):
 
 
 async def contents(store) -> dict[str, list[dict]]:
-    records = sorted(await everything(store.records("sample", Selection())), key=lambda r: r.key)
+    records = sorted(await everything(store.records("sample", RecordFilter())), key=lambda r: r.key)
     return {
         "records": [record.as_dict() for record in records],
         "revisions": [old.as_dict() for old in await store.revisions("sample", records)],

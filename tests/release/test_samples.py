@@ -12,7 +12,7 @@ from crawler.brokers import envelopes
 from crawler.evidence.exchange import to_response
 from crawler.evidence.warc import read_warc
 from crawler.scheduling.codec import Codec
-from crawler.stores import Outcome
+from crawler.stores import WriteResult
 from crawler.stores.merge import MergeRule
 from tests.release import sample
 from tests.support import crawls
@@ -117,8 +117,10 @@ async def test_a_saved_store_is_read_whole_and_knows_its_records_again(saved, st
                 # A later release may add fields.
                 assert {name: read[name] for name in row} == row
         again = [article(2, at=90, title="Café reopens"), loose({"price": 4}, at=90)]
-        assert await store.write("sample", again, MergeRule()) == [Outcome.UNCHANGED] * 2
-        assert await store.write("sample", [article(2, at=99)], MergeRule()) == [Outcome.CHANGED]
+        assert await store.write("sample", again, MergeRule()) == [WriteResult.UNCHANGED] * 2
+        assert await store.write("sample", [article(2, at=99)], MergeRule()) == [
+            WriteResult.CHANGED
+        ]
 
 
 def test_saved_evidence_gives_its_responses_back(saved):

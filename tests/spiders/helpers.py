@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 from scrapy.settings import Settings
 
-from crawler.stores import Selection, open_store
+from crawler.stores import RecordFilter, open_store
 from tests.support.fleet import Worker, clean_environment, run_to_end, setting_arguments
 from tests.support.servers import CHECKOUT
 
@@ -95,7 +95,9 @@ class Project:
 
     def records(self, spider):
         async def read(store):
-            return [r.as_dict() async for page in store.records(spider, Selection()) for r in page]
+            return [
+                r.as_dict() async for page in store.records(spider, RecordFilter()) for r in page
+            ]
 
         return self.ask_store(read)
 

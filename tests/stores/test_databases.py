@@ -13,7 +13,7 @@ import pymongo
 import pytest
 
 from crawler.errors import ConfigError, StoreUnavailable
-from crawler.stores import Outcome, Rejected, Selection, sqlite
+from crawler.stores import RecordFilter, Rejected, WriteResult, sqlite
 from crawler.stores.merge import MergeRule
 from crawler.stores.postgresql import store as postgresql_store
 from tests.projects import project_file
@@ -40,7 +40,7 @@ async def test_killed_sqlite_writers_lose_no_answered_batch_and_leave_no_half_of
     answered = {key for writer in writers for key in re.findall(r"[abc]-\d+-9", writer.log)}
     async with opened(url) as store:
         assert await store.known("news", answered) == answered
-        assert len(await everything(store.records("news", Selection()))) % 10 == 0
+        assert len(await everything(store.records("news", RecordFilter()))) % 10 == 0
     with closing(sqlite3.connect(store.path)) as db:
         assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
@@ -67,7 +67,7 @@ async def test_a_record_that_sqlite_rejects_fails_no_other_and_deletes_none(tmp_
         assert await store.known("news", [first.key, twin.key]) == {first.key}
         assert "one_n" in results[1].reason
         results = await store.write("news", [loose({"n": 13}), loose({"n": 2})], RULE)
-        assert results == [Rejected("unlucky"), Outcome.NEW]
+        assert results == [Rejected("unlucky"), WriteResult.NEW]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ async def test_a_record_that_sqlite_rejects_fails_no_other_and_deletes_none(tmp_
 async def test_a_batch_may_be_larger_than_a_limit_of_sqlite(limit, value, tmp_path):
     async with opened(f"sqlite:///{tmp_path}/records.db") as store:
         store._db.setlimit(limit, value)
-        for outcome, title in ((Outcome.NEW, "A"), (Outcome.CHANGED, "B")):
+        for outcome, title in ((WriteResult.NEW, "A"), (WriteResult.CHANGED, "B")):
             batch = [article(n, ord(title), title=title) for n in range(200)]
             assert await store.write("news", batch, RULE) == [outcome] * 200
         current = await store.get("news", [record.key for record in batch])
@@ -122,7 +122,7 @@ async def test_a_record_that_postgresql_rejects_does_not_fail_its_batch(postgres
             db.execute("ALTER TABLE fleet_articles ADD CONSTRAINT no_seven CHECK (id <> '7')")
         results = list(await store.write("news", [article(n) for n in range(20)], RULE))
         assert "no_seven" in results.pop(7).reason
-        assert results == [Outcome.NEW] * 19
+        assert results == [WriteResult.NEW] * 19
         assert await store.known("news", "678") == {"6", "8"}
 
 
@@ -134,7 +134,7 @@ async def test_a_postgresql_that_stops_answering_is_an_outage(postgresql, monkey
             db.execute("LOCK TABLE fleet_records")
             with pytest.raises(StoreUnavailable):
                 await store.write("news", [article(1)], RULE)
-        assert await store.write("news", [article(1)], RULE) == [Outcome.NEW]
+        assert await store.write("news", [article(1)], RULE) == [WriteResult.NEW]
 
 
 def database_in(encoding, postgresql):
@@ -148,7 +148,7 @@ async def test_postgresql_without_an_encoding_holds_any_text(postgresql):
     # initdb makes such a database where no locale is set.
     async with opened(database_in("SQL_ASCII", postgresql)) as store:
         record, invalid = article("é" * 300, section="Économie 🦊"), article("ü", title="")
-        assert await store.write("news", [record], RULE) == [Outcome.NEW]
+        assert await store.write("news", [record], RULE) == [WriteResult.NEW]
         [found] = await store.get("news", [record.key])
         assert found.as_dict() == record.as_dict()
         await store.quarantine("news", [invalid])
@@ -177,7 +177,7 @@ async def test_postgresql_is_written_to_whichever_host_of_its_url_is_the_primary
         standby.start()
         hosts = f"{standby.port},{postgresql.host}:{postgresql.port}/"
         async with opened(url.replace(f"{standby.port}/", hosts)) as store:
-            assert await store.write("news", [article(1)], RULE) == [Outcome.NEW]
+            assert await store.write("news", [article(1)], RULE) == [WriteResult.NEW]
         async with opened(url) as store:
             assert await store.known("news", ["1"]) == set()
 
@@ -213,7 +213,7 @@ async def test_a_record_that_an_index_of_mongodb_cannot_hold_is_rejected(index, 
         with pymongo.MongoClient(url) as client:
             client.get_default_database().fleet_records.create_index(index)
         rejected, stored = await store.write("news", [loose(item), loose({"n": 1})], RULE)
-        assert isinstance(rejected, Rejected) and stored is Outcome.NEW
+        assert isinstance(rejected, Rejected) and stored is WriteResult.NEW
 
 
 def test_loading_the_mongodb_store_prints_no_warning():

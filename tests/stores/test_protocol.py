@@ -12,13 +12,13 @@ import pymongo
 import pytest
 
 from crawler.errors import FleetError, StoreUnavailable
-from crawler.stores import Outcome, Rejected, Selection
+from crawler.stores import RecordFilter, Rejected, WriteResult
 from crawler.stores.merge import MergeRule
 from crawler.stores.record import MAX_RECORD_BYTES
 from tests.support.databases import article, everything, loose, moment, opened
 from tests.support.relay import Relay
 
-NEW, CHANGED, UNCHANGED, OUTDATED = Outcome
+NEW, CHANGED, UNCHANGED, OUTDATED = WriteResult
 
 
 async def write(store, *records, spider="news"):
@@ -26,7 +26,7 @@ async def write(store, *records, spider="news"):
 
 
 async def rows(store, spider="news", **selection):
-    records = await everything(store.records(spider, Selection(**selection)))
+    records = await everything(store.records(spider, RecordFilter(**selection)))
     return [record.as_dict() for record in sorted(records, key=lambda record: record.key)]
 
 
@@ -147,7 +147,7 @@ async def test_records_are_counted_and_selected_by_day_and_section(store):
 
 
 @pytest.mark.parametrize(
-    "selection", [Selection(), Selection(date(2025, 1, 1), date(2025, 1, 3), ("a", "m", "z"))]
+    "selection", [RecordFilter(), RecordFilter(date(2025, 1, 1), date(2025, 1, 3), ("a", "m", "z"))]
 )
 async def test_a_stream_has_each_record_once_though_they_change_meanwhile(store, selection):
     def articles(keys, at, section):

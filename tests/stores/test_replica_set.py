@@ -8,8 +8,8 @@ import pymongo
 import pytest
 
 from crawler.errors import StoreUnavailable
-from crawler.stores import Outcome, Selection
-from crawler.stores.base import OutagePolicy
+from crawler.outage import OutagePolicy
+from crawler.stores import RecordFilter, WriteResult
 from crawler.stores.merge import MergeRule
 from tests.support.databases import MongoServer, article, everything, opened
 from tests.support.wait import wait_for
@@ -103,7 +103,7 @@ async def test_a_write_that_no_majority_takes_is_an_outage_also_when_repeated(re
             for _ in range(2):
                 with pytest.raises(StoreUnavailable, match="waiting for replication"):
                     await store.write("news", [article(1)], RULE)
-        store.patience = Waiting()
+        store.outage_policy = Waiting()
         await store.write("news", [article(1)], RULE)
         assert await store.known("news", ["1"]) == {"1"}
 
@@ -111,8 +111,10 @@ async def test_a_write_that_no_majority_takes_is_an_outage_also_when_repeated(re
 async def test_a_url_with_w_1_needs_only_the_primary(replica_set):
     async with opened(replica_set.url("alone", "&w=1")) as store, asyncio.timeout(20):
         with replica_set.not_replicating():
-            assert await store.write("news", [article(1)], RULE) == [Outcome.NEW]
-            assert await store.write("news", [article(1, 5, title="B")], RULE) == [Outcome.CHANGED]
+            assert await store.write("news", [article(1)], RULE) == [WriteResult.NEW]
+            assert await store.write("news", [article(1, 5, title="B")], RULE) == [
+                WriteResult.CHANGED
+            ]
 
 
 async def test_no_record_or_revision_is_lost_when_the_primary_steps_down_or_dies(replica_set):
@@ -122,12 +124,16 @@ async def test_no_record_or_revision_is_lost_when_the_primary_steps_down_or_dies
 
     async def writer(name):
         async with opened(url) as store:
-            store.patience = Waiting()
+            store.outage_policy = Waiting()
             while not finished:
                 at = rounds[name]
                 batch = [article(f"{name}{key}", at, title=f"v{at}") for key in keys]
                 outcomes = await store.write("news", batch, RULE)
-                assert set(outcomes) <= {Outcome.NEW, Outcome.CHANGED, Outcome.UNCHANGED}
+                assert set(outcomes) <= {
+                    WriteResult.NEW,
+                    WriteResult.CHANGED,
+                    WriteResult.UNCHANGED,
+                }
                 rounds[name] += 1
 
     def progress():
@@ -154,7 +160,7 @@ async def test_no_record_or_revision_is_lost_when_the_primary_steps_down_or_dies
         finished = True
 
     async with opened(url) as store:
-        records = await everything(store.records("news", Selection()))
+        records = await everything(store.records("news", RecordFilter()))
         assert len(records) == len(keys) * len(rounds)
         for record in records:
             versions = [*await store.revisions("news", [record]), record]

@@ -16,7 +16,7 @@ import pymongo
 from scrapy.settings import Settings
 
 from crawler.stores.items import Capture, to_record
-from crawler.stores.record import Selection, timestamp
+from crawler.stores.record import RecordFilter, timestamp
 from crawler.stores.schema import load_schemas
 from crawler.stores.urls import build_stores
 from tests.support.servers import Server, program
@@ -134,7 +134,7 @@ async def everything(stream) -> list:
 
 def stored(url: str, spider: str) -> list[dict]:
     """A spider's records as ``export`` gives them, without the cost of another process."""
-    return _read(url, lambda store: store.records(spider, Selection()))
+    return _read(url, lambda store: store.records(spider, RecordFilter()))
 
 
 def refused(url: str, spider: str) -> list[dict]:

@@ -23,7 +23,7 @@ from crawler.stores.mongodb.collections import (
     to_document,
 )
 from crawler.stores.mongodb.connection import connect
-from crawler.stores.record import Identity, Outcome, Quarantined, Record, Rejected, Selection
+from crawler.stores.record import Identity, Quarantined, Record, RecordFilter, Rejected, WriteResult
 from crawler.stores.urls import describe
 
 _DUPLICATE_KEY = 11000
@@ -40,6 +40,8 @@ _VERSION_FIELDS = ("key", "kind", "revision", "content_hash", "captured_at", "la
 
 
 class MongoStore(Store):
+    """The store in a MongoDB database."""
+
     driver_errors = (PyMongoError, OSError)
 
     def __init__(self, url: str) -> None:
@@ -79,8 +81,8 @@ class MongoStore(Store):
     @guarded
     async def _merge(
         self, spider: str, records: Sequence[Record], rule: MergeRule
-    ) -> Sequence[Outcome | Rejected]:
-        results: dict[int, Outcome | Rejected] = {}
+    ) -> Sequence[WriteResult | Rejected]:
+        results: dict[int, WriteResult | Rejected] = {}
         while pending := [index for index in range(len(records)) if index not in results]:
             turn = _one_change_a_record(records, pending)
             answers = await self._try_merge(spider, [records[index] for index in turn], rule)
@@ -91,7 +93,7 @@ class MongoStore(Store):
 
     async def _try_merge(
         self, spider: str, records: Sequence[Record], rule: MergeRule
-    ) -> list[Outcome | Rejected | None]:
+    ) -> list[WriteResult | Rejected | None]:
         """None stands for a record that another writer changed in the meantime."""
         stored = {
             old.identity: old for old in await self.get(spider, [each.key for each in records])
@@ -193,7 +195,7 @@ class MongoStore(Store):
         return [from_document(document) for document in await self._find("fleet_records", query)]
 
     async def records(
-        self, spider: str, selection: Selection
+        self, spider: str, selection: RecordFilter
     ) -> AsyncGenerator[list[Record], None]:
         query: dict[str, Any] = {"spider": spider}
         if selection.sections:

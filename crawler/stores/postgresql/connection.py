@@ -22,7 +22,7 @@ _THE_RECORDS_FAULT = ("22", "23", "54", "P0")
 
 
 class Connection:
-    """Keeps no state in the server between transactions, so a pooler may stand in between."""
+    """A connection to PostgreSQL. It keeps no state between transactions, so a pooler may serve."""
 
     def __init__(self, url: str) -> None:
         try:

@@ -11,10 +11,10 @@ from psycopg import AsyncConnection, errors
 
 from crawler.errors import ConfigError
 from crawler.stores.base import PAGE, BatchRejected, Store, by_day, earlier, guarded, pages
-from crawler.stores.merge import MergeRule, Plan, plan
+from crawler.stores.merge import MergeRule, WritePlan, plan
 from crawler.stores.postgresql.connection import Connection, is_rejection
 from crawler.stores.postgresql.tables import COPY_ARTICLES, MIGRATIONS
-from crawler.stores.record import Outcome, Quarantined, Record, Selection
+from crawler.stores.record import Quarantined, Record, RecordFilter, WriteResult
 from crawler.stores.urls import describe
 
 _MIGRATION_LOCK = 0x666C656574
@@ -46,6 +46,8 @@ class _LostRace(Exception):
 
 
 class PostgresStore(Store):
+    """The store in a PostgreSQL database."""
+
     driver_errors = (psycopg.Error, OSError)
 
     def __init__(self, url: str) -> None:
@@ -104,7 +106,7 @@ class PostgresStore(Store):
     @guarded
     async def _merge(
         self, spider: str, records: Sequence[Record], rule: MergeRule
-    ) -> Sequence[Outcome]:
+    ) -> Sequence[WriteResult]:
         query = f"SELECT {_RECORD} FROM fleet_records {_BY_KEYS} ORDER BY key, kind FOR UPDATE"
         while True:
             try:
@@ -140,7 +142,7 @@ class PostgresStore(Store):
         return [Record(*row) for row in await self._query(query, spider, url, url)]
 
     async def records(
-        self, spider: str, selection: Selection
+        self, spider: str, selection: RecordFilter
     ) -> AsyncGenerator[list[Record], None]:
         query = f"SELECT {_RECORD} FROM fleet_records WHERE spider = %s"
         values: list[Any] = [spider]
@@ -207,7 +209,7 @@ class PostgresStore(Store):
         await self._query(query, spider, kind, list(keys))
 
 
-async def _apply(db: AsyncConnection[Any], spider: str, writes: Plan) -> None:
+async def _apply(db: AsyncConnection[Any], spider: str, writes: WritePlan) -> None:
     insert = f"(spider, {_COLUMNS}) SELECT %s, {_COLUMNS} FROM {_GIVEN}"
     if writes.inserted:
         # In one order, so that two writers seldom deadlock.

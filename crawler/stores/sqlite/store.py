@@ -17,7 +17,7 @@ from urllib.parse import unquote
 from crawler.errors import ConfigError
 from crawler.stores.base import PAGE, BatchRejected, Store, by_day, earlier, guarded, pages
 from crawler.stores.merge import MergeRule, plan
-from crawler.stores.record import Outcome, Quarantined, Record, Selection
+from crawler.stores.record import Quarantined, Record, RecordFilter, WriteResult
 from crawler.stores.sqlite.tables import KEYS, MIGRATIONS
 
 _T = TypeVar("_T")
@@ -32,7 +32,7 @@ _BY_KEYS = f"fleet_records WHERE spider = ? AND key {_IN}"
 
 
 class SQLiteStore(Store):
-    """Works on a thread of its own, so that waiting for the lock or the disk stalls no download.
+    """The store in an SQLite file. It has its own thread, so that the disk stalls no download.
 
     That thread must win the GIL back after every row it steps through, which takes up to 5 ms in a
     busy worker. So a write moves all its rows in one step, in each direction.
@@ -160,13 +160,15 @@ class SQLiteStore(Store):
     @guarded
     async def _merge(
         self, spider: str, records: Sequence[Record], rule: MergeRule
-    ) -> Sequence[Outcome]:
+    ) -> Sequence[WriteResult]:
         try:
             return await self._run(self._merge_now, spider, records, rule)
         except sqlite3.IntegrityError as error:
             raise BatchRejected(self.explain(error)) from None
 
-    def _merge_now(self, spider: str, records: Sequence[Record], rule: MergeRule) -> list[Outcome]:
+    def _merge_now(
+        self, spider: str, records: Sequence[Record], rule: MergeRule
+    ) -> list[WriteResult]:
         keys = json.dumps([record.key for record in records])
         with self._transaction():
             rows = self._rows(_RECORD, _BY_KEYS, spider, keys)
@@ -198,7 +200,7 @@ class SQLiteStore(Store):
         return [Record(*row) for row in await self._select(_RECORD, source, spider, url)]
 
     async def records(
-        self, spider: str, selection: Selection
+        self, spider: str, selection: RecordFilter
     ) -> AsyncGenerator[list[Record], None]:
         query, values = f"SELECT {_RECORD} FROM fleet_records WHERE spider = ?", [spider]
         if selection.sections:

@@ -10,7 +10,10 @@ _Out = TypeVar("_Out")
 
 
 class GroupCommit(Generic[_In, _Out]):
-    """Has no timer: Scrapy stops downloading while too many responses await their items."""
+    """A queue whose values are committed in batches, one batch at a time.
+
+    It has no timer: Scrapy stops downloading while too many responses await their items.
+    """
 
     def __init__(self, commit: Callable[[list[_In]], Awaitable[Sequence[_Out]]]) -> None:
         self._commit = commit
