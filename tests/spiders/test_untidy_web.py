@@ -179,3 +179,25 @@ def test_a_wrong_or_missing_charset_still_gives_the_text(text, actual, header, m
 
 def test_one_bad_byte_spoils_one_character():
     assert decode(RUSSIAN.encode() + b"\xd0") == RUSSIAN + "\ufffd"
+
+
+@pytest.mark.parametrize("where", ["header", "meta"])
+@pytest.mark.parametrize(
+    ("text", "charset"),
+    [("Да", "koi8-r"), ("Cœur: 4 €", "iso-8859-15"), ("Łódź", "iso-8859-2"), ("港", "gbk")],
+)
+def test_a_declared_charset_is_believed_however_short_the_text(text, charset, where):
+    declared = {"header": "", "meta": "", where: charset}
+    html = f'<meta charset="{declared["meta"]}"><p>{text}</p>'
+    assert decode(html.encode(charset), f"text/html; charset={declared['header']}") == html
+
+
+@pytest.mark.parametrize("text", [WESTERN, RUSSIAN, JAPANESE], ids=range(3))
+def test_a_character_cut_in_mid_page_spoils_only_itself(text):
+    body = text.encode() + b"\xd0..." + text.encode()
+    assert decode(body, "text/html; charset=utf-8") == f"{text}\ufffd...{text}"
+
+
+def test_the_first_accent_may_come_late():
+    html = "<p>plain</p>" * 30_000 + WESTERN
+    assert decode(html.encode()) == decode(html.encode(), "text/html; charset=latin1") == html
