@@ -4,25 +4,17 @@ import copy
 import re
 from collections import deque
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, unquote_plus
 
 from itemadapter import ItemAdapter
 from scrapy import Item
 
+from crawler.policy.secrets import is_secret
+
 #: Distinctive, so that ``reparse`` can tell an item that was made from it.
 MARK = "FLEET-REDACTED"
 _MARK = MARK.encode()
-
-_SECRET_PARTS = re.compile(
-    r"token|secret|passw|passphrase|(api|access|private|subscription)key|signature|credential"
-    r"|sess(ion)?id|cookie(?!jar)|authori[sz]ation|authenticat|csrf|xsrf"
-)
-_SECRET_WORDS = frozenset({"auth", "jwt", "otp", "pass", "pwd", "sid", "sig"})
-# A secret on the wire, but an ordinary name in a spider's meta or in a page's own data.
-_SECRET_ON_THE_WIRE = frozenset({"key", "session"})
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 
 _LOGIN = re.compile(rb"(?<=://)[^\s/?#@\"'<>:]{0,200}(?::([^\s/?#\"'<>]{0,500}))?(?=@)")
 _NAME_AND_VALUE = rb"([\w.%\[\]-]{1,80})=)([^\s&;#\"'<>\\?]+)"
@@ -34,17 +26,6 @@ _FORM_PART = re.compile(rb'(; name="([^"]{1,80})"\r\n\r\n)([^\r]+)')
 # Shorter values would match innocent text.
 _SHORTEST_ECHO = 8
 _MAX_DEPTH = 32
-
-
-@lru_cache(maxsize=4096)
-def _is_secret(name: str, on_the_wire: bool, also: frozenset[str]) -> bool:
-    words = [word.lower() for word in _WORD.findall(name)]
-    return bool(
-        name.lower() in also
-        or _SECRET_PARTS.search("".join(words))
-        or _SECRET_WORDS.intersection(words)
-        or (on_the_wire and _SECRET_ON_THE_WIRE.intersection(words))
-    )
 
 
 def _is_word(value: bytes) -> bool:
@@ -60,7 +41,7 @@ class Redactor:
 
     def _secret(self, name: bytes | str, on_the_wire: bool = True) -> bool:
         text = name if isinstance(name, str) else unquote_plus(name.decode("latin-1"))
-        return _is_secret(text, on_the_wire, self._also)
+        return is_secret(text, on_the_wire, self._also)
 
     def _remember(self, value: bytes) -> None:
         if len(value) >= _SHORTEST_ECHO and value not in _MARK:

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from scrapy.settings import BaseSettings
-from scrapy.utils import log as scrapy_log
 
-from crawler.observe.redaction import Redactor
+from crawler.compat.logs import set_log_formatter
+from crawler.observe.redaction import LogRedactor
 
 #: Taken from a record's ``extra``. They win over the context.
 _EXTRAS = ("job", "host", "url", "outcome", "failure", "reason", "attempt")
@@ -28,9 +28,11 @@ def _shortened(text: str) -> str:
 
 
 class JsonFormatter(logging.Formatter):
+    """A logging formatter that writes one JSON object a line."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.redactor = Redactor()
+        self.redactor = LogRedactor()
         #: Each gives the fields that say whose record it is.
         self.contexts: list[Callable[[logging.LogRecord], dict[str, Any]]] = []
 
@@ -59,8 +61,5 @@ FORMATTER = JsonFormatter()
 def use_json(settings: BaseSettings) -> None:
     """Make Scrapy's handler write JSON, now and each time that Scrapy replaces it."""
     FORMATTER.redactor.learn(os.environ)
-    FORMATTER.redactor.learn(settings)
-    # Scrapy has a setting for a format string, but none for a formatter.
-    scrapy_log._get_formatter = lambda handler, settings: FORMATTER
-    if handler := scrapy_log.get_scrapy_root_handler():
-        handler.setFormatter(FORMATTER)
+    FORMATTER.redactor.learn(settings, map(str.strip, settings.getlist("FLEET_EVIDENCE_REDACT")))
+    set_log_formatter(FORMATTER)

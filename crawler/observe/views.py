@@ -7,9 +7,9 @@ from crawler.frontier.crawl import Crawl
 from crawler.frontier.inspector import Inspector
 from crawler.frontier.jobs import Attempt, Ending, Field, StoredJob
 from crawler.frontier.keys import ALL_HOSTS
+from crawler.policy.secrets import is_secret
 
 HOSTS_SHOWN = 10
-_SECRET_HEADERS = {b"authorization", b"cookie", b"proxy-authorization"}
 
 
 def iso(seconds: float) -> str:
@@ -53,7 +53,7 @@ def letter_view(letter: Ending, whole: bool = False) -> dict[str, Any]:
         fields = letter.job.fields()
         headers = fields.get(Field.HEADERS, {})
         fields[Field.HEADERS] = {
-            name: ["(hidden)"] if name.lower() in _SECRET_HEADERS else values
+            name: ["(hidden)"] if is_secret(_plain(name), on_the_wire=True) else values
             for name, values in headers.items()
         }
         fields[Field.COOKIES] = "(hidden)" if Field.COOKIES in fields else None

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from crawler.observe.logs import JsonFormatter
-from crawler.observe.redaction import Redactor
+from crawler.observe.redaction import LogRedactor
 from tests.projects import project_file
 from tests.support.fleet import Fleet
 from tests.support.servers import CHECKOUT, RedisServer, program
@@ -105,7 +105,7 @@ def test_alloy_reads_fields_that_the_lines_have(lines):
     ],
 )
 def test_a_secret_is_known_by_its_form(text):
-    assert "hunter2" not in Redactor().redact(text)
+    assert "hunter2" not in LogRedactor().redact(text)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_a_secret_is_known_by_its_form(text):
     ["http://a.example:8080/@name?monkey=1&to=a@b.example", "Stored under the key 12", "pass"],
 )
 def test_other_text_is_left_alone(text):
-    redactor = Redactor()
+    redactor = LogRedactor()
     redactor.learn({"DB_PASSWORD": "pass", "REDIS_START_URLS_KEY": "Stored under"})
     assert redactor.redact(text) == text
 
