@@ -8,8 +8,8 @@ from typing import Any
 from scrapy.spiderloader import get_spider_loader
 
 from crawler.cli.command import FleetCommand
-from crawler.cli.planners import planner, plans_by_day
 from crawler.errors import ConfigError
+from crawler.observe.planners import planner, plans_by_day
 from crawler.stores import open_store
 
 _REASONS = {

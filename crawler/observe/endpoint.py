@@ -1,4 +1,4 @@
-"""The extension that serves a worker's metrics for as long as it runs."""
+"""Serves a worker's metrics for as long as it runs."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ from scrapy.statscollectors import MemoryStatsCollector
 from crawler.compat.exits import fail
 from crawler.config import options
 from crawler.errors import FleetError
-from crawler.observe.listener import Listener
+from crawler.observe.metrics_server import MetricsServer
 from crawler.observe.worker_metrics import WorkerMetrics, is_ready
 from crawler.scheduling.scheduler import worker_of
 
@@ -19,9 +19,11 @@ logger = logging.getLogger(__name__)
 
 
 class MetricsEndpoint:
+    """The extension that runs a worker's metrics server."""
+
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
-        self._listener: Listener | None = None
+        self._server: MetricsServer | None = None
         crawler.signals.connect(self._opened, signals.spider_opened)
         crawler.signals.connect(self._stopped, signals.engine_stopped)
 
@@ -35,20 +37,20 @@ class MetricsEndpoint:
             return
         if not isinstance(crawler.stats, MemoryStatsCollector):
             logger.warning("With this STATS_CLASS, some metrics stay at 0. Use Scrapy's own.")
-        listener = Listener(crawler.settings, lambda: is_ready(worker))
-        listener.registry.register(WorkerMetrics(crawler, worker))
+        server = MetricsServer(crawler.settings, lambda: is_ready(worker))
+        server.registry.register(WorkerMetrics(crawler, worker))
         try:
-            worker.info["metrics"] = await listener.open()
+            worker.info["metrics"] = await server.open()
         except FleetError as error:
             raise fail(crawler, error) from None
-        self._listener = listener
+        self._server = server
 
     async def _stopped(self) -> None:
-        if (listener := self._listener) is None:
+        if (server := self._server) is None:
             return
         if linger := options.duration(self._crawler.settings, "FLEET_METRICS_LINGER", 0):
-            listener.scraped.clear()
+            server.scraped.clear()
             logger.info("Waiting up to %g s for Prometheus to read the last figures.", linger)
             with suppress(TimeoutError):
-                await asyncio.wait_for(listener.scraped.wait(), linger)
-        await listener.close()
+                await asyncio.wait_for(server.scraped.wait(), linger)
+        await server.close()

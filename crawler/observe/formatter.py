@@ -9,6 +9,8 @@ from crawler.errors import StoreUnavailable
 
 
 class Formatter(LogFormatter):
+    """Scrapy's log formatter, quieter about errors that the fleet reports itself."""
+
     def download_error(self, *args: Any, **kwargs: Any) -> LogFormatterResult:
         return super().download_error(*args, **kwargs) | {"level": logging.DEBUG}
 

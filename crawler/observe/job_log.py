@@ -37,6 +37,8 @@ def _job_fields(job: Job) -> dict[str, Any]:
 
 
 class JobLog:
+    """The extension that adds a worker's and a job's fields to JSON lines, and logs outcomes."""
+
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         self._worker: Worker | None = None

@@ -7,7 +7,7 @@ OTHER = "other"
 
 
 class BoundedLabel:
-    """The first ``most`` values keep their names for good. Later ones are all ``other``."""
+    """A Prometheus label whose first ``most`` values keep their names. The rest are ``other``."""
 
     def __init__(self, most: int, known: Iterable[str] = ()) -> None:
         self._most = most

@@ -14,11 +14,11 @@ async def probes(settings: BaseSettings) -> AsyncIterator[None]:
     if not metrics_port(settings):
         yield
         return
-    from crawler.observe.listener import Listener
+    from crawler.observe.metrics_server import MetricsServer
 
-    listener = Listener(settings, is_ready=lambda: True)
-    await listener.open()
+    server = MetricsServer(settings, is_ready=lambda: True)
+    await server.open()
     try:
         yield
     finally:
-        await listener.close()
+        await server.close()

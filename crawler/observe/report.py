@@ -33,6 +33,8 @@ def summary(crawl: str, figures: Figures) -> list[str]:
 
 
 class Report:
+    """The extension that logs a worker's limits at its start, and a summary at its end."""
+
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         self._worker: Worker | None = None

@@ -41,6 +41,8 @@ def _under(stats: Mapping[str, Any], prefix: str) -> dict[str, int]:
 
 
 class WorkerMetrics(Collector):
+    """The Prometheus collector of one worker's own figures."""
+
     def __init__(self, crawler: Crawler, worker: Worker) -> None:
         self._crawler = crawler
         self._worker = worker

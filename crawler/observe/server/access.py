@@ -12,7 +12,9 @@ from crawler.errors import ConfigError
 _SHORTEST_TOKEN = 16
 
 
-class Refusal(NamedTuple):
+class AccessDenied(NamedTuple):
+    """The HTTP answer to a request that may not be served."""
+
     status: int
     reason: str
 
@@ -63,19 +65,21 @@ def _host_name(header: str) -> str:
         return ""
 
 
-def refusal(method: str, headers: Mapping[str, str], token: str) -> Refusal | None:
+def refusal(method: str, headers: Mapping[str, str], token: str) -> AccessDenied | None:
     if token and not hmac.compare_digest(
         _offered(headers.get("Authorization", "")), token.encode()
     ):
-        return Refusal(401, "Give FLEET_SERVE_TOKEN as a bearer token, or as the password.")
+        return AccessDenied(401, "Give FLEET_SERVE_TOKEN as a bearer token, or as the password.")
     # Any site can point a name of its own at 127.0.0.1, and would then be the same origin.
     if not token and not is_loopback(_host_name(headers.get("Host", "localhost"))):
-        return Refusal(403, "Use 127.0.0.1 or localhost. Any other name needs FLEET_SERVE_TOKEN.")
+        return AccessDenied(
+            403, "Use 127.0.0.1 or localhost. Any other name needs FLEET_SERVE_TOKEN."
+        )
     if method in {"GET", "HEAD"}:
         return None
     if not _is_same_origin(headers):
-        return Refusal(403, "Changes are taken only from the dashboard's own page.")
+        return AccessDenied(403, "Changes are taken only from the dashboard's own page.")
     # No form can send this type, and no other site's script may without asking first.
     if headers.get("Content-Type", "").partition(";")[0].strip() != "application/json":
-        return Refusal(415, "Send application/json.")
+        return AccessDenied(415, "Send application/json.")
     return None

@@ -10,9 +10,9 @@ from crawler.errors import ConfigError, FleetError
 from crawler.frontier import dead, pausing
 from crawler.frontier.keys import ALL_HOSTS
 from crawler.observe.server.calendar import days_view
+from crawler.observe.server.crawl_reader import CrawlReader, Snapshot, broker_backlog
+from crawler.observe.server.health import health
 from crawler.observe.server.monitor import Monitor
-from crawler.observe.server.verdict import verdict
-from crawler.observe.server.watch import Reading, Watch, broker_backlog
 from crawler.observe.views import letter_view
 from crawler.observe.why import add_records, check_question, why_view
 
@@ -21,29 +21,29 @@ logger = logging.getLogger(__name__)
 LETTERS_SHOWN = 50
 
 
-def _crawl_view(watch: Watch, reading: Reading) -> dict[str, Any]:
-    load, status = reading.load, reading.status
-    backlog = broker_backlog(reading.queues)
-    waiting = reading.figures.open + status["seeds"] + backlog
+def _crawl_view(reader: CrawlReader, snapshot: Snapshot) -> dict[str, Any]:
+    load, status = snapshot.load, snapshot.status
+    backlog = broker_backlog(snapshot.queues)
+    waiting = snapshot.figures.open + status["seeds"] + backlog
     held_for = max((host["due_in"] for host in status["held_hosts"]), default=0)
     view = status | {
         "waiting": waiting,
-        "spider": watch.spider,
-        "start": reading.run.start,
+        "spider": reader.spider,
+        "start": snapshot.run.start,
         # A letter that was replayed is a waiting job again.
-        "dead_in_run": min(reading.figures.tally["dead"], status["dead"]),
-        "records": reading.figures.tally["records"],
+        "dead_in_run": min(snapshot.figures.tally["dead"], status["dead"]),
+        "records": snapshot.figures.tally["records"],
         "ready": load.ready.total(),
         "open_breakers": load.breakers,
-        "dead_by_failure": reading.dead.failures.most_common(),
-        "history": watch.history.view(waiting, held_for),
-        "days": days_view(reading.days),
-        "routes": reading.routes,
-        "queues": reading.queues,
+        "dead_by_failure": snapshot.dead.failures.most_common(),
+        "history": reader.history.view(waiting, held_for),
+        "days": days_view(snapshot.days),
+        "routes": snapshot.routes,
+        "queues": snapshot.queues,
         "broker_backlog": backlog,
-        "errors": reading.errors,
+        "errors": snapshot.errors,
     }
-    return view | {"verdict": verdict(view)._asdict()}
+    return view | {"verdict": health(view)._asdict()}
 
 
 def _text(given: Mapping[str, Any], name: str, default: str | None = None) -> str:
@@ -57,6 +57,8 @@ def _text(given: Mapping[str, Any], name: str, default: str | None = None) -> st
 
 
 class Api:
+    """The handlers of the dashboard's JSON routes."""
+
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
 
@@ -68,20 +70,20 @@ class Api:
             web.post("/api/{action:pause|resume|replay}", self._act),
         ]
 
-    async def _watch(self, given: Mapping[str, Any]) -> Watch:
+    async def _reader(self, given: Mapping[str, Any]) -> CrawlReader:
         name = _text(given, "crawl")
-        if watch := await self._monitor.ask(lambda: self._monitor.find(name)):
-            return watch
+        if reader := await self._monitor.ask(lambda: self._monitor.find(name)):
+            return reader
         raise web.HTTPNotFound(text=f"There is no crawl named {name!r}.")
 
     async def _crawls(self, request: web.Request) -> web.Response:
-        readings = await self._monitor.ask(self._monitor.readings)
-        views = [_crawl_view(watch, reading) for watch, reading in readings]
+        snapshots = await self._monitor.ask(self._monitor.snapshots)
+        views = [_crawl_view(reader, snapshot) for reader, snapshot in snapshots]
         shown = [v for v in views if v["run"] != "none" or v["waiting"] or v["dead"] or v["paused"]]
         return web.json_response({"crawls": shown})
 
     async def _dead(self, request: web.Request) -> web.Response:
-        crawl = (await self._watch(request.query)).crawl
+        crawl = (await self._reader(request.query)).crawl
         selection = dead.Selection(failures=(_text(request.query, "failure"),))
 
         async def first_letters() -> list[dict[str, Any]]:
@@ -95,11 +97,11 @@ class Api:
         return web.json_response({"letters": await crawl.redis.persist(first_letters)})
 
     async def _why(self, request: web.Request) -> web.Response:
-        watch, url = await self._watch(request.query), _text(request.query, "url").strip()
+        reader, url = await self._reader(request.query), _text(request.query, "url").strip()
         check_question(url)
-        view = await watch.crawl.redis.persist(lambda: why_view(watch.crawl, url))
+        view = await reader.crawl.redis.persist(lambda: why_view(reader.crawl, url))
         try:
-            await add_records(view, watch.settings, watch.spider)
+            await add_records(view, reader.settings, reader.spider)
         except FleetError as error:
             view["store_error"] = str(error)
         return web.json_response(view)
@@ -111,19 +113,19 @@ class Api:
             given = None
         if not isinstance(given, dict):
             raise ConfigError('Send a JSON object, such as {"crawl": "news"}.')
-        watch, action = await self._watch(given), request.match_info["action"]
+        reader, action = await self._reader(given), request.match_info["action"]
         known = {"crawl", "failure", "url"} if action == "replay" else {"crawl", "host"}
         # A misspelt filter must not widen the action to the whole crawl.
         if unknown := sorted(given.keys() - known):
             raise ConfigError(f"{action} takes {', '.join(sorted(known))}, not {unknown[0]!r}.")
-        result = await watch.crawl.redis.persist(lambda: _perform(action, watch, given))
+        result = await reader.crawl.redis.persist(lambda: _perform(action, reader, given))
         logger.info("The dashboard at %s asked to %s %r.", request.remote, action, given)
-        watch.expire()
+        reader.expire()
         return web.json_response(result)
 
 
-async def _perform(action: str, watch: Watch, given: dict[str, Any]) -> dict[str, Any]:
-    crawl = watch.crawl
+async def _perform(action: str, reader: CrawlReader, given: dict[str, Any]) -> dict[str, Any]:
+    crawl = reader.crawl
     if action == "replay":
         await crawl.figures()  # Sets the clock by Redis's.
         selection = dead.Selection(

@@ -67,11 +67,11 @@ def build_app(monitor: Monitor, token: str) -> web.Application:
 
     async def metrics(request: web.Request) -> web.Response:
         try:
-            readings = [reading for _, reading in await monitor.ask(monitor.readings)]
+            snapshots = [snapshot for _, snapshot in await monitor.ask(monitor.snapshots)]
         except FleetError:
-            readings = None
+            snapshots = None
         registry = CollectorRegistry()
-        registry.register(FleetMetrics(readings))
+        registry.register(FleetMetrics(snapshots))
         return metrics_response(request, registry)
 
     async def ready(request: web.Request) -> web.Response:

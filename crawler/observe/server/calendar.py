@@ -6,7 +6,7 @@ from typing import Any
 
 from scrapy.settings import Settings
 
-from crawler.cli.planners import planner
+from crawler.observe.planners import planner
 from crawler.stores import open_store
 
 _DAYS_SHOWN, _MOST_DAYS_SHOWN = 182, 371
@@ -14,6 +14,8 @@ _DAYS_SHOWN, _MOST_DAYS_SHOWN = 182, 371
 
 @dataclass
 class Day:
+    """One day of the dashboard's calendar."""
+
     day: date
     #: Whether the current or last run was given this day.
     planned: bool

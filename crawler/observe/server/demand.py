@@ -13,7 +13,7 @@ _HOSTS_SAMPLED, _HOLDS_READ = 500, 2000
 
 
 @dataclass
-class Load:
+class PoolLoad:
     """A crawl's jobs by pool. See ``lua/demand.lua``."""
 
     queued: Counter[str] = field(default_factory=Counter)
@@ -29,12 +29,14 @@ class Load:
 
 
 @dataclass
-class Census:
+class JobCounts:
+    """The dead or the delayed jobs, counted by pool and by failure class."""
+
     pools: Counter[str] = field(default_factory=Counter)
     failures: Counter[str] = field(default_factory=Counter)
 
 
-def demand(load: Load, *, paused: bool, arriving: bool, unfinished: bool) -> dict[str, int]:
+def demand(load: PoolLoad, *, paused: bool, arriving: bool, unfinished: bool) -> dict[str, int]:
     """``arriving`` says that work is on its way into the frontier, where its hosts are unknown.
 
     ``unfinished`` says that the run needs some worker, whether or not a pool shows it.
@@ -57,9 +59,9 @@ def _counts(packed: Any) -> dict[str, int]:
     return {name.decode(): int(count) for name, count in dict(packed).items()}
 
 
-async def read_load(crawl: Crawl) -> Load:
+async def read_load(crawl: Crawl) -> PoolLoad:
     """All but ``queued`` and ``delayed``."""
-    load, shards = Load(), len(crawl.shards)
+    load, shards = PoolLoad(), len(crawl.shards)
     arguments = {
         "owner": "",
         "sample": max(_HOSTS_SAMPLED // shards, 50),
@@ -74,15 +76,15 @@ async def read_load(crawl: Crawl) -> Load:
     return load
 
 
-async def take_census(crawl: Crawl, of: str) -> Census:
+async def count_jobs(crawl: Crawl, of: str) -> JobCounts:
     """Count the ``dead`` or the ``delayed``, a page at a time."""
-    census = Census()
+    counts = JobCounts()
     for shard in crawl.shards:
         cursor = None
         while cursor != b"0":
             arguments = {"of": of, "cursor": cursor or b"0"}
             reply = await crawl.redis.call("census", [shard.crawl], arguments)
-            census.pools.update(_counts(reply[b"pools"]))
-            census.failures.update(_counts(reply[b"failures"]))
+            counts.pools.update(_counts(reply[b"pools"]))
+            counts.failures.update(_counts(reply[b"failures"]))
             cursor = reply[b"cursor"]
-    return census
+    return counts

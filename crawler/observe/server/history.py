@@ -10,6 +10,8 @@ _KEPT, _POINTS, _SMOOTHED, _PACE_SAMPLES = 3600, 180, 8, 30
 
 
 class Sample(NamedTuple):
+    """A crawl's counts at one moment."""
+
     at: float
     run: int
     open: int
@@ -30,6 +32,8 @@ class Sample(NamedTuple):
 
 
 class History:
+    """A crawl's samples of the last hour, as rates."""
+
     def __init__(self) -> None:
         self._samples: deque[Sample] = deque(maxlen=_KEPT)
         self._last: Sample | None = None

@@ -1,4 +1,4 @@
-"""The fleet's metrics, from readings of its crawls."""
+"""The fleet's metrics, from snapshots of its crawls."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,8 +7,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from crawler.observe.labels import BoundedLabel
+from crawler.observe.server.crawl_reader import Snapshot
 from crawler.observe.server.demand import USUAL_POOLS
-from crawler.observe.server.watch import Reading
 
 #: Each has the label ``crawl``, and then those named here. A name in ``_total`` is a counter.
 METRICS: dict[str, tuple[tuple[str, ...], str]] = {
@@ -48,9 +48,9 @@ def _messages(queues: list[dict[str, Any]]) -> dict[tuple[str, ...], float]:
     return messages
 
 
-def _values(reading: Reading) -> dict[str, Values]:
-    load, status, tally = reading.load, reading.status, reading.figures.tally
-    pools = [*load.pools, *reading.dead.pools]
+def _values(snapshot: Snapshot) -> dict[str, Values]:
+    load, status, tally = snapshot.load, snapshot.status, snapshot.figures.tally
+    pools = [*load.pools, *snapshot.dead.pools]
     pool_label = BoundedLabel(_MOST_POOLS, USUAL_POOLS)
 
     def by_pool(counts: Mapping[str, int]) -> dict[str, int]:
@@ -62,18 +62,18 @@ def _values(reading: Reading) -> dict[str, Values]:
         "ready_jobs": by_pool(load.ready),
         "delayed_jobs": by_pool(load.delayed),
         "leased_jobs": by_pool(load.leased),
-        "dead_letters": by_pool(reading.dead.pools),
-        "demand_jobs": by_pool(reading.demand),
+        "dead_letters": by_pool(snapshot.dead.pools),
+        "demand_jobs": by_pool(snapshot.demand),
         "workers": len(status["workers"]),
         "waiting_seeds": status["seeds"],
-        "pending_dates": reading.pending_dates,
+        "pending_dates": snapshot.pending_dates,
         "oldest_job_age_seconds": status["oldest_job_seconds"] or 0,
         "paused": status["paused"],
         "paused_hosts": {"drift": drifted, "operator": len(status["paused_hosts"]) - drifted},
         "open_breakers": load.breakers,
-        "quarantined_routes": sum(route["state"] == "quarantined" for route in reading.routes),
-        "broker_up": not any(q["error"] for q in reading.queues) if reading.queues else None,
-        "broker_messages": _messages(reading.queues),
+        "quarantined_routes": sum(route["state"] == "quarantined" for route in snapshot.routes),
+        "broker_up": not any(q["error"] for q in snapshot.queues) if snapshot.queues else None,
+        "broker_messages": _messages(snapshot.queues),
         "finished_jobs_total": {
             "done": tally["done"],
             "skip": tally["skipped"],
@@ -85,15 +85,18 @@ def _values(reading: Reading) -> dict[str, Values]:
 
 
 class FleetMetrics(Collector):
-    """Without readings it reports no crawl at all: a zero would tell KEDA to stop the workers."""
+    """The Prometheus collector of the crawls' figures.
 
-    def __init__(self, readings: list[Reading] | None) -> None:
-        self._readings = readings
+    Without snapshots it reports no crawl at all: a zero would tell KEDA to stop the workers.
+    """
+
+    def __init__(self, snapshots: list[Snapshot] | None) -> None:
+        self._snapshots = snapshots
 
     def collect(self) -> Iterator[Metric]:
-        is_up = self._readings is not None
+        is_up = self._snapshots is not None
         yield GaugeMetricFamily("fleet_redis_up", "1 if Redis answered.", is_up)
-        crawls = {reading.status["crawl"]: _values(reading) for reading in self._readings or ()}
+        crawls = {snapshot.status["crawl"]: _values(snapshot) for snapshot in self._snapshots or ()}
         for name, (labels, meaning) in METRICS.items():
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
             family = kind(f"fleet_{name}", meaning, labels=["crawl", *labels])

@@ -1,4 +1,4 @@
-"""Knows which crawls there are, and keeps a watch on each."""
+"""Knows which crawls there are, and keeps a reader for each."""
 
 import asyncio
 import logging
@@ -15,8 +15,8 @@ from crawler.config.fleet import crawl_name, seed_key
 from crawler.errors import FleetError
 from crawler.frontier.connection import RedisConnection
 from crawler.frontier.inspector import Inspector, crawl_names, find_crawl
+from crawler.observe.server.crawl_reader import CrawlReader, Snapshot
 from crawler.observe.server.history import SAMPLE_SECONDS, Sample
-from crawler.observe.server.watch import Reading, Watch
 
 logger = logging.getLogger(__name__)
 S = TypeVar("S")
@@ -40,6 +40,8 @@ def _spiders(settings: Settings) -> dict[str, type]:
 
 
 class Monitor:
+    """The crawls that ``fleet serve`` shows, each with its reader."""
+
     def __init__(self, redis: RedisConnection, settings: Settings, named: list[str]) -> None:
         self.redis = redis
         BrokerConfig.read(settings)  # A wrong URL is refused now.
@@ -50,7 +52,7 @@ class Monitor:
         if chosen := crawl_name(settings, ""):
             self._expected[chosen] = named[0] if named else chosen
         self._named = {*named, chosen}
-        self._watches: dict[str, Watch] = {}
+        self._readers: dict[str, CrawlReader] = {}
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._targets: dict[str, float] = {}
 
@@ -65,11 +67,11 @@ class Monitor:
     async def _names(self) -> list[str]:
         return sorted({*self._expected, *await crawl_names(self.redis)})
 
-    async def find(self, name: str) -> Watch | None:
-        return await self._watch(name) if name in await self._names() else None
+    async def find(self, name: str) -> CrawlReader | None:
+        return await self._reader(name) if name in await self._names() else None
 
-    async def _that_have_run(self) -> list[Watch]:
-        return await self._each(self._watch, await crawl_names(self.redis))
+    async def _that_have_run(self) -> list[CrawlReader]:
+        return await self._each(self._reader, await crawl_names(self.redis))
 
     async def _each(self, read: Callable[[S], Awaitable[T]], subjects: Iterable[S]) -> list[T]:
         async def in_turn(subject: S) -> T:
@@ -78,21 +80,21 @@ class Monitor:
 
         return await asyncio.gather(*map(in_turn, subjects))
 
-    async def _watch(self, name: str) -> Watch:
+    async def _reader(self, name: str) -> CrawlReader:
         crawl = await find_crawl(self.redis, name, "")
         recorded = await self.redis.client.hmget(crawl.home["run"], "spider", "seed_key")
         spider = recorded[0].decode() if recorded[0] else self._expected.get(name, name)
-        watch = self._watches.get(name)
-        if watch is None or watch.spider != spider:
+        reader = self._readers.get(name)
+        if reader is None or reader.spider != spider:
             spider_class = self._spiders.get(spider)
-            watch = Watch(crawl, spider, spider_class, self._settings_of(spider_class))
-            watch.is_named = name in self._named
+            reader = CrawlReader(crawl, spider, spider_class, self._settings_of(spider_class))
+            reader.is_named = name in self._named
         if not recorded[1]:
             own = getattr(self._spiders.get(spider), "redis_key", None)
-            crawl.seed_key = (own or seed_key(watch.settings, name)).replace("%(name)s", spider)
-        watch.crawl = crawl
-        self._watches[name] = watch
-        return watch
+            crawl.seed_key = (own or seed_key(reader.settings, name)).replace("%(name)s", spider)
+        reader.crawl = crawl
+        self._readers[name] = reader
+        return reader
 
     def _settings_of(self, spider_class: Any) -> Settings:
         settings = self._settings.copy()
@@ -100,15 +102,15 @@ class Monitor:
             spider_class.update_settings(settings)
         return settings
 
-    async def readings(self) -> list[tuple[Watch, Reading]]:
-        watches = await self._each(self._watch, await self._names())
-        return list(zip(watches, await self._each(Watch.read, watches), strict=True))
+    async def snapshots(self) -> list[tuple[CrawlReader, Snapshot]]:
+        readers = await self._each(self._reader, await self._names())
+        return list(zip(readers, await self._each(CrawlReader.read, readers), strict=True))
 
     async def targets(self) -> list[str]:
         """The addresses at which workers serve metrics."""
         now = monotonic()
-        for watch in await self._that_have_run():
-            for worker in await Inspector(watch.crawl).workers():
+        for reader in await self._that_have_run():
+            for worker in await Inspector(reader.crawl).workers():
                 if address := worker.get("metrics"):
                     self._targets[address] = now + _TARGET_GRACE
         self._targets = {address: end for address, end in self._targets.items() if end > now}
@@ -133,5 +135,5 @@ class Monitor:
             await asyncio.sleep(SAMPLE_SECONDS)
 
     async def _sample(self) -> None:
-        for watch in await self._that_have_run():
-            watch.history.add(Sample.of(await watch.crawl.figures(), self.redis.now()))
+        for reader in await self._that_have_run():
+            reader.history.add(Sample.of(await reader.crawl.figures(), self.redis.now()))

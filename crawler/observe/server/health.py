@@ -10,7 +10,9 @@ _FEW_FAILURES = 0.1
 _LONG_HOLD = 60
 
 
-class Verdict(NamedTuple):
+class Health(NamedTuple):
+    """How a crawl is doing at this moment, as the dashboard shows it."""
+
     #: ``good``, ``warn``, ``bad`` or ``idle``.
     level: str
     word: str
@@ -45,21 +47,21 @@ def _worries(view: Mapping[str, Any], is_working: bool) -> Iterator[str]:
     yield from view["errors"]
 
 
-def verdict(view: Mapping[str, Any]) -> Verdict:
+def health(view: Mapping[str, Any]) -> Health:
     waiting = view["waiting"]
     is_open = view["run"] == "running"
     has_work = bool(waiting) or (is_open and view["start"] == "pending")
     reasons = list(_worries(view, has_work and bool(view["workers"])))
     if view["paused"]:
-        return Verdict("warn", "Paused", reasons)
+        return Health("warn", "Paused", reasons)
     if has_work and not view["workers"]:
         left = f"{_many(waiting, 'job')} to do" if waiting else "start() has not finished"
-        return Verdict("bad", "No workers", [f"No worker is alive, with {left}.", *reasons])
+        return Health("bad", "No workers", [f"No worker is alive, with {left}.", *reasons])
     if has_work:
-        return Verdict(
+        return Health(
             "warn" if reasons else "good", "Needs a look" if reasons else "Running", reasons
         )
     if view["dead"]:
         reasons.append(f"It has {_many(view['dead'], 'dead letter')}.")
     word = "Waiting for seeds" if is_open and view["workers"] else "Finished"
-    return Verdict("warn" if reasons else "idle", word, reasons)
+    return Health("warn" if reasons else "idle", word, reasons)

@@ -1,6 +1,6 @@
 import pytest
 
-from crawler.observe.server.verdict import verdict
+from crawler.observe.server.health import health
 
 HEALTHY = {
     "run": "running",
@@ -34,7 +34,7 @@ OVER = {"waiting": 0, "run": "finished", "workers": []}
     ],
 )
 def test_the_word_for_a_crawl(change, level, word):
-    assert verdict(HEALTHY | change)[:2] == (level, word)
+    assert health(HEALTHY | change)[:2] == (level, word)
 
 
 @pytest.mark.parametrize(
@@ -51,6 +51,6 @@ def test_the_word_for_a_crawl(change, level, word):
     ],
 )
 def test_a_crawl_that_needs_a_look_says_why(change, reason):
-    level, word, (given,) = verdict(HEALTHY | change)
+    level, word, (given,) = health(HEALTHY | change)
     assert (level, word) == ("warn", "Needs a look")
     assert reason in given

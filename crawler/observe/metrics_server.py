@@ -50,7 +50,9 @@ def _first_free(host: str, first: int) -> socket.socket:
     raise FleetError(f"Ports {first} to {last} are taken. Choose another FLEET_METRICS_PORT.")
 
 
-class Listener:
+class MetricsServer:
+    """The HTTP server of a process's metrics and health probes."""
+
     def __init__(self, settings: BaseSettings, is_ready: Callable[[], bool]) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)

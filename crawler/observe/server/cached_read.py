@@ -1,4 +1,4 @@
-"""A reading that is shared by everyone who asks, and is taken less often the more it costs."""
+"""Keeps the dashboard's readers from loading Redis, the stores and the brokers."""
 
 import asyncio
 import logging
@@ -11,13 +11,15 @@ from crawler.errors import FleetError
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
-#: A reading is used for this many times as long as it took, so watching takes a tenth of the time.
+#: A result is used for this many times as long as it took, so watching takes a tenth of the time.
 _REST = 9
-#: A slow reading is most likely an outage, whose end must be seen soon.
+#: A slow read is most likely an outage, whose end must be seen soon.
 _LONGEST_REST = 30
 
 
-class Recent(Generic[T]):
+class CachedRead(Generic[T]):
+    """The result of a slow read, shared by all who ask and renewed less often the more it costs."""
+
     def __init__(
         self, what: str, read: Callable[[], Coroutine[Any, Any, T]], at_least: float = 0
     ) -> None:
@@ -27,7 +29,7 @@ class Recent(Generic[T]):
         self._task: asyncio.Task[None] | None = None
         self._good_until = 0.0
         self._value: T | None = None
-        #: Why the last reading failed, if it did.
+        #: Why the last read failed, if it did.
         self.error = ""
 
     async def get(self, patience: float) -> T | None:

@@ -8,29 +8,31 @@ from typing import Any
 from scrapy.settings import Settings
 
 from crawler.brokers.operations import queue_views
-from crawler.cli.planners import plans_by_day
 from crawler.errors import FleetError
 from crawler.frontier.crawl import Crawl, Figures
 from crawler.frontier.inspector import Inspector
 from crawler.frontier.runs import Run
+from crawler.observe.planners import plans_by_day
 from crawler.observe.server import calendar
-from crawler.observe.server.demand import Census, Load, demand, read_load, take_census
+from crawler.observe.server.cached_read import CachedRead
+from crawler.observe.server.demand import JobCounts, PoolLoad, count_jobs, demand, read_load
 from crawler.observe.server.history import History
-from crawler.observe.server.recent import Recent
 from crawler.observe.views import status_view
 from crawler.proxies.status import route_views
 
-#: How long a request waits for a slow reading before it makes do with the one before.
+#: How long a request waits for a slow read before it makes do with the one before.
 _PATIENCE, _FOR_REDIS = 1.5, 5
 
 
 @dataclass
-class Reading:
+class Snapshot:
+    """All that the dashboard and the metrics show of one crawl at one moment."""
+
     status: dict[str, Any]
     run: Run
     figures: Figures
-    load: Load
-    dead: Census
+    load: PoolLoad
+    dead: JobCounts
     demand: dict[str, int]
     #: None if the spider does not plan by day, or the store did not answer.
     pending_dates: int | None
@@ -41,7 +43,9 @@ class Reading:
     errors: list[str]
 
 
-class Watch:
+class CrawlReader:
+    """Takes snapshots of one crawl, and keeps its history."""
+
     def __init__(
         self, crawl: Crawl, spider: str, spider_class: type | None, settings: Settings
     ) -> None:
@@ -54,20 +58,22 @@ class Watch:
         self._spider_class = spider_class
         self._run = Run()
         redis = crawl.redis
-        self._status = Recent(crawl.name, lambda: redis.persist(partial(status_view, self.crawl)))
-        self._dead = Recent("the dead letters", lambda: take_census(self.crawl, "dead"))
-        self._delayed = Recent("the delayed jobs", lambda: take_census(self.crawl, "delayed"))
-        self._days = Recent(f"{spider}'s coverage", self._read_days, at_least=2)
-        self._queues = Recent("the brokers", self._read_queues, at_least=2)
+        self._status = CachedRead(
+            crawl.name, lambda: redis.persist(partial(status_view, self.crawl))
+        )
+        self._dead = CachedRead("the dead letters", lambda: count_jobs(self.crawl, "dead"))
+        self._delayed = CachedRead("the delayed jobs", lambda: count_jobs(self.crawl, "delayed"))
+        self._days = CachedRead(f"{spider}'s coverage", self._read_days, at_least=2)
+        self._queues = CachedRead("the brokers", self._read_queues, at_least=2)
 
     def expire(self) -> None:
         """After a change that its maker expects to see."""
         self._status.expire()
         self._dead.expire()
 
-    async def read(self) -> Reading:
+    async def read(self) -> Snapshot:
         crawl = self.crawl
-        # In the order that work moves, so that none slips between two readings.
+        # In the order that work moves, so that none slips between two reads.
         run = await Inspector(crawl).run()
         if (run.id, run.state, run.resolved) != (self._run.id, self._run.state, self._run.resolved):
             self._days.expire()
@@ -83,8 +89,8 @@ class Watch:
             if name.startswith("queued:"):
                 load.queued[name.removeprefix("queued:")] = count
         delayed, dead = await asyncio.gather(
-            _census(self._delayed, figures.level["delayed"]),
-            _census(self._dead, figures.level["dead"]),
+            _counts(self._delayed, figures.level["delayed"]),
+            _counts(self._dead, figures.level["dead"]),
         )
         load.delayed = delayed.pools
         is_planned = run.state == "running" and run.start != "unplanned"
@@ -97,7 +103,7 @@ class Watch:
             unfinished=bool(figures.open) or (is_planned and not is_attended),
         )
         errors = [self._days.error, self._queues.error, *(one["error"] for one in queues or ())]
-        return Reading(
+        return Snapshot(
             status=status,
             run=run,
             figures=figures,
@@ -139,5 +145,5 @@ def broker_backlog(queues: list[dict[str, Any]]) -> int:
     )
 
 
-async def _census(recent: Recent[Census], total: int) -> Census:
-    return (await recent.get(_PATIENCE) if total else None) or Census()
+async def _counts(cached: CachedRead[JobCounts], total: int) -> JobCounts:
+    return (await cached.get(_PATIENCE) if total else None) or JobCounts()
