@@ -1,60 +1,88 @@
-"""The add-on: wires the fleet's components into a Scrapy project."""
+"""The add-on, and the table of the components that it adds to a Scrapy project."""
 
 import logging
 import sys
+from collections.abc import Callable
 from importlib.util import find_spec
-from typing import NoReturn
+from typing import NamedTuple
 
 from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings, Settings
 
-from crawler.brokers.wiring import wire_brokers
+from crawler.brokers.config import BrokerConfig
 from crawler.compat.exits import running_command
-from crawler.config import options
-from crawler.config.components import add, force, replace
-from crawler.config.fleet import Config, class_path, queue_class_name
+from crawler.config import handlers, unused
+from crawler.config.downloads import FetchConfig
+from crawler.config.fleet import Config, class_path
+from crawler.config.options import force
 from crawler.config.startup import Startup, startup_of
-from crawler.config.table import misspelt
-from crawler.download.wiring import wire_fetching, wire_offline
+from crawler.config.table import FleetSettings, apply_environment
 from crawler.errors import ConfigError
-from crawler.observe.wiring import wire_logs, wire_observation
 
 logger = logging.getLogger(__name__)
+fleet_of = startup_of
 
 _ASYNCIO_REACTOR = "twisted.internet.asyncioreactor.AsyncioSelectorReactor"
-_STOCK_RETRY = "scrapy.downloadermiddlewares.retry.RetryMiddleware"
-_STOCK_ROBOTS = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
-_NO_DUPEFILTER = "scrapy.dupefilters.BaseDupeFilter"
-_REPLACED = {
-    "SCHEDULER": ("scrapy.core.scheduler.Scheduler", "scrapy_redis.scheduler.Scheduler"),
-    "DUPEFILTER_CLASS": (
-        "scrapy.dupefilters.RFPDupeFilter",
-        "scrapy_redis.dupefilter.RFPDupeFilter",
-    ),
-}
-_NOT_HONOURED = {
-    "JOBDIR": "the queue is in Redis, and a run resumes by itself",
-    "CONCURRENT_REQUESTS_PER_IP": "limits are per host; group hosts with meta['download_slot']",
-    "SCHEDULER_SERIALIZER": "jobs are always msgpack",
-    "SCHEDULER_QUEUE_KEY": "name the crawl with FLEET_CRAWL",
-    "SCHEDULER_DUPEFILTER_KEY": "name the crawl with FLEET_CRAWL",
-    "SCHEDULER_IDLE_BEFORE_CLOSE": "use MAX_IDLE_TIME_BEFORE_CLOSE",
-    "SCHEDULER_PRIORITY_QUEUE": "every host has its own queue",
-    "SCHEDULER_MEMORY_QUEUE": "order is first in, first out; see SCHEDULER_QUEUE_CLASS",
-}
-# A project that sets one of these keeps Scrapy's default download handler, which alone obeys it.
-_TWISTED_ONLY = (
-    "DNS_RESOLVER",
-    "DOWNLOADER_CLIENTCONTEXTFACTORY",
-    "DOWNLOADER_CLIENT_TLS_METHOD",
-    "TWISTED_DNS_RESOLVER",
-)
 # These try a spider out on one page, and must never touch a running crawl.
 _OFFLINE_COMMANDS = {f"scrapy.commands.{name}" for name in ("check", "fetch", "parse", "shell")}
 
+SPIDER, DOWNLOADER = "SPIDER_MIDDLEWARES", "DOWNLOADER_MIDDLEWARES"
+PIPELINE, EXTENSION = "ITEM_PIPELINES", "EXTENSIONS"
+_ROBOTS = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
+_RETRY = "scrapy.downloadermiddlewares.retry.RetryMiddleware"
+_COOKIES = "scrapy.downloadermiddlewares.cookies.CookiesMiddleware"
+
+
+class Component(NamedTuple):
+    """A middleware, pipeline or extension that the add-on adds to one of Scrapy's lists."""
+
+    setting: str
+    #: Within ``crawler``. What is switched off is not even imported.
+    path: str
+    #: A number, or the component of Scrapy's whose place it takes, unless the project removed that.
+    order: int | str = 0
+    when: Callable[[FleetSettings], object] = lambda values: True
+
+
+def _has_store(values: FleetSettings) -> bool:
+    return bool(values.settings["FLEET_STORE"])
+
+
+def _guards_drift(values: FleetSettings) -> bool:
+    return _has_store(values) and values.FLEET_DRIFT_GUARD
+
+
+def _has_brokers(values: FleetSettings) -> bool:
+    return bool(BrokerConfig.read(values.settings).addresses())
+
+
+_CALLBACKS = Component(SPIDER, "middlewares.callbacks.Callbacks", 100_000)
+COMPONENTS = (
+    _CALLBACKS,
+    Component(DOWNLOADER, "middlewares.admission.AdmissionMiddleware", -100_000),
+    Component(DOWNLOADER, "middlewares.proxy.ProxyMiddleware", 60),
+    Component(DOWNLOADER, "middlewares.robots.RobotsMiddleware", _ROBOTS),
+    Component(DOWNLOADER, "middlewares.retry.InlineRetry", _RETRY),
+    Component(DOWNLOADER, "middlewares.cookies.Cookies", _COOKIES),
+    Component(DOWNLOADER, "middlewares.browser.BrowserMiddleware", 99_000),
+    Component(DOWNLOADER, "middlewares.politeness.PolitenessMiddleware", 100_000),
+    Component(PIPELINE, "pipelines.validate.Validate", 970, _has_store),
+    Component(PIPELINE, "pipelines.dedupe.Dedupe", 980, _has_store),
+    Component(PIPELINE, "pipelines.persist.Persist", 990, _has_store),
+    Component(EXTENSION, "observe.report.Report"),
+    Component(EXTENSION, "evidence.extension.EvidenceKeeper", when=_has_store),
+    Component(EXTENSION, "pipelines.drift.DriftGuard", when=_guards_drift),
+    Component(EXTENSION, "download.extension.Fetching"),
+    Component(EXTENSION, "brokers.extension.Brokers", when=_has_brokers),
+    Component(EXTENSION, "observe.job_log.JobLog", when=lambda v: v.FLEET_LOG_FORMAT == "json"),
+    Component(EXTENSION, "observe.endpoint.MetricsEndpoint", when=lambda v: v.FLEET_METRICS_PORT),
+)
+#: For ``fetch``, ``shell`` and the like, which have no Redis but must not go direct.
+_OFFLINE_ROUTES = Component(DOWNLOADER, "middlewares.offline_routes.OfflineRoutes", 740)
+
 
 class Fleet(Startup):
-    """``ADDONS = {"crawler.Fleet": 0}`` makes a project's spiders run as a fleet."""
+    """The Scrapy add-on: ``ADDONS = {"crawler.Fleet": 0}`` runs a project's spiders as a fleet."""
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> "Fleet":
@@ -62,29 +90,27 @@ class Fleet(Startup):
 
     @classmethod
     def update_pre_crawler_settings(cls, settings: BaseSettings) -> None:
-        options.apply_environment(settings)
-        wire_logs(settings)
+        apply_environment(settings)
+        set_log_format(settings)
         # Only a command is sure to make its event loop after this.
         has_choice = running_command() and "twisted.internet.reactor" not in sys.modules
         if has_choice and find_spec("uvloop"):
             settings.set("ASYNCIO_EVENT_LOOP", "uvloop.Loop", "addon")
 
     def update_settings(self, settings: Settings) -> None:
-        options.apply_environment(settings)
-        add(settings, "SPIDER_MIDDLEWARES", "crawler.middlewares.callbacks.Callbacks", 100_000)
+        apply_environment(settings)
+        command = running_command()
         try:
-            if _OFFLINE_COMMANDS & {kind.__module__ for kind in type(running_command()).__mro__}:
-                return wire_offline(settings)
-            self._read_config(settings)
-            _warn_of_unused(settings)
-            self._wire_scheduling(settings)
-            self._wire_downloads(settings)
-            if settings.get("FLEET_STORE"):
-                _wire_stores(settings)
-            for wire in (wire_fetching, wire_brokers, wire_observation):
-                wire(settings)
+            if _OFFLINE_COMMANDS & {kind.__module__ for kind in type(command).__mro__}:
+                _set_up_offline(settings)
+            else:
+                self._read_config(settings)
+                self._set_up_worker(settings)
         except ConfigError as error:
-            _refuse(error)
+            if command is None:
+                raise
+            print(error, file=sys.stderr)
+            raise SystemExit(error.exit_code) from None
 
     def _read_config(self, settings: Settings) -> None:
         has_reactor = settings.getbool("TWISTED_REACTOR_ENABLED")
@@ -98,73 +124,62 @@ class Fleet(Startup):
             if hasattr(self.crawler.spider, attribute) and (settings.getpriority(name) or 0) < 30:
                 settings.set(name, getattr(self.crawler.spider, attribute), 29)
         self.config = Config.read(settings)
+        for warning in (*unused.ignored(settings), *unused.misspelt(settings)):
+            logger.warning("%s", warning)
+        FleetSettings(settings).check()
+
+    def _set_up_worker(self, settings: Settings) -> None:
         if self.config.address.directory:
             # For scrapy-redis's pipeline and stats collector.
             socket = self.config.address.params["unix_socket_path"]
             force(settings, "REDIS_URL", f"unix://{socket}")
-
-    def _wire_scheduling(self, settings: Settings) -> None:
         force(settings, "SCHEDULER", "crawler.scheduling.scheduler.Scheduler")
-        if class_path(settings["DUPEFILTER_CLASS"]) != _NO_DUPEFILTER:
+        if class_path(settings["DUPEFILTER_CLASS"]) != unused.NO_DUPEFILTER:
             force(settings, "DUPEFILTER_CLASS", "crawler.scheduling.dupefilter.DupeFilter")
-        add(settings, "EXTENSIONS", "crawler.observe.report.Report", 0)
         settings.set("LOG_FORMATTER", "crawler.observe.formatter.Formatter", "addon")
+        set_log_format(settings)
+        handlers.set_handlers(settings, FetchConfig.read(settings).policy)
         # The frontier steers the shared delay instead.
-        replace(settings, "EXTENSIONS", "scrapy.extensions.throttle.AutoThrottle", None)
-
-    def _wire_downloads(self, settings: Settings) -> None:
-        if all(options.is_default(settings, name) for name in _TWISTED_ONLY):
-            handlers = dict.fromkeys(("http", "https"), "crawler.download.http.HttpHandler")
-            force(settings, "DOWNLOAD_HANDLERS", handlers | settings.getdict("DOWNLOAD_HANDLERS"))
-        name = "DOWNLOADER_MIDDLEWARES"
-        add(settings, name, "crawler.middlewares.admission.AdmissionMiddleware", -100_000)
-        add(settings, name, "crawler.middlewares.politeness.PolitenessMiddleware", 100_000)
-        replace(settings, name, _STOCK_ROBOTS, "crawler.middlewares.robots.RobotsMiddleware")
-        self.retries_downloads = replace(
-            settings, name, _STOCK_RETRY, "crawler.middlewares.retry.InlineRetry"
-        )
+        _remove(settings, EXTENSION, "scrapy.extensions.throttle.AutoThrottle")
+        places = {component.order for component in COMPONENTS if _add(settings, component)}
+        self.retries_downloads = _RETRY in places
+        keeps_cookies = _COOKIES in places and settings.getbool("COOKIES_ENABLED")
+        force(settings, "_FLEET_KEEPS_COOKIES", keeps_cookies)
 
 
-fleet_of = startup_of
+def set_log_format(settings: BaseSettings) -> None:
+    """Called before Scrapy's first line. A wrong value is reported later, with the others."""
+    if str(settings.get("FLEET_LOG_FORMAT")).strip().lower() == "json":
+        from crawler.observe.logs import use_json
+
+        use_json(settings)
 
 
-def _wire_stores(settings: Settings) -> None:
-    add(settings, "EXTENSIONS", "crawler.evidence.extension.EvidenceKeeper", 0)
-    if options.flag(settings, "FLEET_DRIFT_GUARD", True):
-        add(settings, "EXTENSIONS", "crawler.pipelines.drift.DriftGuard", 0)
-    for order, name in ((970, "Validate"), (980, "Dedupe"), (990, "Persist")):
-        listed = {class_path(path) for path in settings.getdict("ITEM_PIPELINES")}
-        if f"pipelines.{name.lower()}.{name}" not in listed:
-            path = f"crawler.pipelines.{name.lower()}.{name}"
-            add(settings, "ITEM_PIPELINES", path, order)
+def _set_up_offline(settings: Settings) -> None:
+    _add(settings, _CALLBACKS)
+    if policy := FetchConfig.read(settings).policy:
+        _add(settings, _OFFLINE_ROUTES)
+        handlers.set_offline_handlers(settings, policy)
 
 
-def _refuse(error: ConfigError) -> NoReturn:
-    if running_command() is None:
-        raise error
-    print(error, file=sys.stderr)
-    raise SystemExit(error.exit_code)
+def _add(settings: Settings, component: Component) -> bool:
+    """Add it to the base list, so that the project's own list can still move or remove it."""
+    setting, path, place, when = component
+    # A project may list a pipeline by its name in the top-level package.
+    is_listed = setting == PIPELINE and path in map(class_path, settings.getdict(setting))
+    if is_listed or not when(FleetSettings(settings)):
+        return False
+    order = _remove(settings, setting, place) if isinstance(place, str) else place
+    if order is not None:
+        base = f"{setting}_BASE"
+        force(settings, base, settings.getdict(base) | {f"crawler.{path}": order})
+    return order is not None
 
 
-def _warn_of_unused(settings: Settings) -> None:
-    unused = {
-        name: advice
-        for name, advice in _NOT_HONOURED.items()
-        if settings.get(name) and not options.is_default(settings, name)
-    }
-    for name, advice in (
-        ("SCHEDULER", "the fleet has its own"),
-        ("DUPEFILTER_CLASS", "say what is a duplicate with REQUEST_FINGERPRINTER_CLASS"),
-    ):
-        path = class_path(settings[name])
-        if path not in (*_REPLACED[name], _NO_DUPEFILTER) and not path.startswith("crawler."):
-            unused[name] = advice
-    queue = class_path(settings.get("SCHEDULER_QUEUE_CLASS"))
-    if queue and not queue.startswith("scrapy_redis."):
-        unused["SCHEDULER_QUEUE_CLASS"] = (
-            f"{queue_class_name(settings)} is not one of scrapy-redis's"
-        )
-    for name, advice in unused.items():
-        logger.warning("%s has no effect in a fleet: %s.", name, advice)
-    for warning in misspelt(settings):
-        logger.warning("%s", warning)
+def _remove(settings: Settings, setting: str, stock: str) -> int | None:
+    """Take out a component of Scrapy's. Gives its order, or None if the project took it out."""
+    own = settings.getdict(setting)
+    keys = [key for key in own if class_path(key) == stock] or [stock]
+    order: int | None = (settings.getdict(f"{setting}_BASE") | own).get(keys[0])
+    force(settings, setting, own | dict.fromkeys(keys))
+    return order

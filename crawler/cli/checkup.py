@@ -10,14 +10,13 @@ from scrapy.settings import BaseSettings
 
 from crawler.brokers import operations as brokers
 from crawler.cli import checkup_downloads
-from crawler.config import options
 from crawler.config.fleet import Config, redis_address
-from crawler.config.table import misspelt
+from crawler.config.table import FleetSettings
+from crawler.config.unused import misspelt
 from crawler.errors import FleetError
 from crawler.evidence.storage import shelf_of
 from crawler.frontier.connection import RedisConnection, connected
 from crawler.frontier.crawl import Crawl
-from crawler.observe.wiring import metrics_port, wants_json
 from crawler.stores import Store
 from crawler.stores.schema import load_schemas
 from crawler.stores.sqlite.store import SQLiteStore
@@ -79,7 +78,7 @@ async def _settings(settings: BaseSettings) -> list[Result]:
     if not any(addon.rstrip("'>").endswith(".Fleet") for addon in addons):
         advice = 'Add ADDONS = {"crawler.Fleet": 0} to its settings.'
         results.append((WARNING, f"This project's spiders do not run as a fleet. {advice}"))
-    for read in (Config.read, load_schemas, metrics_port, wants_json):
+    for read in (Config.read, load_schemas, lambda given: FleetSettings(given).check()):
         try:
             read(settings)
         except FleetError as error:
@@ -138,7 +137,7 @@ def _troubles(info: Mapping[str, Any]) -> Iterator[Result]:
 
 
 async def _stores(settings: BaseSettings) -> list[Result]:
-    if not settings.get("FLEET_STORE"):
+    if not FleetSettings(settings).FLEET_STORE:
         return [(OK, "FLEET_STORE is not set, so items go only to the project's pipelines.")]
     # The brokers among them have their own check.
     databases = [store for store in build_stores(settings) if isinstance(store, Store)]
@@ -160,8 +159,8 @@ async def _store(store: Store) -> Result:
 
 
 async def _evidence(settings: BaseSettings) -> list[Result]:
-    mode = options.choice(settings, "FLEET_EVIDENCE", ("failures", "all", "off"))
-    if mode == "off" or not settings.get("FLEET_STORE"):
+    values = FleetSettings(settings)
+    if values.FLEET_EVIDENCE == "off" or not values.FLEET_STORE:
         return []
     shelf = shelf_of(settings, "doctor")
     place = shelf.location.removesuffix("/doctor")

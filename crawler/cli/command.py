@@ -10,8 +10,8 @@ from scrapy.commands import ScrapyCommand
 from scrapy.exceptions import UsageError
 from scrapy.settings import Settings
 
-from crawler.config.options import apply_environment
-from crawler.config.table import misspelt
+from crawler.config.table import apply_environment
+from crawler.config.unused import misspelt
 from crawler.errors import FleetError
 
 

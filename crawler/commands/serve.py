@@ -4,11 +4,12 @@ import argparse
 
 from scrapy.utils.log import configure_logging
 
+from crawler.addon import set_log_format
 from crawler.cli.command import FleetCommand
 from crawler.config.fleet import redis_address
+from crawler.config.table import LAST_PORT, FleetSettings
 from crawler.errors import ConfigError
 from crawler.frontier.connection import connected
-from crawler.observe.wiring import LAST_PORT, wants_json, wire_logs
 
 
 class Command(FleetCommand):
@@ -41,9 +42,10 @@ class Command(FleetCommand):
         if not 0 <= opts.port <= LAST_PORT:
             raise ConfigError(f"--port is {opts.port}. Give a port, or 0 for any free one.")
         host = opts.host.strip("[]")
-        token = checked_token(str(self.settings.get("FLEET_SERVE_TOKEN") or ""), host)
-        if wants_json(self.settings):
-            wire_logs(self.settings)
+        values = FleetSettings(self.settings)
+        token = checked_token(values.FLEET_SERVE_TOKEN, host)
+        if values.FLEET_LOG_FORMAT == "json":
+            set_log_format(self.settings)
         if self.settings["LOG_LEVEL"] == "DEBUG" and not self.settings.getpriority("LOG_LEVEL"):
             self.settings.set("LOG_LEVEL", "INFO")
         configure_logging(self.settings)

@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass, field
 from ipaddress import ip_network
 from pathlib import Path
-from typing import Any
 
 from scrapy.settings import BaseSettings
 
-from crawler.config import options
 from crawler.config.fleet import host_name
+from crawler.config.options import Choice
+from crawler.config.table import FleetSettings
 from crawler.errors import ConfigError
 from crawler.policy import route_file
 from crawler.policy.addresses import Network
@@ -26,6 +26,8 @@ _SHORTEST_KEY = 16
 
 @dataclass(frozen=True)
 class BrowserConfig:
+    """The settings of a worker's browser."""
+
     program: str
     pages: int
     recycle_after: int
@@ -37,6 +39,8 @@ class BrowserConfig:
 
 @dataclass(frozen=True)
 class FetchConfig:
+    """The settings of proxies, sessions, fetch modes and allowed addresses."""
+
     #: None leaves proxies to Scrapy.
     policy: Policy | None
     route_wait: float
@@ -51,22 +55,23 @@ class FetchConfig:
 
     @classmethod
     def read(cls, settings: BaseSettings) -> "FetchConfig":
+        values = FleetSettings(settings)
         return cls(
-            policy=_policy(settings),
-            route_wait=options.duration(settings, "FLEET_ROUTE_WAIT", 300),
-            session_ttl=options.duration(settings, "FLEET_SESSION_TTL", 86400, minimum=1),
-            keys=_keys(settings),
-            mode=options.choice(settings, "FLEET_FETCH_MODE", MODES),
-            host_modes=_host_modes(settings),
-            public_only=options.flag(settings, "FLEET_PUBLIC_ONLY"),
-            allowed_networks=_networks(settings),
+            policy=_policy(values),
+            route_wait=values.FLEET_ROUTE_WAIT,
+            session_ttl=values.FLEET_SESSION_TTL,
+            keys=_keys(values),
+            mode=values.FLEET_FETCH_MODE,
+            host_modes=_host_modes(values),
+            public_only=values.FLEET_PUBLIC_ONLY,
+            allowed_networks=_networks(values),
             browser=BrowserConfig(
-                program=str(settings.get("FLEET_CHROMIUM") or ""),
-                pages=options.integer(settings, "FLEET_BROWSER_PAGES", 4, minimum=1),
-                recycle_after=options.integer(settings, "FLEET_BROWSER_RECYCLE", 200, minimum=1),
-                most_memory=options.integer(settings, "FLEET_BROWSER_MEMORY_MB", 1500, 1) << 20,
-                blocked=_blocked(settings),
-                settle_for=options.duration(settings, "FLEET_BROWSER_SETTLE", 10),
+                program=values.FLEET_CHROMIUM,
+                pages=values.FLEET_BROWSER_PAGES,
+                recycle_after=values.FLEET_BROWSER_RECYCLE,
+                most_memory=values.FLEET_BROWSER_MEMORY_MB << 20,
+                blocked=_blocked(values),
+                settle_for=values.FLEET_BROWSER_SETTLE,
             ),
         )
 
@@ -78,8 +83,8 @@ def _file_named(text: str) -> Path | None:
     return Path(path) if os.path.exists(path) or not may_be_proxy else None
 
 
-def _policy(settings: BaseSettings) -> Policy | None:
-    given: Any = settings.get("FLEET_PROXIES")
+def _policy(values: FleetSettings) -> Policy | None:
+    given = values.FLEET_PROXIES
     given = str(given).strip() if isinstance(given, str | Path) else given
     if not given:
         return None
@@ -101,8 +106,8 @@ def _policy(settings: BaseSettings) -> Policy | None:
         raise ConfigError(f"{where}: {text}{'' if text[-1] in '.?' else '.'}") from None
 
 
-def _keys(settings: BaseSettings) -> tuple[str, ...]:
-    keys = tuple(options.words(settings, "FLEET_SECRET_KEY"))
+def _keys(values: FleetSettings) -> tuple[str, ...]:
+    keys = tuple(values.FLEET_SECRET_KEY)
     if any(len(key) < _SHORTEST_KEY for key in keys):
         raise ConfigError(
             f"FLEET_SECRET_KEY needs at least {_SHORTEST_KEY} characters, and a comma only between "
@@ -111,27 +116,25 @@ def _keys(settings: BaseSettings) -> tuple[str, ...]:
     return keys
 
 
-def _host_modes(settings: BaseSettings) -> dict[str, str]:
+def _host_modes(values: FleetSettings) -> dict[str, str]:
     modes = {}
-    for host, mode in options.mapping(settings, "FLEET_FETCH_HOSTS").items():
-        name = f"FLEET_FETCH_HOSTS[{host!r}]"
-        chosen = options.choice(BaseSettings({name: str(mode)}), name, MODES)
+    for host, mode in values.FLEET_FETCH_HOSTS.items():
+        chosen = Choice(*MODES).read(str(mode), f"FLEET_FETCH_HOSTS[{host!r}]")
         modes[host_name(host, "FLEET_FETCH_HOSTS")] = chosen
     return modes
 
 
-def _networks(settings: BaseSettings) -> tuple[Network, ...]:
+def _networks(values: FleetSettings) -> tuple[Network, ...]:
     try:
-        words = options.words(settings, "FLEET_ALLOW_NETWORKS")
-        return tuple(ip_network(word, strict=False) for word in words)
+        return tuple(ip_network(word, strict=False) for word in values.FLEET_ALLOW_NETWORKS)
     except ValueError as error:
         raise ConfigError(f"FLEET_ALLOW_NETWORKS: {error}. Write them as 10.1.0.0/16.") from None
 
 
-def _blocked(settings: BaseSettings) -> frozenset[str]:
-    if settings.get("FLEET_BROWSER_BLOCK") is None:
-        return frozenset(BLOCKABLE[:3])
-    kinds = {word.lower() for word in options.words(settings, "FLEET_BROWSER_BLOCK")} - {"none"}
+def _blocked(values: FleetSettings) -> frozenset[str]:
+    if values.settings["FLEET_BROWSER_BLOCK"] == "":
+        return frozenset()
+    kinds = {word.lower() for word in values.FLEET_BROWSER_BLOCK} - {"none"}
     kinds = {kind.removesuffix("s") for kind in kinds}
     if unknown := sorted(kinds - set(BLOCKABLE)):
         raise ConfigError(

@@ -8,7 +8,8 @@ from typing import Any
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
-from crawler.config import options
+from crawler.config.options import Duration, Flag, Integer, Number, Setting, T, is_default
+from crawler.config.table import FleetSettings
 from crawler.errors import ConfigError
 from crawler.frontier.address import Address
 from crawler.frontier.embedded import socket_path
@@ -23,6 +24,8 @@ _FOREIGN_PARAMS = {"redis_cls", "url", "encoding", "retry", "retry_on_timeout", 
 
 @dataclass(frozen=True)
 class Config:
+    """The settings of scheduling, politeness and retries, checked and put together."""
+
     address: Address
     terms: Terms
     rules: Rules
@@ -43,43 +46,44 @@ class Config:
 
     @classmethod
     def read(cls, settings: BaseSettings) -> "Config":
-        lease = options.duration(settings, "FLEET_LEASE_SECONDS", 30, minimum=0.5)
-        download = options.number(settings, "DOWNLOAD_TIMEOUT", 180)
-        retries = options.integer(settings, "RETRY_TIMES", 2)
-        options.integer(settings, "CONCURRENT_REQUESTS", 16)
+        values = FleetSettings(settings)
+        download, retries = values.DOWNLOAD_TIMEOUT, values.RETRY_TIMES
+        _ = values.CONCURRENT_REQUESTS  # Checked here, and read by Scrapy.
+        bloom = None
+        if values.uses_bloom:
+            bloom = values.FLEET_BLOOM_CAPACITY, values.FLEET_BLOOM_ERROR
         return cls(
             address=redis_address(settings),
             terms=Terms(
-                politeness=_politeness(settings),
-                lease_seconds=lease,
-                pools=_pools(settings),
+                politeness=_politeness(values),
+                lease_seconds=values.FLEET_LEASE_SECONDS,
+                pools=_pools(values),
                 lifo="Lifo" in (queue := queue_class_name(settings)) or "Stack" in queue,
-                job_id_seconds=options.duration(settings, "FLEET_JOB_ID_TTL", 86400, minimum=1),
-                bloom=_bloom(settings),
+                job_id_seconds=values.FLEET_JOB_ID_TTL,
+                bloom=bloom,
             ),
-            rules=_rules(settings),
-            role=options.choice(settings, "FLEET_ROLE", ("all", "plan", "work")),
-            replicas=options.integer(settings, "FLEET_WAIT_REPLICAS", 0),
-            persist=options.flag(settings, "SCHEDULER_PERSIST"),
-            flush_on_start=options.flag(settings, "SCHEDULER_FLUSH_ON_START"),
-            idle_exit_after=options.duration(settings, "MAX_IDLE_TIME_BEFORE_CLOSE", 0),
-            longest_lease=options.duration(settings, "FLEET_LEASE_MAX", 1800 + download, minimum=1),
-            retries=retries if options.flag(settings, "RETRY_ENABLED", True) else 0,
-            retry_for=options.duration(settings, "FLEET_RETRY_DEADLINE", 86400),
-            longest_pause=options.duration(settings, "FLEET_PAUSE_MAX", 3600),
-            robots_ttl=options.duration(settings, "FLEET_ROBOTS_TTL", 3600, minimum=1),
-            revisit_after=_revisit_after(settings),
-            classifier=_classifier(settings),
+            rules=_rules(values),
+            role=values.FLEET_ROLE,
+            replicas=values.FLEET_WAIT_REPLICAS,
+            persist=values.SCHEDULER_PERSIST,
+            flush_on_start=values.SCHEDULER_FLUSH_ON_START,
+            idle_exit_after=values.MAX_IDLE_TIME_BEFORE_CLOSE,
+            longest_lease=values.FLEET_LEASE_MAX or 1800 + download,
+            retries=retries if values.RETRY_ENABLED else 0,
+            retry_for=values.FLEET_RETRY_DEADLINE,
+            longest_pause=values.FLEET_PAUSE_MAX,
+            robots_ttl=values.FLEET_ROBOTS_TTL,
+            revisit_after=values.FLEET_REVISIT_AFTER,
+            classifier=_classifier(values),
         )
 
 
 def crawl_name(settings: BaseSettings, spider: str) -> str:
-    return str(settings.get("FLEET_CRAWL") or spider)
+    return FleetSettings(settings).FLEET_CRAWL or spider
 
 
 def seed_key(settings: BaseSettings, crawl: str) -> str:
-    template = str(settings.get("REDIS_START_URLS_KEY") or "%(name)s:start_urls")
-    return template.replace("%(name)s", crawl)
+    return FleetSettings(settings).REDIS_START_URLS_KEY.replace("%(name)s", crawl)
 
 
 def class_path(value: Any) -> str:
@@ -92,27 +96,28 @@ def queue_class_name(settings: BaseSettings) -> str:
 
 
 def redis_address(settings: BaseSettings) -> Address:
-    given = options.mapping(settings, "REDIS_PARAMS")
+    values = FleetSettings(settings)
+    given = values.REDIS_PARAMS
     params = {name: value for name, value in given.items() if name not in _FOREIGN_PARAMS}
-    if host := settings.get("REDIS_HOST"):
+    if host := values.REDIS_HOST:
         params["host"] = host
     for name, param in (("REDIS_PORT", "port"), ("REDIS_DB", "db")):
         if settings.get(name) not in (None, ""):
-            params[param] = options.integer(settings, name, 0)
-    if url := settings.get("REDIS_URL") or given.get("url"):
+            params[param] = getattr(values, name)
+    if url := values.REDIS_URL or given.get("url"):
         return Address.parse(str(url).strip(), params)
     # A scrapy-redis project that names no server means the one on localhost.
     if params or class_path(settings.get("SCHEDULER")).startswith("scrapy_redis."):
         return Address(params)
-    directory = options.fleet_dir(settings)
+    directory = values.FLEET_DIR
     return Address({"unix_socket_path": str(socket_path(directory))}, directory=directory)
 
 
-def _jitter(settings: BaseSettings) -> float:
-    old, new = "RANDOMIZE_DOWNLOAD_DELAY", "DOWNLOAD_DELAY_JITTER"
-    if (settings.getpriority(old) or 0) > (settings.getpriority(new) or 0):
-        return 0.5 if options.flag(settings, old) else 0
-    return min(options.number(settings, new, 0.5), 1)
+def _jitter(values: FleetSettings) -> float:
+    priority = values.settings.getpriority
+    if (priority("RANDOMIZE_DOWNLOAD_DELAY") or 0) > (priority("DOWNLOAD_DELAY_JITTER") or 0):
+        return 0.5 if values.RANDOMIZE_DOWNLOAD_DELAY else 0
+    return min(values.DOWNLOAD_DELAY_JITTER, 1)
 
 
 def _override(base: Limits, given: Any, where: str) -> Limits:
@@ -121,17 +126,20 @@ def _override(base: Limits, given: Any, where: str) -> Limits:
         raise ConfigError(f'{where} must be a dict such as {{"delay": 2, "concurrency": 1}}.')
     if unknown := sorted(map(str, set(given) - set(known))):
         raise ConfigError(f"{where} has {unknown[0]!r}. Its keys are: {', '.join(known[:5])}.")
-    values = BaseSettings({f"{where}.{name}": value for name, value in given.items()})
+
+    def read(key: str, kind: Setting[T]) -> T:
+        return kind.read(given.get(key), f"{where}.{key}")
+
     jitter = base.jitter
     if "randomize_delay" in given:
-        jitter = 0.5 if options.flag(values, f"{where}.randomize_delay") else 0
+        jitter = 0.5 if read("randomize_delay", Flag(False)) else 0
     return replace(
         base,
-        delay=options.duration(values, f"{where}.delay", base.delay),
-        concurrency=options.integer(values, f"{where}.concurrency", base.concurrency, minimum=1),
-        jitter=min(options.number(values, f"{where}.jitter", jitter), 1),
-        rate=options.number(values, f"{where}.rate", base.rate),
-        burst=options.integer(values, f"{where}.burst", base.burst, minimum=1),
+        delay=read("delay", Duration(base.delay)),
+        concurrency=read("concurrency", Integer(base.concurrency, minimum=1)),
+        jitter=min(read("jitter", Number(jitter)), 1),
+        rate=read("rate", Number(base.rate)),
+        burst=read("burst", Integer(base.burst, minimum=1)),
     )
 
 
@@ -149,12 +157,12 @@ def host_name(text: str, setting: str) -> str:
     return name
 
 
-def _politeness(settings: BaseSettings) -> Politeness:
-    hosts = options.mapping(settings, "FLEET_HOSTS")
+def _politeness(values: FleetSettings) -> Politeness:
+    hosts = values.FLEET_HOSTS
     default = Limits(
-        delay=options.number(settings, "DOWNLOAD_DELAY", 0),
-        concurrency=options.integer(settings, "CONCURRENT_REQUESTS_PER_DOMAIN", 8, minimum=1),
-        jitter=_jitter(settings),
+        delay=values.DOWNLOAD_DELAY,
+        concurrency=values.CONCURRENT_REQUESTS_PER_DOMAIN,
+        jitter=_jitter(values),
     )
     default = _override(default, hosts.pop("*", {}), "FLEET_HOSTS['*']")
     domains: dict[str, Limits] = {}
@@ -164,46 +172,31 @@ def _politeness(settings: BaseSettings) -> Politeness:
             raise ConfigError(f"FLEET_HOSTS gives {host} two limits. A port is not another host.")
     slots = {
         name: _override(default, given, f"DOWNLOAD_SLOTS[{name!r}]")
-        for name, given in options.mapping(settings, "DOWNLOAD_SLOTS").items()
+        for name, given in values.DOWNLOAD_SLOTS.items()
         if name not in domains
     }
     auto = None
-    if options.flag(settings, "AUTOTHROTTLE_ENABLED"):
+    if values.AUTOTHROTTLE_ENABLED:
         auto = AutoThrottle(
-            start=options.number(settings, "AUTOTHROTTLE_START_DELAY", 5),
-            longest=options.number(settings, "AUTOTHROTTLE_MAX_DELAY", 60),
-            concurrency=options.number(settings, "AUTOTHROTTLE_TARGET_CONCURRENCY", 1, 0.001),
+            start=values.AUTOTHROTTLE_START_DELAY,
+            longest=values.AUTOTHROTTLE_MAX_DELAY,
+            concurrency=values.AUTOTHROTTLE_TARGET_CONCURRENCY,
         )
-    give_up = options.duration(settings, "FLEET_HOST_GIVE_UP", 300, minimum=0.1)
-    return Politeness(default, domains, slots, auto, give_up)
+    return Politeness(default, domains, slots, auto, values.FLEET_HOST_GIVE_UP)
 
 
-def _revisit_after(settings: BaseSettings) -> float:
-    is_never = str(settings.get("FLEET_REVISIT_AFTER")).lower() == "never"
-    return 0 if is_never else options.duration(settings, "FLEET_REVISIT_AFTER", 0)
-
-
-def _pools(settings: BaseSettings) -> tuple[str, ...]:
-    pools = options.words(settings, "FLEET_POOLS")
+def _pools(values: FleetSettings) -> tuple[str, ...]:
+    pools = values.FLEET_POOLS
     if bad := [pool for pool in pools if not POOL_NAME.fullmatch(pool)]:
         raise ConfigError(f"FLEET_POOLS has {bad[0]!r}. A pool's name is letters, digits and _.-")
     return () if "all" in pools else tuple(pools)
 
 
-def _bloom(settings: BaseSettings) -> tuple[int, float] | None:
-    if options.choice(settings, "FLEET_SEEN", ("exact", "bloom")) == "exact":
-        return None
-    error = options.number(settings, "FLEET_BLOOM_ERROR", 0.001, minimum=1e-9)
-    if error > 0.1:
-        raise ConfigError(f"FLEET_BLOOM_ERROR is {error:g}. It is a share: 0.001 means 0.1%.")
-    return options.integer(settings, "FLEET_BLOOM_CAPACITY", 1_000_000, minimum=1000), error
-
-
-def _rules(settings: BaseSettings) -> Rules:
+def _rules(values: FleetSettings) -> Rules:
     outcomes = OUTCOMES | FIXED_OUTCOMES
     choices = [outcome.value for outcome in Outcome if outcome is not Outcome.WAIT]
-    for name, outcome in options.mapping(settings, "FLEET_FAILURES").items():
-        if name in FIXED_OUTCOMES or (name not in OUTCOMES and not settings["FLEET_CLASSIFIER"]):
+    for name, outcome in values.FLEET_FAILURES.items():
+        if name in FIXED_OUTCOMES or (name not in OUTCOMES and not values.FLEET_CLASSIFIER):
             raise ConfigError(f"FLEET_FAILURES has {name!r}. It can set: {', '.join(OUTCOMES)}.")
         if outcome not in choices:
             raise ConfigError(
@@ -211,17 +204,16 @@ def _rules(settings: BaseSettings) -> Rules:
             )
         outcomes[name] = Outcome(outcome)
     statuses = None
-    if not options.is_default(settings, "RETRY_HTTP_CODES"):
-        codes = options.words(settings, "RETRY_HTTP_CODES")
+    if not is_default(values.settings, "RETRY_HTTP_CODES"):
+        codes = values.RETRY_HTTP_CODES
         if not all(code.isdecimal() for code in codes):
             raise ConfigError("RETRY_HTTP_CODES must list statuses, such as 500,503.")
         statuses = frozenset(map(int, codes))
-    backoff = options.duration(settings, "FLEET_BACKOFF", 2)
-    return Rules(outcomes, statuses, backoff, options.duration(settings, "FLEET_BACKOFF_MAX", 600))
+    return Rules(outcomes, statuses, values.FLEET_BACKOFF, values.FLEET_BACKOFF_MAX)
 
 
-def _classifier(settings: BaseSettings) -> Callable[..., str | None] | None:
-    if not (path := settings.get("FLEET_CLASSIFIER")):
+def _classifier(values: FleetSettings) -> Callable[..., str | None] | None:
+    if not (path := values.FLEET_CLASSIFIER):
         return None
     try:
         classifier: Callable[..., str | None] = load_object(path)

@@ -1,42 +1,24 @@
-"""Reads single settings, with errors that name the setting and the form it takes."""
+"""The types of settings. Each reads a value, or says what is wrong with it and what to write."""
 
 import ast
 import json
 import math
-import os
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
+from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from scrapy.utils.conf import closest_scrapy_cfg
 
 from crawler.errors import ConfigError
 
-#: Read from the environment besides every name that starts with ``FLEET_``.
-SHARED_NAMES = frozenset(
-    {
-        "CONCURRENT_REQUESTS",
-        "CONCURRENT_REQUESTS_PER_DOMAIN",
-        "CURRENT_DATE",
-        "DOWNLOAD_DELAY",
-        "END_DATE",
-        "MAX_IDLE_TIME_BEFORE_CLOSE",
-        "REDIS_DB",
-        "REDIS_HOST",
-        "REDIS_PARAMS",
-        "REDIS_PORT",
-        "REDIS_URL",
-        "RETRY_TIMES",
-        "SCHEDULER_PERSIST",
-        "START_DATE",
-        "USER_AGENT",
-    }
-)
+T = TypeVar("T")
 _UNITS = {
     0.001: "ms msec millisecond milliseconds",
     1: "s sec secs second seconds",
@@ -51,14 +33,154 @@ _AMOUNT = r"(\d+(?:\.\d*)?(?:e[+-]?\d\d?)?|\.\d+)"
 _BETWEEN_URLS = re.compile(r",[,\s]*(?=[a-zA-Z][\w+.-]*:/|$)")
 
 
-def apply_environment(settings: BaseSettings) -> None:
-    """Let environment variables win over files and spiders, and lose to ``-s``."""
-    for name, value in os.environ.items():
-        # Kubernetes sets REDIS_PORT=tcp://... in every pod that sits beside a service "redis".
-        if name == "REDIS_PORT" and value.startswith("tcp://"):
-            continue
-        if value and (name.startswith("FLEET_") or name in SHARED_NAMES):
-            settings.set(name, value, SETTINGS_PRIORITIES["cmdline"] - 1)
+class _HasSettings(Protocol):
+    settings: BaseSettings
+
+
+@dataclass
+class Setting(Generic[T]):
+    """A setting's declaration: an attribute that is read from its owner's Scrapy settings.
+
+    This one takes any value. Its subclasses convert the value and check it.
+    """
+
+    #: What an unset or empty setting reads as.
+    default: T
+    _: KW_ONLY
+    #: Whether a variable of the same name sets it, as one does every ``FLEET_`` setting.
+    environment: bool = False
+    #: The setting without which this one is unused, and so not checked at start.
+    needs: str = ""
+    minimum: float = 0
+    #: A number's upper limit, and the advice for one above it.
+    maximum: tuple[float, str] = (math.inf, "")
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, owner: _HasSettings, kind: type | None = None) -> T:
+        return self.read(owner.settings.get(self.name), self.name)
+
+    def read(self, value: Any, name: str) -> T:
+        """``value`` as this type, or the default. An error calls it ``name``."""
+        return copy(self.default) if value is None or value == "" else self._parse(value, name)
+
+    def _parse(self, value: Any, name: str) -> Any:
+        return value
+
+    def _number(self, value: Any, name: str) -> float:
+        try:
+            number = float(value)
+        except (TypeError, ValueError):
+            number = math.nan
+        if not self.minimum <= number < math.inf:
+            advice = f"Set it to a number of at least {self.minimum:g}."
+            raise ConfigError(f"{name} is {value!r}. {advice}")
+        most, advice = self.maximum
+        if number > most:
+            raise ConfigError(f"{name} is {number:.12g}. {advice}")
+        return number
+
+
+class Text(Setting[str]):
+    """A string."""
+
+    def _parse(self, value: Any, name: str) -> str:
+        return str(value or self.default)
+
+
+class Number(Setting[float]):
+    """A finite number."""
+
+    def _parse(self, value: Any, name: str) -> float:
+        return self._number(value, name)
+
+
+class Integer(Setting[int]):
+    """A whole number."""
+
+    def _parse(self, value: Any, name: str) -> int:
+        if not (number := self._number(value, name)).is_integer():
+            raise ConfigError(f"{name} is {number:g}. Set it to a whole number.")
+        return int(number)
+
+
+class Flag(Setting[bool]):
+    """True or false, in any of the usual words."""
+
+    def _parse(self, value: Any, name: str) -> bool:
+        text = str(value).strip().lower()
+        if text not in {"1", "true", "yes", "on", "0", "false", "no", "off"}:
+            raise ConfigError(f"{name} is {value!r}. Set it to true or false.")
+        return text in {"1", "true", "yes", "on"}
+
+
+class Duration(Setting[float]):
+    """Seconds, given as ``parse_duration`` takes them."""
+
+    def _parse(self, value: Any, name: str) -> float:
+        if (seconds := parse_duration(value, name)) < self.minimum:
+            raise ConfigError(f"{name} is {seconds:g} s. Set it to at least {self.minimum:g} s.")
+        return seconds
+
+
+class DurationOrNever(Duration):
+    """A duration, or ``never``, which reads as 0."""
+
+    def _parse(self, value: Any, name: str) -> float:
+        return 0 if str(value).lower() == "never" else super()._parse(value, name)
+
+
+class Choice(Setting[str]):
+    """One of a few words, of which the first is the default."""
+
+    def __init__(self, *choices: str, needs: str = "") -> None:
+        super().__init__(choices[0], needs=needs)
+        self._choices = choices
+
+    def _parse(self, value: Any, name: str) -> str:
+        if (word := str(value).strip().lower()) not in self._choices:
+            raise ConfigError(f"{name} is {word!r}. Set it to one of: {', '.join(self._choices)}.")
+        return word
+
+
+class Words(Setting[Sequence[str]]):
+    """A list, or comma-separated text."""
+
+    def _parse(self, value: Any, name: str) -> list[str]:
+        parts = value if isinstance(value, Iterable) else [value]
+        parts = value.split(",") if isinstance(value, str) else parts
+        return [text for part in parts if (text := str(part).strip())]
+
+
+class Urls(Setting[Sequence[str]]):
+    """A list of URLs, or comma-separated text. Repeats are left out."""
+
+    def _parse(self, value: Any, name: str) -> list[str]:
+        parts = value if isinstance(value, list | tuple) else _BETWEEN_URLS.split(str(value or ""))
+        return list(dict.fromkeys(url for part in parts if (url := str(part).strip())))
+
+
+class Dict(Setting[dict[str, Any]]):
+    """A dict, or as text a JSON object or a dict copied from a settings file."""
+
+    def _parse(self, value: Any, name: str) -> dict[str, Any]:
+        if isinstance(value, str):
+            value = _parse_mapping(value, name)
+        if not isinstance(value, Mapping):
+            kind = type(value).__name__
+            raise ConfigError(f"{name} must be a dict or a JSON object, not {kind}.")
+        return dict(value)
+
+
+class Folder(Setting[Path]):
+    """A folder. The default lies beside ``scrapy.cfg``, or else in the current folder."""
+
+    def read(self, value: Any, name: str) -> Path:
+        if value:
+            return Path(value).expanduser().resolve()
+        config_file = closest_scrapy_cfg()
+        return (Path(config_file).parent if config_file else Path.cwd()) / self.default
 
 
 def is_default(settings: BaseSettings, name: str) -> bool:
@@ -66,42 +188,9 @@ def is_default(settings: BaseSettings, name: str) -> bool:
     return (settings.getpriority(name) or 0) <= SETTINGS_PRIORITIES["addon"]
 
 
-def fleet_dir(settings: BaseSettings) -> Path:
-    if chosen := settings.get("FLEET_DIR"):
-        return Path(chosen).expanduser().resolve()
-    config_file = closest_scrapy_cfg()
-    return (Path(config_file).parent if config_file else Path.cwd()) / "data"
-
-
-def _given(settings: BaseSettings, name: str, default: Any) -> Any:
-    value = settings.get(name)
-    return default if value is None or value == "" else value
-
-
-def number(settings: BaseSettings, name: str, default: float, minimum: float = 0) -> float:
-    value = _given(settings, name, default)
-    try:
-        result = float(value)
-    except (TypeError, ValueError):
-        result = math.nan
-    if not minimum <= result < math.inf:
-        raise ConfigError(f"{name} is {value!r}. Set it to a number of at least {minimum:g}.")
-    return result
-
-
-def integer(settings: BaseSettings, name: str, default: int, minimum: int = 0) -> int:
-    result = number(settings, name, default, minimum)
-    if result != int(result):
-        raise ConfigError(f"{name} is {result:g}. Set it to a whole number.")
-    return int(result)
-
-
-def flag(settings: BaseSettings, name: str, default: bool = False) -> bool:
-    value = _given(settings, name, default)
-    text = str(value).strip().lower()
-    if text not in {"1", "true", "yes", "on", "0", "false", "no", "off"}:
-        raise ConfigError(f"{name} is {value!r}. Set it to true or false.")
-    return text in {"1", "true", "yes", "on"}
+def force(settings: BaseSettings, name: str, value: Any) -> None:
+    """Set a value whoever set it before."""
+    settings.set(name, value, settings.getpriority(name) or 0)
 
 
 def parse_duration(value: object, name: str) -> float:
@@ -116,45 +205,6 @@ def parse_duration(value: object, name: str) -> float:
     if not parts or re.sub(part, "", text) or any(unit not in _UNIT_SECONDS for _, unit in parts):
         raise ConfigError(f"{name} is {value!r}. Give seconds, or a duration such as 15m, 2h, 7d.")
     return sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in parts)
-
-
-def duration(settings: BaseSettings, name: str, default: float, minimum: float = 0) -> float:
-    seconds = parse_duration(_given(settings, name, default), name)
-    if seconds < minimum:
-        raise ConfigError(f"{name} is {seconds:g} s. Set it to at least {minimum:g} s.")
-    return seconds
-
-
-def choice(settings: BaseSettings, name: str, choices: tuple[str, ...]) -> str:
-    """One of ``choices``, of which the first is the default."""
-    value = str(_given(settings, name, choices[0])).strip().lower()
-    if value not in choices:
-        raise ConfigError(f"{name} is {value!r}. Set it to one of: {', '.join(choices)}.")
-    return value
-
-
-def words(settings: BaseSettings, name: str) -> list[str]:
-    """A list, or comma-separated text."""
-    value = _given(settings, name, [])
-    parts = value.split(",") if isinstance(value, str) else value
-    return [text for part in parts if (text := str(part).strip())]
-
-
-def urls(settings: BaseSettings, name: str) -> list[str]:
-    """A list, or comma-separated text. Repeats are left out."""
-    value = settings.get(name) or ""
-    parts = value if isinstance(value, list | tuple) else _BETWEEN_URLS.split(str(value))
-    return list(dict.fromkeys(url for part in parts if (url := str(part).strip())))
-
-
-def mapping(settings: BaseSettings, name: str) -> dict[str, Any]:
-    """A dict, or as text a JSON object or a dict copied from a settings file."""
-    value = _given(settings, name, {})
-    if isinstance(value, str):
-        value = _parse_mapping(value, name)
-    if not isinstance(value, Mapping):
-        raise ConfigError(f"{name} must be a dict or a JSON object, not {type(value).__name__}.")
-    return dict(value)
 
 
 def _parse_mapping(text: str, name: str) -> Any:
@@ -178,3 +228,29 @@ def _parse_mapping(text: str, name: str) -> Any:
             else "Give the object itself, from { to }, and not a file's name."
         )
         raise ConfigError(f"{name} must be a dict or a JSON object ({error}). {advice}") from None
+
+
+# TRANSITION
+def _old(kind: Any, fallback: Any = None) -> Any:
+    def read(settings: BaseSettings, name: str, default: Any = fallback, minimum: float = 0) -> Any:
+        return kind(default, minimum=minimum).read(settings.get(name), name)
+
+    return read
+
+
+number, integer, duration, flag = _old(Number), _old(Integer), _old(Duration), _old(Flag, False)
+words, urls, mapping = _old(Words, []), _old(Urls, []), _old(Dict, {})
+
+
+def choice(settings: BaseSettings, name: str, choices: tuple[str, ...]) -> str:
+    return Choice(*choices).read(settings.get(name), name)
+
+
+def fleet_dir(settings: BaseSettings) -> Path:
+    return Folder(Path("data")).read(settings.get("FLEET_DIR"), "")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("SHARED_NAMES", "apply_environment"):
+        raise AttributeError(name)
+    return getattr(__import__("crawler.config.table", fromlist=[name]), name)

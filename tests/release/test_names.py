@@ -18,8 +18,7 @@ from scrapy.spiderloader import SpiderLoader
 from scrapy.utils.misc import load_object, walk_modules_iter
 
 import crawler
-from crawler.config.options import SHARED_NAMES
-from crawler.config.table import NAMES
+from crawler.config.table import NAMES, SHARED_NAMES
 from crawler.observe.server.app import build_app
 from crawler.observe.server.metrics import FleetMetrics
 from crawler.policy.failures import FIXED_OUTCOMES, OUTCOMES

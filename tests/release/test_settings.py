@@ -1,11 +1,12 @@
 import re
+from contextlib import suppress
 from datetime import date
 
 import pytest
 from scrapy.settings import Settings
 
-from crawler.config.options import SHARED_NAMES
-from crawler.config.table import NAMES, misspelt
+from crawler.config.table import DECLARED, NAMES, SHARED_NAMES, FleetSettings
+from crawler.config.unused import misspelt
 from crawler.dates import parse_day
 from crawler.errors import ConfigError
 from tests.support.servers import CHECKOUT
@@ -16,8 +17,7 @@ def test_the_known_names_are_those_that_the_source_reads():
         name
         for package in ("crawler", "pipelines", "spiders")
         for file in (CHECKOUT / package).rglob("*.py")
-        if file.name != "known_settings.py"
-        for name in re.findall(r'"(FLEET_[A-Z0-9_]+)"', file.read_text())
+        for name in re.findall(r'(?<=\.)FLEET_\w+|(?<=")FLEET_\w+(?=")', file.read_text())
     }
     assert read == NAMES, "Bring crawler/config/table.py up to date."
 
@@ -26,6 +26,58 @@ def test_every_setting_has_a_row_in_the_docs():
     pages = "\n".join(page.read_text() for page in (CHECKOUT / "docs").rglob("*.md"))
     first_cells = " ".join(re.findall(r"(?m)^\|([^|\n]*)", pages))
     assert sorted((NAMES | SHARED_NAMES) - set(re.findall(r"`(\w+)`", first_cells))) == []
+
+
+def documented_defaults():
+    """The name and the default's cell, of each row for one of our settings."""
+    for page in (CHECKOUT / "docs").rglob("*.md"):
+        for table in re.findall(r"(?m)(?:^\|.*\n)+", page.read_text()):
+            head, *rows = ([cell.strip() for cell in row.split("|")] for row in table.splitlines())
+            head = [title.lower() for title in head]
+            for row in rows if "default" in head else ():
+                if (name := row[1].strip("`")) in NAMES:
+                    yield name, row[head.index("default")]
+
+
+def readings(name, cell):
+    """The values of the setting that a cell names, as its whole text or as code."""
+    for text in (re.sub(r"(?<=\d),(?=\d)", "", cell.strip("`")), *re.findall("`(.+?)`", cell)):
+        with suppress(ConfigError):
+            yield DECLARED[name].read(text, name)
+
+
+def test_the_docs_give_each_settings_default():
+    documented = list(documented_defaults())
+    assert NAMES - {name for name, _ in documented} == set()
+    for name, cell in documented:
+        default, named = DECLARED[name].default, list(readings(name, cell))
+        if name == "FLEET_DIR":
+            assert f"`{default}`" in cell
+        elif default:
+            assert default in named, f"{name} is {default!r} by default, and not {cell}."
+        elif isinstance(default, int | float):
+            # Words may stand for it, but no other value.
+            assert not any(named), f"{name} is {default!r} by default, and not {cell}."
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"FLEET_ROUTE_WAIT": "soon"}, "FLEET_ROUTE_WAIT is 'soon'. Give seconds"),
+        ({"FLEET_METRICS_PORT": 70000}, "FLEET_METRICS_PORT is 70000. Set it to a port"),
+        ({"FLEET_METRICS_PORT": 9410, "FLEET_METRICS_MAX_HOSTS": 1.5}, "1.5. Set it to a whole"),
+        ({"FLEET_SEEN": "bloom", "FLEET_BLOOM_ERROR": 5}, "is 5. It is a share"),
+        ({"FLEET_STORE": "sqlite:///", "FLEET_EVIDENCE": "yes"}, "one of: failures, all, off"),
+    ],
+)
+def test_every_setting_in_use_is_checked_at_start(given, words):
+    with pytest.raises(ConfigError, match=words):
+        FleetSettings(Settings(given)).check()
+
+
+def test_a_setting_of_something_that_is_off_is_not_checked():
+    unused = Settings({"FLEET_BLOOM_ERROR": 5, "FLEET_EVIDENCE": "yes", "FLEET_SCHEMAS": "?"})
+    assert FleetSettings(unused).check() is None
 
 
 @pytest.mark.parametrize(
