@@ -12,7 +12,7 @@ from scrapy.http import Response
 from twisted.python.failure import Failure
 
 from crawler import Skip
-from crawler.config.options import flag, number
+from crawler.config.table import FleetSettings
 from crawler.dates import today
 from crawler.signals import run_finished
 from crawler.stores import Store
@@ -168,12 +168,12 @@ class BbcNews(ArticleSpider):
         if not work:
             self.logger.info("Nothing to crawl: the store has every day of %s.", what)
             return
-        if flag(self.settings, "SCHEDULER_PERSIST"):
+        if FleetSettings(self.settings).SCHEDULER_PERSIST:
             self.logger.warning(
                 "SCHEDULER_PERSIST keeps later runs from reading a listing again. Turn it off."
             )
         requests = plan.estimate_requests(work, planned_on)
-        seconds = requests * number(self.settings, "DOWNLOAD_DELAY", 0)
+        seconds = requests * FleetSettings(self.settings).DOWNLOAD_DELAY
         self.logger.info(
             "Crawling %d of the %d days of %s. Estimate: about %s requests%s.",
             len({row.day for row in work}),

@@ -11,7 +11,7 @@ from scrapy.linkextractors import IGNORED_EXTENSIONS
 from scrapy.settings import BaseSettings
 
 import crawler
-from crawler.config.options import flag, is_default
+from crawler.config.options import Flag, is_default
 from crawler.errors import ConfigError
 from crawler.outcomes import JobFailed
 from spiders.arguments import parse_urls, refuse_misspelt
@@ -104,7 +104,7 @@ class Pages(BundledSpider):
 
 
 def _follows(options: dict[str, Any]) -> bool:
-    return "follow" in options and flag(BaseSettings({"follow": options["follow"]}), "follow")
+    return Flag(False).read(options.get("follow"), "follow")
 
 
 def _read(

@@ -17,7 +17,7 @@ from crawler.addon import Fleet
 from crawler.cli.supervised import LEAVING, Supervised
 from crawler.cli.supervisor import Supervisor
 from crawler.config.fleet import crawl_name, redis_address
-from crawler.config.options import apply_environment
+from crawler.config.table import apply_environment
 from crawler.errors import ConfigError, FleetError
 
 

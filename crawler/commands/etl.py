@@ -9,13 +9,13 @@ from contextlib import AsyncExitStack
 
 from scrapy.utils.log import configure_logging
 
+from crawler.addon import set_log_format
 from crawler.brokers.address import Address, Purpose, parse
 from crawler.brokers.base import reached
 from crawler.cli.command import FleetCommand
 from crawler.config.fleet import crawl_name
-from crawler.config.options import duration
+from crawler.config.table import FleetSettings
 from crawler.errors import ConfigError
-from crawler.observe.wiring import wire_logs
 from crawler.stores.base import Sink, Store
 from crawler.stores.merge import MergeRule
 from crawler.stores.record import WriteResult
@@ -44,10 +44,10 @@ class Command(FleetCommand):
 
         settings = self.settings
         address, stores, schemas = self._source(args, opts), self._stores(), load_schemas(settings)
-        rule = MergeRule(duration(settings, "FLEET_JOB_ID_TTL", MergeRule().job_id_seconds))
-        lease_seconds = duration(settings, "FLEET_LEASE_SECONDS", 30, minimum=1)
+        values = FleetSettings(settings)
+        rule, lease_seconds = MergeRule(values.FLEET_JOB_ID_TTL), values.FLEET_LEASE_SECONDS
         settings.set("LOG_LEVEL", "INFO", "command")
-        wire_logs(settings)
+        set_log_format(settings)
         configure_logging(settings)
         async with probes(settings), AsyncExitStack() as stack:
             for store in stores:
@@ -65,7 +65,7 @@ class Command(FleetCommand):
         print(json.dumps(counts) if opts.json else f"Took {etl.summary()}.")
 
     def _source(self, args: list[str], opts: argparse.Namespace) -> Address:
-        url = opts.source or self.settings.get("FLEET_ETL_FROM")
+        url = opts.source or FleetSettings(self.settings).FLEET_ETL_FROM
         if not url:
             raise ConfigError("Name the broker to read: --from URL, or FLEET_ETL_FROM.")
         address = parse(url, Purpose.RECORDS, "--from" if opts.source else "FLEET_ETL_FROM")

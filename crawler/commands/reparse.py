@@ -16,7 +16,7 @@ from scrapy.settings import Settings
 from scrapy.utils.conf import arglist_to_dict
 from scrapy.utils.spider import iter_spider_classes
 
-from crawler.config.options import apply_environment
+from crawler.config.table import apply_environment
 from crawler.errors import ConfigError, FleetError
 from crawler.stores import describe_stores
 

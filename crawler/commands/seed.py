@@ -10,8 +10,8 @@ from typing import IO
 from crawler.brokers.operations import publish_seeds
 from crawler.cli.crawl_command import CrawlCommand, show
 from crawler.cli.seed_files import read_seeds
-from crawler.config import options
 from crawler.config.fleet import crawl_name
+from crawler.config.table import FleetSettings
 from crawler.errors import ConfigError
 from crawler.frontier import seeds
 from crawler.frontier.crawl import Crawl
@@ -75,11 +75,9 @@ class Command(CrawlCommand):
                 print(f"Refused {entry.place}: {entry.problem}{shown}", file=sys.stderr)
 
     async def act(self, crawl: Crawl, args: list[str], opts: argparse.Namespace) -> None:
-        kinds = [
-            k
-            for k in ("set", "zset")
-            if options.flag(self.settings, f"REDIS_START_URLS_AS_{k.upper()}")
-        ]
+        values = FleetSettings(self.settings)
+        as_set, as_zset = values.REDIS_START_URLS_AS_SET, values.REDIS_START_URLS_AS_ZSET
+        kind = "set" if as_set else "zset" if as_zset else "list"
         while batch := list(islice(self._seeds, BATCH)):
-            await seeds.push(crawl, batch, *kinds[:1])
+            await seeds.push(crawl, batch, kind)
             self._added += len(batch)

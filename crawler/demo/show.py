@@ -13,7 +13,7 @@ from typing import Any
 
 from scrapy.settings import Settings
 
-from crawler.config.options import SHARED_NAMES
+from crawler.config.table import SHARED_NAMES
 from crawler.dates import today
 from crawler.demo.content import Content
 from crawler.demo.newsroom import Story, invent_stories

@@ -13,7 +13,7 @@ from scrapy.http import Response
 
 from crawler.batching import GroupCommit
 from crawler.compat.exits import fail
-from crawler.config import options
+from crawler.config.table import FleetSettings
 from crawler.errors import ConfigError
 from crawler.evidence.exchange import to_exchange
 from crawler.evidence.redact import Redactor
@@ -59,12 +59,10 @@ class EvidenceKeeper:
 
     def _configure(self, spider: str) -> None:
         settings = self._crawler.settings
-        self._mode = options.choice(settings, "FLEET_EVIDENCE", ("failures", "all", "off"))
-        sample = options.number(settings, "FLEET_EVIDENCE_SAMPLE", 0)
-        if sample > 1:
-            raise ConfigError(f"FLEET_EVIDENCE_SAMPLE is {sample:g}. It is a share: 0.05 means 5%.")
+        values = FleetSettings(settings)
+        self._mode, sample = values.FLEET_EVIDENCE, values.FLEET_EVIDENCE_SAMPLE
         self._sample = {"failures": sample, "all": 1, "off": 0}[self._mode]
-        self._secret_names = options.words(settings, "FLEET_EVIDENCE_REDACT")
+        self._secret_names = values.FLEET_EVIDENCE_REDACT
         self._shelf: WarcStorage = shelf_of(settings, spider)
         self.wants_successes = self._sample > 0
 

@@ -17,7 +17,7 @@ from urllib.parse import quote
 
 from scrapy.settings import BaseSettings
 
-from crawler.config.options import duration, fleet_dir
+from crawler.config.table import FleetSettings
 from crawler.errors import ConfigError
 from crawler.stores.urls import describe
 
@@ -191,8 +191,9 @@ class Bucket(WarcStorage):
 
 
 def shelf_of(settings: BaseSettings, spider: str) -> WarcStorage:
-    retention = duration(settings, "FLEET_EVIDENCE_RETENTION", 14 * 86400, minimum=1)
-    place = str(settings.get("FLEET_EVIDENCE_STORE") or fleet_dir(settings) / "evidence").strip()
+    values = FleetSettings(settings)
+    retention = values.FLEET_EVIDENCE_RETENTION
+    place = str(values.FLEET_EVIDENCE_STORE or values.FLEET_DIR / "evidence").strip()
     folder = quote(spider, safe="")
     if re.fullmatch(r"s3://[\w.-]+(/[^@?]*)?", place):
         return Bucket(f"{place.rstrip('/')}/{folder}", retention, settings)

@@ -9,7 +9,7 @@ from scrapy.crawler import Crawler
 from scrapy.statscollectors import MemoryStatsCollector
 
 from crawler.compat.exits import fail
-from crawler.config import options
+from crawler.config.table import FleetSettings
 from crawler.errors import FleetError
 from crawler.observe.metrics_server import MetricsServer
 from crawler.observe.worker_metrics import WorkerMetrics, is_ready
@@ -48,7 +48,7 @@ class MetricsEndpoint:
     async def _stopped(self) -> None:
         if (server := self._server) is None:
             return
-        if linger := options.duration(self._crawler.settings, "FLEET_METRICS_LINGER", 0):
+        if linger := FleetSettings(self._crawler.settings).FLEET_METRICS_LINGER:
             server.scraped.clear()
             logger.info("Waiting up to %g s for Prometheus to read the last figures.", linger)
             with suppress(TimeoutError):

@@ -11,9 +11,9 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector
 from scrapy.settings import BaseSettings
 
+from crawler.config.table import LAST_PORT, FleetSettings
 from crawler.errors import ConfigError, FleetError
 from crawler.observe.exposition import authority, explain, healthy, metrics_response
-from crawler.observe.wiring import LAST_PORT, metrics_port
 
 logger = logging.getLogger(__name__)
 
@@ -68,8 +68,8 @@ class MetricsServer:
 
     async def open(self) -> str:
         """Returns the address at which others reach it."""
-        host = str(self._settings.get("FLEET_METRICS_HOST") or "127.0.0.1").strip("[] ")
-        listening = _first_free(host, metrics_port(self._settings))
+        host = FleetSettings(self._settings).FLEET_METRICS_HOST.strip("[] ")
+        listening = _first_free(host, FleetSettings(self._settings).FLEET_METRICS_PORT)
         await self._runner.setup()
         await web.SockSite(self._runner, listening).start()
         name = await asyncio.to_thread(_reachable_as, host)

@@ -5,13 +5,13 @@ from contextlib import asynccontextmanager
 
 from scrapy.settings import BaseSettings
 
-from crawler.observe.wiring import metrics_port
+from crawler.config.table import FleetSettings
 
 
 @asynccontextmanager
 async def probes(settings: BaseSettings) -> AsyncIterator[None]:
     """Serve ``/healthz``, ``/readyz`` and the process's own metrics, if there is a port."""
-    if not metrics_port(settings):
+    if not FleetSettings(settings).FLEET_METRICS_PORT:
         yield
         return
     from crawler.observe.metrics_server import MetricsServer

@@ -6,7 +6,7 @@ import sys
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from crawler.config import options
+from crawler.config.table import FleetSettings
 from crawler.frontier.crawl import Figures
 from crawler.observe.progress import show_progress
 from crawler.scheduling.scheduler import worker_of
@@ -51,7 +51,7 @@ class Report:
         where = "the embedded Redis" if address.directory else f"Redis at {address}"
         logger.info("Worker %s joined the crawl %s on %s.", worker.name, worker.crawl.name, where)
         if address.directory or settings.get("FLEET_STORE"):
-            logger.info("FLEET_DIR is %s", options.fleet_dir(settings))
+            logger.info("FLEET_DIR is %s", FleetSettings(settings).FLEET_DIR)
         politeness = worker.config.terms.politeness
         steered = ", or slower by AutoThrottle" if politeness.auto else ""
         logger.info("The whole fleet sends each host %s%s.", politeness.default, steered)

@@ -13,7 +13,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.statscollectors import MemoryStatsCollector
 
-from crawler.config import options
+from crawler.config.table import FleetSettings
 from crawler.observe.labels import BoundedLabel
 from crawler.scheduling.enqueuer import host_of
 from crawler.scheduling.job import Job
@@ -48,7 +48,7 @@ class WorkerMetrics(Collector):
         self._worker = worker
         self._crawl = worker.crawl.name
         self._classes = list(worker.config.rules.outcomes)
-        self._host = BoundedLabel(options.integer(crawler.settings, "FLEET_METRICS_MAX_HOSTS", 50))
+        self._host = BoundedLabel(FleetSettings(crawler.settings).FLEET_METRICS_MAX_HOSTS)
         self._failure = BoundedLabel(100, self._classes)
         self._reason = BoundedLabel(50)
         self._status = BoundedLabel(50, ["200"])

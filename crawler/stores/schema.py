@@ -14,7 +14,7 @@ from unicodedata import is_normalized
 import fastjsonschema
 from scrapy.settings import BaseSettings
 
-from crawler.config.options import mapping
+from crawler.config.table import FleetSettings
 from crawler.errors import ConfigError
 from crawler.stores.formats import FORMATS
 
@@ -178,7 +178,7 @@ def load_schemas(settings: BaseSettings) -> dict[str, Schema]:
     schemas = {
         name: Schema(name, json.loads((folder / f"{name}.json").read_bytes())) for name in BUILT_IN
     }
-    for given, source in mapping(settings, "FLEET_SCHEMAS").items():
+    for given, source in FleetSettings(settings).FLEET_SCHEMAS.items():
         name = str(given)
         if name in BUILT_IN:
             raise ConfigError(f"FLEET_SCHEMAS has {name!r}, which is built in. Use another name.")

@@ -8,7 +8,7 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 
 from crawler.batching import GroupCommit
-from crawler.config.options import duration
+from crawler.config.table import FleetSettings
 from crawler.outage import OutagePolicy
 from crawler.stores.base import Sink, Store
 from crawler.stores.merge import MergeRule
@@ -41,7 +41,7 @@ class CrawlerStores:
         existing: CrawlerStores | None = getattr(crawler, _ATTRIBUTE, None)
         if existing:
             return existing
-        rule = MergeRule(duration(crawler.settings, "FLEET_JOB_ID_TTL", MergeRule().job_id_seconds))
+        rule = MergeRule(FleetSettings(crawler.settings).FLEET_JOB_ID_TTL)
         return cls(crawler, build_stores(crawler.settings), rule)
 
     def reader(self) -> Store:

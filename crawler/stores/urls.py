@@ -8,7 +8,7 @@ from urllib.parse import quote
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
-from crawler.config import options
+from crawler.config.table import FleetSettings
 from crawler.errors import ConfigError
 from crawler.stores.base import Sink, Store
 from crawler.stores.sqlite.store import SQLiteStore
@@ -28,8 +28,8 @@ _DEFAULT = "sqlite:///"
 
 
 def store_urls(settings: BaseSettings) -> list[str]:
-    urls = options.urls(settings, "FLEET_STORE") or [_DEFAULT]
-    default = _DEFAULT + quote(str(options.fleet_dir(settings) / "records.db"))
+    urls = FleetSettings(settings).FLEET_STORE or [_DEFAULT]
+    default = _DEFAULT + quote(str(FleetSettings(settings).FLEET_DIR / "records.db"))
     return list(dict.fromkeys(default if url in {_DEFAULT, "sqlite://"} else url for url in urls))
 
 
@@ -47,7 +47,7 @@ def build_stores(settings: BaseSettings) -> list[Sink]:
     """Every store that ``FLEET_STORE`` names, not yet open."""
     stores = [_build(url) for url in store_urls(settings)]
     for store in stores:
-        store.crawl = str(settings.get("FLEET_CRAWL") or "")
+        store.crawl = FleetSettings(settings).FLEET_CRAWL
     return stores
 
 

@@ -11,7 +11,7 @@ import tempfile
 import textwrap
 from pathlib import Path
 
-from crawler.config.options import SHARED_NAMES
+from crawler.config.table import SHARED_NAMES
 from tests.projects import project_file
 from tests.support import forks
 from tests.support.servers import CHECKOUT

@@ -2,7 +2,7 @@ import pytest
 from scrapy.settings import Settings
 
 from crawler.config.fleet import Config
-from crawler.config.options import apply_environment
+from crawler.config.table import apply_environment
 from crawler.errors import ConfigError
 from crawler.frontier.address import Address
 from crawler.policy.limits import Limits
