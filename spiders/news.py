@@ -17,7 +17,7 @@ from crawler.dates import parse_day, today
 from crawler.stores import store_of
 from spiders.arguments import parse_urls, refuse_misspelt
 from spiders.base import LISTING_META, BundledSpider, content_type, decoded, off_loop
-from spiders.extract.article import Article
+from spiders.extract.article import DOUBTS, Article
 from spiders.extract.general import read_article
 from spiders.extract.html import links_of, parse_html, web_url
 from spiders.extract.listing import (
@@ -46,6 +46,8 @@ _LONGEST_ROBOTS = 512 * 1024
 
 
 class News(BundledSpider):
+    """The spider for the articles of any news site."""
+
     name = "news"
     reads_store = True
     argument_names = ("site", "start")
@@ -146,7 +148,19 @@ class News(BundledSpider):
         first = _first_day(self.arguments)
         if listed and first and article.published_at and article.published_at < first.isoformat():
             raise Skip("outside_window", article.published_at)
+        self._report_doubts(article, url)
         yield article.item(record_key(url), url)
+
+    def _report_doubts(self, article: Article, url: str) -> None:
+        stats = self.crawler.stats
+        assert stats
+        for doubt in article.doubts:
+            stat = f"news/doubt/{doubt}"
+            if not stats.get_value(stat):
+                self.logger.warning(
+                    "%s %s. The stat %s counts such pages.", url, DOUBTS[doubt], stat
+                )
+            stats.inc_value(stat)
 
     async def _follow(
         self, listing: Listing, site: str | None, depth: int
@@ -237,9 +251,11 @@ def _read(response: Response, listed: bool) -> tuple[Article, str]:
 
 def _is_article(article: Article, metadata: Metadata, url: str) -> bool:
     """Sitemaps also list sections, tags and pages about the site."""
+    # Any page may have some date in its text.
+    dated = article.published_at and "date_from_text" not in article.doubts
     if metadata.declares_article:
-        return bool(article.paragraphs or article.published_at)
+        return bool(article.paragraphs or dated)
     if "CollectionPage" in metadata.types:
         return False
-    shaped = article.published_at or _STORY_PATH.search(urlsplit(url).path)
+    shaped = dated or _STORY_PATH.search(urlsplit(url).path)
     return bool(shaped) and sum(map(len, article.paragraphs)) >= _SHORTEST_UNDECLARED_BODY

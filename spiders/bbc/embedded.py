@@ -7,17 +7,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from crawler.dates import iso
-from spiders.extract.article import Article, distinct, names_in
+from spiders.bbc.promotions import Paragraph, story_text
+from spiders.extract.article import Article, distinct
+from spiders.extract.authors import names_in
 from spiders.extract.html import tidy
 
 _NEXT = re.compile(r"""__NEXT_DATA__["']?[^<>{]*>\s*(?=\{)""")
 _WEBCORE = re.compile(r"""__INITIAL_DATA__\s*=\s*(?=["{])""")
 _LANGUAGE = re.compile(r"""<html[^>]*?\slang=["']?([\w-]+)""")
-_BODY_BLOCKS = {"text", "subheadline", "paragraph", "unorderedList", "orderedList"}
+_BODY_BLOCKS = {"text", "subheadline", "crosshead", "paragraph", "unorderedList", "orderedList"}
 
 
 @dataclass
 class Embedded:
+    """What a page's embedded JSON says of it."""
+
     #: The page's own word for what it is, such as ``article`` or ``indexPage``.
     kind: str
     article: Article
@@ -56,13 +60,12 @@ def _read(html: str, kind: Any, story: Any, metadata: Any) -> Embedded:
     article = Article(
         title=tidy(_text(next(_find(blocks, "headline"), None))) or tidy(_at(story, "headline")),
         summary=tidy(_at(metadata, "description")),
-        paragraphs=[
-            text
+        paragraphs=story_text(
+            paragraph
             for block in blocks
             if block.get("type") in _BODY_BLOCKS
-            for text in map(tidy, _paragraphs(block))
-            if text
-        ],
+            for paragraph in _paragraphs(block)
+        ),
         authors=_authors(blocks, story, metadata),
         published_at=iso(_at(metadata, "firstPublished")),
         updated_at=iso(_at(metadata, "lastPublished")),
@@ -90,17 +93,22 @@ def _authors(blocks: list[Any], story: Any, metadata: Any) -> list[str]:
     return next(filter(None, map(names_in, credits)), [])
 
 
-def _paragraphs(block: Any) -> Iterator[str]:
+def _paragraphs(block: Any) -> Iterator[Paragraph]:
     kind = _at(block, "type")
     if kind == "listItem":
-        # An item that is only a link is a related story.
-        if _text(block, links=False).strip():
-            yield _text(block)
+        yield Paragraph(tidy(_text(block)), True, _text(block, links=False), tuple(_links(block)))
     elif kind == "paragraph" or any(_find(_children(block), "fragment")) or not _children(block):
-        yield _text(block)
+        yield Paragraph(tidy(_text(block)))
     else:
         for child in _children(block):
             yield from _paragraphs(child)
+
+
+def _links(block: Any) -> Iterator[str]:
+    if _at(block, "type") == "urlLink":
+        yield tidy(_at(block, "model", "locator"))
+    for child in _children(block):
+        yield from _links(child)
 
 
 def _text(block: Any, links: bool = True) -> str:

@@ -2,7 +2,9 @@
 
 from lxml.html import HtmlElement
 
-from spiders.extract.article import Article, distinct, names_in
+from spiders.bbc.promotions import Paragraph, story_text
+from spiders.extract.article import Article, distinct
+from spiders.extract.authors import names_in
 from spiders.extract.html import text_of
 
 
@@ -14,7 +16,10 @@ def _one_of(attribute: str, names: str) -> str:
     return " or ".join(f"@{attribute}='{name}'" for name in names.split())
 
 
-_BLOCK_NAMES = "layout-block text-block subheadline-block unordered-list-block ordered-list-block"
+_BLOCK_NAMES = (
+    "layout-block text-block subheadline-block crosshead-block unordered-list-block"
+    " ordered-list-block"
+)
 _BLOCKS = (
     f"//article//*[{_one_of('data-component', _BLOCK_NAMES)}"
     f" or {_one_of('data-block', 'text subheadline')}]"
@@ -38,10 +43,17 @@ def read_markup(root: HtmlElement) -> Article:
     )
     return Article(
         title=text_of(headings[0]) if headings else "",
-        paragraphs=[text for e in _body(root) or _old_body(root) if (text := text_of(e))],
+        paragraphs=story_text(map(_paragraph, _body(root) or _old_body(root))),
         authors=_authors(root),
         topics=distinct(map(text_of, topics)),
     )
+
+
+def _paragraph(element: HtmlElement) -> Paragraph:
+    if element.tag != "li":
+        return Paragraph(text_of(element))
+    unlinked = "".join(element.xpath(".//text()[not(ancestor::a or ancestor::style)]"))
+    return Paragraph(text_of(element), True, unlinked, tuple(element.xpath(".//a/@href")))
 
 
 def _body(root: HtmlElement) -> list[HtmlElement]:

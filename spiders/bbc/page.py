@@ -6,8 +6,9 @@ from crawler import Skip
 from spiders.bbc import urls
 from spiders.bbc.embedded import read_embedded
 from spiders.bbc.markup import read_markup
+from spiders.bbc.promotions import Paragraph, story_text
 from spiders.extract.article import Article
-from spiders.extract.general import read_body
+from spiders.extract.body import read_body
 from spiders.extract.html import parse_html
 from spiders.extract.metadata import Metadata
 
@@ -19,6 +20,8 @@ _SKIP_BY_KIND = {"index": "index_page", "topic": "index_page", "live": "live_pag
 
 @dataclass
 class Story:
+    """A BBC article, with its id and its place on the site."""
+
     id: str
     url: str
     article: Article
@@ -55,7 +58,7 @@ def read_story(html: str, url: str) -> Story:
         markup = read_markup(root)
         if not (article.paragraphs or markup.paragraphs):
             _refuse_other_pages(metadata, kind)
-            markup.paragraphs = read_body(root, [markup.title])
+            markup.paragraphs = story_text(map(Paragraph, read_body(root, [markup.title])))
             extractor = "general"
         elif not article.paragraphs:
             extractor = "markup"

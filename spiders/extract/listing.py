@@ -1,7 +1,10 @@
 """Reads a listing: a sitemap, a sitemap index, an RSS or Atom feed, or a plain list of URLs."""
 
+import gzip
+import io
 import re
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
@@ -10,7 +13,7 @@ from typing import NamedTuple
 
 from lxml import etree
 
-from crawler.dates import parse_time
+from crawler.dates import read_time
 from spiders.extract.charset import decode
 from spiders.extract.html import web_url
 
@@ -19,6 +22,7 @@ MAX_BYTES = 64 * 1024 * 1024
 MAX_ENTRIES = 500_000
 _MAX_ENTRY_CHARACTERS = 4_000_000
 _ROOT_WITHIN = 64 * 1024
+_FURTHEST_BEHIND_UTC = timedelta(hours=12)
 
 _ENTRIES_BY_ROOT = {
     "urlset": "url|sitemap",
@@ -30,6 +34,9 @@ _ENTRIES_BY_ROOT = {
 # The most trusted first.
 _LINK_TAGS = ("loc", "origlink", "link", "guid", "id")
 _TIME_TAGS = {"lastmod", "publication_date", "pubdate", "published", "updated", "date", "modified"}
+# What an entry carries along has addresses and dates of its own.
+_ATTACHMENTS = {"video", "image", "enclosure", "source", "author", "group", "thumbnail", "player"}
+_ATTACHMENT_PREFIXES = {"video", "image", "media", "itunes"}
 _PREFIX = r"(?:[\w.-]{1,40}:)?"
 _ROOT = re.compile(rf"<{_PREFIX}({'|'.join(_ENTRIES_BY_ROOT)}|html)[\s>/]", re.IGNORECASE)
 _XML_BASE = re.compile(r"""<[^<>]*?\sxml:base=["']([^"'<>]*)""")
@@ -43,10 +50,12 @@ _REFERENCE = re.compile(r"&(?:amp;)?(amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{
 
 
 class UnreadableListing(ValueError):
-    """The body is no listing, or is past a limit. The message says which."""
+    """The error for a body that is no listing, or is past a limit. The message says which."""
 
 
 class Entry(NamedTuple):
+    """An address that a listing names."""
+
     url: str
     #: The latest time that the listing gives, so never before the first publication.
     changed_at: datetime | None = None
@@ -58,6 +67,8 @@ class Entry(NamedTuple):
 
 @dataclass
 class Listing:
+    """The entries of a sitemap or a feed."""
+
     pages: list[Entry] = field(default_factory=list)
     #: The listings that an index names.
     children: list[Entry] = field(default_factory=list)
@@ -95,15 +106,29 @@ def _unpacked(body: bytes) -> tuple[bytes, bool]:
     # Some servers compress a .gz file again.
     for _ in range(2):
         if body.startswith(b"\x1f\x8b"):
-            stream = zlib.decompressobj(wbits=31)
-            try:
-                body = stream.decompress(body, MAX_BYTES + 1)
-            except zlib.error as error:
-                raise UnreadableListing(f"its gzip data is damaged ({error})") from None
-            whole &= stream.eof
+            body, complete = _gunzipped(body)
+            whole &= complete
         if len(body) > MAX_BYTES:
             raise UnreadableListing(f"it is larger than {MAX_BYTES >> 20} MB")
     return body, whole
+
+
+def _gunzipped(packed: bytes) -> tuple[bytes, bool]:
+    """Every member of a gzip file, up to just past the limit, and whether the last one ended."""
+    body = bytearray()
+    with gzip.GzipFile(fileobj=io.BytesIO(packed)) as file:
+        try:
+            while len(body) <= MAX_BYTES and (piece := file.read1(1 << 20)):
+                body += piece
+        except EOFError:
+            if not body:
+                raise UnreadableListing("its gzip data is damaged (it ends at once)") from None
+            return bytes(body), False
+        except (gzip.BadGzipFile, zlib.error) as error:
+            # Caches append a comment to what they serve.
+            if not (body and str(error).startswith("Not a gzipped file")):
+                raise UnreadableListing(f"its gzip data is damaged ({error})") from None
+    return bytes(body), True
 
 
 def _read_lines(text: str, url: str) -> Listing:
@@ -172,18 +197,40 @@ def _plain_xml(text: str) -> str:
 
 
 def _entry(element: etree._Element, base: str) -> Entry | None:
-    links: dict[str, str] = {}
+    links: list[tuple[tuple[bool, int, bool], str]] = []
     times = []
-    # An unclosed tag can push the link deeper. Children come first: an image has a link as well.
-    for node in (*element, *element.iterfind("*//*")):
+    for node in _own_nodes(element):
         name = _name(node)
         if name in _TIME_TAGS:
-            times.append(parse_time(_text(node.text)))
+            times.append(_latest_time(_text(node.text)))
         elif name in _LINK_TAGS and (link := _link(node, name)):
-            links.setdefault(name, link)
+            is_a_file = "html" not in node.get("type", "html").lower()
+            borrowed = _prefix(node) != _prefix(element)
+            links.append(((is_a_file, _LINK_TAGS.index(name), borrowed), link))
     base = web_url(base, _text(element.get(_BASE_ATTRIBUTE))) or base
-    url = web_url(base, next(filter(None, map(links.get, _LINK_TAGS)), None))
+    url = web_url(base, min(links, key=lambda pair: pair[0])[1]) if links else None
     return Entry(url, max(filter(None, times), default=None)) if url else None
+
+
+def _own_nodes(entry: etree._Element) -> Iterator[etree._Element]:
+    """The entry's elements, less its attachments. An unclosed tag can push them deeper."""
+    own, queue = _prefix(entry), deque(entry)
+    while queue:
+        node = queue.popleft()
+        prefix = _prefix(node)
+        attached = _name(node) in _ATTACHMENTS or (prefix != own and prefix in _ATTACHMENT_PREFIXES)
+        if not attached:
+            yield node
+        # An attachment that begins with text has children only because it was left unclosed.
+        if not attached or _text(node.text):
+            queue.extend(node)
+
+
+def _latest_time(text: str) -> datetime | None:
+    written = read_time(text)
+    if written and written.zone == "unknown":
+        return written.moment + _FURTHEST_BEHIND_UTC
+    return written.moment if written else None
 
 
 def _link(element: etree._Element, name: str) -> str | None:
@@ -202,6 +249,11 @@ def _text(raw: str | None) -> str:
 def _name(element: etree._Element) -> str:
     """The tag without its namespace, which sites get wrong in every way."""
     return str(element.tag).rpartition("}")[2].rpartition(":")[2].lower()
+
+
+def _prefix(element: etree._Element) -> str:
+    """As written. Each entry is parsed without the declarations of the listing's root."""
+    return (element.prefix or str(element.tag).rpartition("}")[2].rpartition(":")[0]).lower()
 
 
 def _check_size(listing: Listing) -> None:

@@ -2,14 +2,15 @@
 
 import json
 import re
-from html import unescape
+from functools import cached_property
 from typing import Any
 
 from lxml.html import HtmlElement
 
-from crawler.dates import iso
-from spiders.extract.article import Article, distinct, names_in
+from spiders.extract.article import Article, distinct, language_tag, unescaped
+from spiders.extract.authors import Publisher, names_in
 from spiders.extract.html import tidy, web_url
+from spiders.extract.times import doubts_about, first_time, stored
 
 _ARTICLE_TYPE = re.compile(r"(Article|BlogPosting|Report|Review)$")
 _PUBLISHED = (
@@ -17,23 +18,37 @@ _PUBLISHED = (
     "cxenseparse:publishtime", "parsely-pub-date", "pubdate", "publishdate", "publish-date",
     "dc.date.issued", "dcterms.created", "dc.date", "sailthru.date", "date",
 )  # fmt: skip
+_UPDATED = ("article:modified_time", "og:updated_time", "datemodified")
+# Each tag, and whether a page repeats it for several authors.
+_AUTHORS = (
+    ("article:author", True), ("author", False), ("cxenseparse:author", True), ("byl", False),
+    ("parsely-author", True), ("sailthru.author", False), ("dc.creator", True),
+    ("dcterms.creator", True), ("citation_author", True), ("og:article:author", True),
+    ("og:author", False), ("authors", False), ("articleauthor", False),
+)  # fmt: skip
+_NAMING_ATTRIBUTES = ("property", "name", "itemprop", "http-equiv")
+_SITE_NAMES = ("og:site_name", "application-name", "publisher", "dc.publisher")
 
 
 class Metadata:
+    """What a page declares about itself in JSON-LD and meta tags."""
+
     def __init__(self, root: HtmlElement, url: str) -> None:
         self._root = root
-        self._url = url
+        self.url = url
         self._tags: dict[str, list[str]] = {}
         for tag in root.iter("meta", "time"):
             content = tidy(tag.get("content") or tag.get("datetime"))
-            for name in {tag.get(key, "").lower() for key in ("property", "name", "itemprop")}:
+            for name in {tag.get(key, "").lower() for key in _NAMING_ATTRIBUTES}:
                 if name and content:
                     self._tags.setdefault(name, []).append(content)
         self._nodes = [
             node
-            for script in root.xpath("//script[contains(@type, 'ld+json')]")
+            for script in root.iter("script")
+            if "ld+json" in script.get("type", "")
             for node in _nodes(script.text or "")
         ]
+        self._by_id = {str(node["@id"]): node for node in self._nodes if "@id" in node}
         self._story = next(
             (node for node in self._nodes if any(map(_ARTICLE_TYPE.search, _types(node)))), {}
         )
@@ -50,62 +65,103 @@ class Metadata:
     @property
     def canonical_url(self) -> str | None:
         href = self._root.xpath("string(//link[@rel='canonical']/@href)")
-        return web_url(self._url, href or self.tag("og:url"))
+        return web_url(self.url, href or self.tag("og:url"))
 
     @property
     def headlines(self) -> list[str]:
-        return distinct([*self._texts("headline"), self.tag("og:title", "twitter:title")])
+        return distinct([*self.texts("headline"), unescaped(self.tag("og:title", "twitter:title"))])
 
     def tag(self, *names: str) -> str:
         """The first of these meta tags that the page has."""
         return next((self._tags[name][0] for name in names if name in self._tags), "")
 
+    def tags(self, name: str) -> list[str]:
+        """Every meta tag of this name."""
+        return self._tags.get(name, [])
+
     def article(self) -> Article:
-        image = self.tag("og:image", "twitter:image") or _first(self._texts("image", "url"))
-        keywords = self._texts("keywords") or [self.tag("news_keywords", "keywords")]
+        """The fields that the page declares."""
+        image = self.tag("og:image", "twitter:image") or _first(self.texts("image", "url"))
+        keywords = self.texts("keywords") or [unescaped(self.tag("news_keywords", "keywords"))]
+        published = first_time(self._published(), self._root)
+        updated = first_time([*self.values("dateModified"), *map(self.tag, _UPDATED)], self._root)
+        languages = (
+            *(tidy(self._root.get(name)) for name in ("lang", "xml:lang")),
+            *self.texts("inLanguage", "alternateName"),
+            *map(self.tag, ("og:locale", "content-language", "dc.language", "language")),
+        )
         return Article(
             title=_first(self.headlines),
-            summary=self.tag("og:description", "description") or _first(self._texts("description")),
+            summary=self.tag("og:description", "description") or _first(self.texts("description")),
             authors=self._authors(),
-            published_at=self._time("datePublished", *_PUBLISHED),
-            updated_at=self._time(
-                "dateModified", "article:modified_time", "og:updated_time", "datemodified"
+            published_at=stored(published),
+            updated_at=stored(updated),
+            section=unescaped(self.tag("article:section")) or _first(self.texts("articleSection")),
+            topics=distinct(
+                map(unescaped, self.tags("article:tag") or ",".join(keywords).split(","))
             ),
-            section=self.tag("article:section") or _first(self._texts("articleSection")),
-            topics=distinct(self._tags.get("article:tag") or ",".join(keywords).split(",")),
-            language=tidy(self._root.get("lang"))
-            or _first(self._texts("inLanguage"))
-            or self.tag("og:locale"),
-            image_url=web_url(self._url, image),
+            language=next(filter(language_tag, languages), ""),
+            image_url=web_url(self.url, image),
+            doubts=doubts_about(published),
         )
 
-    def _texts(self, name: str, inner: str = "name") -> list[str]:
-        values = (v.get(inner) if isinstance(v, dict) else v for v in self._values(name))
-        return distinct(unescape(value) for value in values if isinstance(value, str))
+    def texts(self, name: str, inner: str = "name") -> list[str]:
+        """A property of the story as text. Of a node, that is its property ``inner``."""
+        values = (v.get(inner) if isinstance(v, dict) else v for v in self.values(name))
+        return distinct(unescaped(value) for value in values if isinstance(value, str))
 
-    def _values(self, name: str) -> list[Any]:
+    def values(self, name: str) -> list[Any]:
         """A property of the story as a list, with references to other nodes followed."""
-        by_id = {str(node["@id"]): node for node in self._nodes if "@id" in node}
+        values = [inner for outer in _listed(self._story.get(name)) for inner in _listed(outer)]
         return [
-            {**by_id.get(str(value.get("@id")), {}), **value} if isinstance(value, dict) else value
-            for value in _listed(self._story.get(name))
+            {**self._by_id.get(str(v.get("@id")), {}), **v} if isinstance(v, dict) else v
+            for v in values
         ]
+
+    @cached_property
+    def publisher(self) -> Publisher:
+        sites = [n for n in self._nodes if "WebSite" in _types(n)]
+        nodes = [p for p in (*self.values("publisher"), *sites) if isinstance(p, dict)]
+        names = [*map(self.tag, _SITE_NAMES), *self.texts("publisher")]
+        names += [name for node in nodes for name in _names(node)]
+        owners = [name for node in nodes if "Person" in _types(node) for name in _names(node)]
+        return Publisher(self.url, names, owners)
+
+    @property
+    def credits_somebody(self) -> bool:
+        """Whether JSON-LD names an author, if only the publisher."""
+        return any(names_in(_names(author)) for author in self.values("author"))
 
     def _authors(self) -> list[str]:
-        credited = self._values("author")
-        if not credited:
-            return names_in([self.tag("author", "cxenseparse:author", "article:author", "byl")])
-        names = [
+        people = [
             name
-            for author in credited
+            for author in self.values("author") or self.values("creator")
             if not (isinstance(author, dict) and "Organization" in "".join(_types(author)))
-            for name in _listed(author.get("name") if isinstance(author, dict) else author)
+            for name in _names(author)
         ]
-        return names_in(unescape(name) for name in names if isinstance(name, str))
+        # Later tags of one name credit the pictures.
+        credits = (people, *(self.tags(name)[: None if many else 1] for name, many in _AUTHORS))
+        return next(filter(None, map(self.publisher.others_in, credits)), [])
 
-    def _time(self, name: str, *tags: str) -> str | None:
-        values = [*self._values(name), *(self.tag(tag) for tag in tags)]
-        return next(filter(None, map(iso, filter(None, values))), None)
+    def _published(self) -> list[Any]:
+        pages = (node for node in self._nodes if any(t.endswith("Page") for t in _types(node)))
+        return [
+            *self.values("datePublished"),
+            *map(self.tag, _PUBLISHED),
+            *(page.get("datePublished") for page in pages),
+            *self.values("dateCreated"),
+        ]
+
+
+def _names(node: Any) -> list[str]:
+    if not isinstance(node, dict):
+        return [node] if isinstance(node, str) else []
+    whole = distinct(_listed(node.get("name")))
+    parts = distinct(node.get(key) for key in ("givenName", "additionalName", "familyName"))
+    # Some sites put half of the name, or an id, in "name".
+    if parts and (not names_in(whole) or whole[0] in parts):
+        return [" ".join(parts)]
+    return whole
 
 
 def _nodes(script: str) -> list[dict[str, Any]]:

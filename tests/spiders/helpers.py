@@ -6,6 +6,7 @@ import json
 import re
 import sys
 from collections import Counter
+from functools import cache
 
 import pytest
 from scrapy.settings import Settings
@@ -44,9 +45,18 @@ def f1(precision, recall):
     return 2 * precision * recall / (precision + recall) if precision else 0
 
 
+@cache
+def saved_crossheads():
+    """The subheadings of the saved pages of 2020, which their labels lack."""
+    pages = (saved("bbc/" + entry["file"]) for entry in manifest() if "expected" in entry)
+    texts = (re.findall(rb'"type":"crosshead","text":("[^"]*")', page) for page in pages)
+    return {" ".join(json.loads(text).split()) for found in texts for text in found}
+
+
 def assert_as_labelled(record, expected):
     truth = expected.get("body") or "\n\n".join(expected["paragraphs"])
-    assert f1(*precision_and_recall(record["body"], truth)) >= 0.98
+    body = "\n".join(p for p in record["body"].split("\n\n") if p not in saved_crossheads())
+    assert f1(*precision_and_recall(body, truth)) >= 0.98
     for name in expected.keys() & {"title", "authors", "published_at", "updated_at"}:
         assert record[name] == expected[name]
 

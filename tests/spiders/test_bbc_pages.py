@@ -9,7 +9,7 @@ from crawler.demo.newsroom import invent_story
 from crawler.demo.templates import TEMPLATES, document, next_data
 from spiders.bbc import urls
 from spiders.bbc.page import read_story
-from spiders.extract.article import names_in
+from spiders.extract.authors import names_in
 from tests.spiders.helpers import assert_as_labelled, manifest, needs_saved_pages, saved
 
 STORY = invent_story(1, date(2024, 3, 5))
