@@ -47,7 +47,9 @@ class Purpose(StrEnum):
 
 
 @dataclass(frozen=True)
-class Address:
+class BrokerAddress:
+    """A broker's URL, parsed: its servers, login, queue and options."""
+
     scheme: str
     servers: tuple[tuple[str, int], ...]
     purpose: Purpose
@@ -94,10 +96,10 @@ class Address:
     def number(self, name: str, default: int) -> int:
         return int(self.options.get(name, default))
 
-    def named(self, crawl: str) -> "Address":
-        return self if self.queue else self._with_queue(crawl + self.purpose)
+    def named(self, crawl: str) -> "BrokerAddress":
+        return self if self.queue else replace(self, queue=self.checked(crawl + self.purpose))
 
-    def for_spill(self) -> "Address":
+    def for_spill(self) -> "BrokerAddress":
         """The default spill queue on the same broker."""
         kept = {
             name: value
@@ -106,11 +108,7 @@ class Address:
         }
         return replace(self, purpose=Purpose.SPILL, queue="", options=kept, groups={})
 
-    def _with_queue(self, name: str) -> "Address":
-        self._check_name(name)
-        return replace(self, queue=name)
-
-    def _check_name(self, name: str) -> None:
+    def checked(self, name: str) -> str:
         if self.is_kafka and not _TOPIC.fullmatch(name):
             raise ConfigError(
                 f"{self.setting}: {name!r} cannot be a Kafka topic. Name one of up to 200 letters, "
@@ -121,13 +119,14 @@ class Address:
                 f"{self.setting}: {name!r} cannot be a RabbitMQ queue. Name one of up to 200 "
                 "bytes that does not begin with 'amq.' in the URL: amqp://HOST/?queue=NAME."
             )
+        return name
 
 
 def is_broker(url: str) -> bool:
     return url.strip().partition("://")[0].lower() in CLIENTS
 
 
-def parse(url: str, purpose: Purpose, setting: str) -> Address:
+def parse(url: str, purpose: Purpose, setting: str) -> BrokerAddress:
     """Raises ``ConfigError``, whose message never repeats a password."""
     if not is_broker(url):
         raise ConfigError(
@@ -150,27 +149,19 @@ def parse(url: str, purpose: Purpose, setting: str) -> Address:
     if scheme == "kafka":
         queue, vhost = queue or unquote(path).strip("/"), "/"
     groups = _groups(options, setting) if scheme != "kafka" else {}
-    address = Address(
-        scheme,
-        servers,
-        purpose,
-        setting,
-        "",
-        unquote(user),
-        unquote(password),
-        vhost,
-        options,
-        groups,
+    user, password = unquote(user), unquote(password)
+    address = BrokerAddress(
+        scheme, servers, purpose, setting, "", user, password, vhost, options, groups
     )
     if "dead" in options:
-        address._check_name(options["dead"])
+        address.checked(options["dead"])
     client, extra = CLIENTS[scheme]
     if find_spec(client) is None:
         raise ConfigError(
             f"{setting} has a {scheme}:// URL, whose client is missing. "
             f"Run: pip install 'scrapy-fleet[{extra}]'"
         )
-    return address._with_queue(queue) if queue else address
+    return replace(address, queue=address.checked(queue)) if queue else address
 
 
 def _servers(scheme: str, hosts: str) -> tuple[tuple[str, int], ...]:

@@ -1,21 +1,15 @@
-"""What RabbitMQ and Kafka have in common, and how to wait for either."""
+"""What RabbitMQ and Kafka have in common."""
 
 import asyncio
-import logging
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
-from crawler.brokers.address import Address
+from crawler.brokers.address import BrokerAddress
 from crawler.errors import StoreUnavailable
-from crawler.stores.base import OutagePolicy
-
-logger = logging.getLogger(__name__)
-T = TypeVar("T")
+from crawler.outage import OutagePolicy, waiting
 
 #: Lanes of any queue. A spill queue has the lanes 0 to ``Broker.lanes - 1``.
 MAIN, HIGH, DEAD = 0, 1, -1
@@ -25,11 +19,13 @@ BATCH = 500
 
 
 class BrokerDown(StoreUnavailable):
-    """The broker cannot do this now. Nothing was acknowledged, so trying again is safe."""
+    """A broker's failure to do something now. Nothing was acknowledged, so a retry is safe."""
 
 
 @dataclass(slots=True, eq=False)
 class Message:
+    """One message, as it is published to a broker or read from one."""
+
     body: bytes
     #: Kafka's key; RabbitMQ's routing key, unless there is a ``route``.
     key: str = ""
@@ -43,7 +39,9 @@ class Message:
 
 
 @dataclass(slots=True)
-class Depth:
+class QueueDepth:
+    """How many messages and consumers one queue has."""
+
     queue: str
     #: Messages that no consumer has, or on Kafka the group's lag.
     ready: int
@@ -55,7 +53,7 @@ class Depth:
 #: Messages that are to be dead letters, each with the headers that say why.
 Rejections = Sequence[tuple[Message, dict[str, str]]]
 #: Is shown a page of dead letters, and returns those to remove.
-Sieve = Callable[[list[Message]], Awaitable[Collection[Message]]]
+LetterPicker = Callable[[list[Message]], Awaitable[Collection[Message]]]
 
 
 class Broker(ABC):
@@ -65,7 +63,7 @@ class Broker(ABC):
     #: Whether a rejected message is sure to be kept. Not so in a stranger's topology.
     keeps_dead = True
 
-    def __init__(self, address: Address, lease_seconds: float) -> None:
+    def __init__(self, address: BrokerAddress, lease_seconds: float) -> None:
         self.address = address
         #: How long a silent consumer may keep its messages.
         self.silence_limit = lease_seconds
@@ -94,7 +92,7 @@ class Broker(ABC):
 
     @property
     @abstractmethod
-    def holdup(self) -> BrokerDown | None:
+    def stall(self) -> BrokerDown | None:
         """Why ``publish`` has not returned, if that is more than the usual wait."""
 
     @property
@@ -115,7 +113,7 @@ class Broker(ABC):
         """Make dead letters of ``rejected``, with these headers if it can. Acknowledge the rest."""
 
     @abstractmethod
-    async def depths(self) -> list[Depth]:
+    async def depths(self) -> list[QueueDepth]:
         """One for each lane's queue that exists."""
 
     @abstractmethod
@@ -123,8 +121,8 @@ class Broker(ABC):
         """None if the dead letters are somewhere unknown."""
 
     @abstractmethod
-    async def sift(self, sieve: Sieve) -> None:
-        """Show ``sieve`` the dead letters that are there now."""
+    async def scan_dead(self, pick: LetterPicker) -> None:
+        """Show ``pick`` the dead letters that are there now."""
 
     @abstractmethod
     async def purge(self) -> int:
@@ -134,89 +132,17 @@ class Broker(ABC):
         return not any(depth.ready for depth in await self.depths())
 
 
-def build(address: Address, lease_seconds: float = 30, shared: Any = None) -> Broker:
-    """Does no I/O. Brokers that are given the same dict as ``shared`` share their connections."""
-    if address.is_kafka:
-        from crawler.brokers.kafka.broker import Kafka
-
-        return Kafka(address, lease_seconds)
-    from crawler.brokers.rabbitmq.broker import RabbitMQ
-
-    return RabbitMQ(address, lease_seconds, {} if shared is None else shared)
-
-
-@asynccontextmanager
-async def reached(address: Address, lease_seconds: float = 30) -> AsyncIterator[Broker]:
-    broker = build(address, lease_seconds)
-    try:
-        await broker.reach()
-        yield broker
-    finally:
-        await broker.close()
-
-
-class Waiting(OutagePolicy):
-    """Says once what is wrong, and waits for it to pass unless ``gives_up`` says otherwise."""
-
-    def __init__(self, name: object, gives_up: Callable[[], bool] = lambda: False) -> None:
-        self._name = name
-        self._gives_up = gives_up
-        self._since: float | None = None
-
-    async def wait(self, error: StoreUnavailable) -> None:
-        if self._gives_up():
-            raise error
-        if self._since is None:
-            self._since = monotonic()
-            logger.warning("%s Waiting for it; nothing is lost.", error)
-        await asyncio.sleep(min(1, 0.1 + monotonic() - self._since))
-
-    def leave(self, succeeded: bool) -> None:
-        if succeeded and self._since is not None:
-            logger.info("%s is back after %.0f s.", self._name, monotonic() - self._since)
-            self._since = None
-
-
-@contextmanager
-def _spell(patience: OutagePolicy) -> Iterator[Callable[[BrokerDown], Awaitable[None]]]:
-    """Gives a way to wait, and tells ``patience`` when the waiting begins and ends."""
-    waited = succeeded = False
-
-    async def wait(error: BrokerDown) -> None:
-        nonlocal waited
-        if not waited:
-            waited = True
-            patience.join()
-        await patience.wait(error)
-
-    try:
-        yield wait
-        succeeded = True
-    finally:
-        if waited:
-            patience.leave(succeeded)
-
-
-async def insist(action: Callable[[], Awaitable[T]], patience: OutagePolicy) -> T:
-    with _spell(patience) as wait:
-        while True:
-            try:
-                return await action()
-            except BrokerDown as error:
-                await wait(error)
-
-
 async def deliver(
-    broker: Broker, messages: Sequence[Message], patience: OutagePolicy, direct: bool = False
+    broker: Broker, messages: Sequence[Message], policy: OutagePolicy, direct: bool = False
 ) -> list[str | None]:
-    """Publish for as long as ``patience`` lasts. What is only held up is not sent twice."""
-    with _spell(patience) as wait:
+    """Publish for as long as ``policy`` waits. What is only held up is not sent twice."""
+    with waiting(policy) as wait:
         while messages:
             task = asyncio.create_task(broker.publish(messages, direct))
             try:
                 while not (await asyncio.wait([task], timeout=0.5))[0]:
-                    if holdup := broker.holdup:
-                        await wait(holdup)
+                    if stall := broker.stall:
+                        await wait(stall)
             finally:
                 task.cancel()
             try:

@@ -14,6 +14,8 @@ HOST_SHARE = 1 / 8
 
 @dataclass(slots=True)
 class Capacity:
+    """The jobs that wait in Redis, against the high-water mark."""
+
     high_water: int
     #: The crawl's queued and delayed jobs.
     waiting: int = 0

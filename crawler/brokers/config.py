@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from scrapy.settings import BaseSettings
 
-from crawler.brokers.address import Address, Purpose, is_broker, parse
+from crawler.brokers.address import BrokerAddress, Purpose, is_broker, parse
 from crawler.config import options
 from crawler.errors import ConfigError
 
 
-def _single(settings: BaseSettings, name: str, purpose: Purpose) -> Address | None:
+def _single(settings: BaseSettings, name: str, purpose: Purpose) -> BrokerAddress | None:
     if len(urls := options.urls(settings, name)) > 1:
         raise ConfigError(f"{name} has {len(urls)} URLs. Give one.")
     return parse(urls[0], purpose, name) if urls else None
@@ -17,10 +17,12 @@ def _single(settings: BaseSettings, name: str, purpose: Purpose) -> Address | No
 
 @dataclass(frozen=True)
 class BrokerConfig:
-    seeds: tuple[Address, ...]
-    spill: Address | None
-    publish: Address | None
-    records: tuple[Address, ...]
+    """The queues that a crawl's settings name, and its high-water mark."""
+
+    seeds: tuple[BrokerAddress, ...]
+    spill: BrokerAddress | None
+    publish: BrokerAddress | None
+    records: tuple[BrokerAddress, ...]
     is_first_store: bool
     high_water: int
     publishes_dead: bool
@@ -50,16 +52,16 @@ class BrokerConfig:
         return config
 
     @property
-    def overflow(self) -> Address | None:
+    def spill_queue(self) -> BrokerAddress | None:
         """Where jobs wait that Redis has no room for. Seeds need such a place too."""
         if self.spill or not self.seeds or not self.seeds[0].may_declare:
             return self.spill
         return self.seeds[0].for_spill()
 
-    def addresses(self, crawl: str = "") -> list[Address]:
+    def addresses(self, crawl: str = "") -> list[BrokerAddress]:
         """Every queue that a worker uses. Refuses one that would hold two kinds of message."""
-        found = filter(None, (*self.seeds, self.overflow, self.publish, *self.records))
-        by_queue: dict[tuple[str, str], Address] = {}
+        found = filter(None, (*self.seeds, self.spill_queue, self.publish, *self.records))
+        by_queue: dict[tuple[str, str], BrokerAddress] = {}
         for address in (one.named(crawl) if crawl else one for one in found):
             first = by_queue.setdefault((address.server, address.queue or address.purpose), address)
             if first.purpose is not address.purpose:

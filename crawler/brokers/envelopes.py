@@ -1,4 +1,4 @@
-"""What our messages hold: a record, a spilled job, or a job dressed as a seed."""
+"""What our messages hold: a record, a spilled job, or a job packed in a seed."""
 
 import base64
 import json
@@ -22,8 +22,8 @@ RECORD_VERSION = SPILL_VERSION = JOB_VERSION = 1
 FAILURE, DETAIL, ATTEMPTS, DIED_AT = "fleet-failure", "fleet-detail", "fleet-attempts", "fleet-at"
 
 
-class Unreadable(ValueError):
-    """Its message says what is wrong with a record's envelope."""
+class BadRecord(ValueError):
+    """A message that is no record's envelope. The error says what is wrong with it."""
 
 
 def death_headers(failure: str, detail: str, attempts: int = 1, at: str = "") -> dict[str, str]:
@@ -59,35 +59,30 @@ def quarantine_message(spider: str, entry: Quarantined) -> Message:
     return Message(body, entry.id, DEAD, entry.id, death_headers("invalid_item", entry.reason))
 
 
-class Enveloped(NamedTuple):
-    spider: str
-    record: Record | Quarantined
-
-
-def read_record(body: bytes, schemas: Mapping[str, Schema]) -> Enveloped:
-    """Validates the item, and works out its key and hash afresh. Raises ``Unreadable``."""
+def read_record(body: bytes, schemas: Mapping[str, Schema]) -> tuple[str, Record | Quarantined]:
+    """Its spider and its record, validated, keyed and hashed afresh. Raises ``BadRecord``."""
     try:
         fields = json.loads(body)
     except (ValueError, RecursionError) as error:
-        raise Unreadable(f"the message is not JSON ({error})") from None
+        raise BadRecord(f"the message is not JSON ({error})") from None
     version = fields.get("fleet_record") if isinstance(fields, dict) else None
     if type(version) is not int or version < 1:
-        raise Unreadable('the message is not an object with "fleet_record": 1')
+        raise BadRecord('the message is not an object with "fleet_record": 1')
     if version > RECORD_VERSION:
-        raise Unreadable(_newer("the envelope", version, RECORD_VERSION))
+        raise BadRecord(_newer("the envelope", version, RECORD_VERSION))
     texts = {name: fields.get(name) for name in ("spider", *Capture._fields)}
     if type(texts["job_id"]) is int:
         texts["job_id"] = str(texts["job_id"])
     for name, value in texts.items():
         if not isinstance(value, str | None) or (name in {"spider", "captured_at"} and not value):
-            raise Unreadable(f'"{name}" must be text')
+            raise BadRecord(f'"{name}" must be text')
     given = {name: storable(value) for name, value in texts.items() if value is not None}
     if len(spider := given.pop("spider")) > 200:
-        raise Unreadable('"spider" is longer than 200 characters')
+        raise BadRecord('"spider" is longer than 200 characters')
     if not isinstance(fields.get("item"), dict):
-        raise Unreadable('"item" must be an object')
+        raise BadRecord('"item" must be an object')
     given["captured_at"] = _moment(given["captured_at"])
-    return Enveloped(spider, to_record(fields["item"], Capture(**given), schemas))
+    return spider, to_record(fields["item"], Capture(**given), schemas)
 
 
 def _moment(text: str) -> str:
@@ -97,7 +92,7 @@ def _moment(text: str) -> str:
             return timestamp(moment)
     except (ValueError, OverflowError):
         pass
-    raise Unreadable('"captured_at" must be a time with a zone, such as 2030-01-31T12:00:00Z')
+    raise BadRecord('"captured_at" must be a time with a zone, such as 2030-01-31T12:00:00Z')
 
 
 def spill_message(job: NewJob, lane: int) -> Message:
@@ -143,13 +138,15 @@ def job_as_seed(spider: str, payload: bytes, **fields: Any) -> bytes:
     return json.dumps(fields).encode()
 
 
-class Carried(NamedTuple):
+class PackedJob(NamedTuple):
+    """A job, with its callback and arguments, as a seed's ``fleet_job`` holds it."""
+
     payload: bytes
     priority: int
     job_id: str | None
 
 
-def job_in_seed(raw: bytes, spider: str) -> Carried | None:
+def job_in_seed(raw: bytes, spider: str) -> PackedJob | None:
     """The job that ``job_as_seed`` put in it for this spider, if any. Raises ``BadSeed``."""
     if b'"fleet_job"' not in raw:
         return None
@@ -166,5 +163,5 @@ def job_in_seed(raw: bytes, spider: str) -> Carried | None:
             # Whoever changed the URL on the way meant the new one.
             if name == spider and url == seed.url:
                 job_id = seed.meta.get("job_id")
-                return Carried(payload, seed.priority, job_id and str(job_id))
+                return PackedJob(payload, seed.priority, job_id and str(job_id))
     return None

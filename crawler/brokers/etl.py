@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from time import monotonic
 
-from crawler.brokers.base import BATCH, MAIN, Broker, Message, Waiting, insist
-from crawler.brokers.envelopes import Unreadable, death_headers, read_record
+from crawler.brokers.base import BATCH, MAIN, Broker, Message
+from crawler.brokers.envelopes import BadRecord, death_headers, read_record
 from crawler.errors import StoreUnavailable
+from crawler.outage import WaitOut, retry
 from crawler.stores.base import Sink
 from crawler.stores.items import Capture, refuse
 from crawler.stores.merge import MergeRule
@@ -24,7 +25,10 @@ _REPORT_EVERY = 60
 
 
 class Etl:
-    """A message is acknowledged once every store has its record, or it is a dead letter."""
+    """The loop of ``fleet etl``, which reads records from a broker and writes them to stores.
+
+    A message is acknowledged once every store has its record, or it is a dead letter.
+    """
 
     def __init__(
         self, broker: Broker, stores: Sequence[Sink], schemas: Mapping[str, Schema], rule: MergeRule
@@ -37,9 +41,9 @@ class Etl:
         self._stores = stores
         self._schemas = schemas
         self._rule = rule
-        self._waiting = Waiting(broker.address, self.stopping.is_set)
+        self._outage_policy = WaitOut(broker.address, self.stopping.is_set)
         for store in stores:
-            store.outage_policy = Waiting(f"The store {store.description}", self.stopping.is_set)
+            store.outage_policy = WaitOut(f"The store {store.description}", self.stopping.is_set)
 
     async def run(self, until_empty: bool) -> None:
         try:
@@ -52,15 +56,12 @@ class Etl:
         busy_at = reported_at = monotonic()
         while True:
             is_last = self.stopping.is_set()
-            if messages := await insist(self._receive, self._waiting):
+            if messages := await retry(self._receive, self._outage_policy):
                 await self._load(messages)
             if is_last:
                 return
-            if (
-                messages
-                or not until_empty
-                or not await insist(self._broker.is_empty, self._waiting)
-            ):
+            is_busy = messages or not until_empty
+            if is_busy or not await retry(self._broker.is_empty, self._outage_policy):
                 busy_at = monotonic()
             elif monotonic() - busy_at > _EMPTY_FOR:
                 return
@@ -87,7 +88,7 @@ class Etl:
         for message in messages:
             try:
                 spider, record = read_record(message.body, self._schemas)
-            except Unreadable as error:
+            except BadRecord as error:
                 text = storable(message.body.decode(errors="replace"))
                 entry = refuse(text, str(error), Capture(timestamp()), None)
                 failed.append((message, "bad_record", self._broker.address.queue, entry))
@@ -104,7 +105,7 @@ class Etl:
             if failure == "store_rejected" or not self._broker.keeps_dead:
                 await self._stores[0].quarantine(spider, [entry])
         rejected = [(m, death_headers(failure, entry.reason)) for m, failure, _, entry in failed]
-        await insist(lambda: self._broker.settle(rejected), self._waiting)
+        await retry(lambda: self._broker.settle(rejected), self._outage_policy)
         self.counts["dead"] += len(failed)
 
     async def _write(

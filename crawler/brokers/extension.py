@@ -8,18 +8,21 @@ from typing import Any, NamedTuple, Self
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from crawler.brokers.address import Address
-from crawler.brokers.base import Broker, BrokerDown, build
+from crawler.brokers.address import BrokerAddress
+from crawler.brokers.backlog import BacklogMonitor
+from crawler.brokers.base import Broker, BrokerDown
 from crawler.brokers.config import BrokerConfig
-from crawler.brokers.dead_copies import DeadCopies
-from crawler.brokers.feed import Feed, SpillFeed
-from crawler.brokers.gauge import Gauge
-from crawler.brokers.overflow import Overflow
+from crawler.brokers.consumers import SeedConsumer, SeedDecoder, SpillConsumer
+from crawler.brokers.dead_copies import DeadLetterCopier
+from crawler.brokers.factory import make_broker
 from crawler.brokers.publisher import Publisher
-from crawler.brokers.tasks import Tasks
+from crawler.brokers.spill import Spiller
+from crawler.brokers.tasks import StopLeasing, TaskPublisher
 from crawler.compat.exits import fail
+from crawler.download.extension import fetching_of
 from crawler.errors import ConfigError, FleetError
 from crawler.frontier.jobs import NewJob
+from crawler.outage import WaitOut
 from crawler.scheduling.scheduler import worker_of
 from crawler.scheduling.worker import Worker
 
@@ -40,8 +43,10 @@ class _Emptiness(NamedTuple):
 
 
 class Brokers:
+    """The extension that builds a worker's consumers and publishers, and runs them."""
+
     _worker: Worker
-    _gauge: Gauge
+    _backlog: BacklogMonitor
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
@@ -49,7 +54,7 @@ class Brokers:
         self._shared: dict[Any, Any] = {}
         self._brokers: list[Broker] = []
         self._seeds: list[Broker] = []
-        self._overflow: Overflow | None = None
+        self._spiller: Spiller | None = None
         self._diversions: list[Callable[[list[NewJob]], Awaitable[list[NewJob]]]] = []
         self._roles: dict[str, Callable[[], Any]] = {}
         self._looking: asyncio.Task[_Emptiness | None] | None = None
@@ -83,56 +88,81 @@ class Brokers:
                 f"before {config.records[0].server} in FLEET_STORE, such as sqlite:///."
             )
 
-    def _build(self, address: Address) -> Broker:
+    def _build(self, address: BrokerAddress) -> Broker:
         worker = self._worker
         named = address.named(worker.crawl.name)
-        self._brokers.append(build(named, worker.config.terms.lease_seconds, self._shared))
+        self._brokers.append(make_broker(named, worker.config.terms.lease_seconds, self._shared))
         return self._brokers[-1]
 
     async def _open(self) -> None:
         worker, config = self._worker, self._config
-        self._gauge = Gauge(worker, config.high_water)
         if config.publish:
-            await (broker := self._build(config.publish)).declare()
-            tasks = Tasks(worker, broker)
-            self._diversions.append(tasks.divert)
-            self._add_publisher("publishing links", tasks)
-            logger.info("Links that are tasks are published to %s, not fetched.", broker.address)
+            await self._open_tasks(self._build(config.publish))
         if config.seeds or config.spill:
-            await self._open_feeds()
+            await self._open_consumers()
         if config.publishes_dead:
-            self._add_publisher("copying dead letters", DeadCopies(worker, self._seeds[0]))
+            broker, names = self._seeds[0], (worker.name, worker.spider.name)
+            policy = WaitOut(broker.address)
+            copier = DeadLetterCopier(broker, policy, worker.crawl, worker.config.terms, *names)
+            self._add_publisher("copying dead letters", copier)
         if self._diversions:
             worker.frontier.divert = self._divert
+
+    async def _open_tasks(self, broker: Broker) -> None:
+        worker = self._worker
+        await broker.declare()
+        tasks = TaskPublisher(
+            broker,
+            StopLeasing(str(broker.address), worker.jobs.stops),
+            worker.crawl,
+            worker.config.terms,
+            worker.name,
+            worker.spider.name,
+            worker.enqueuer.codec,
+            worker.membership,
+            self._crawler.stats,
+            waits=lambda: worker.config.role == "plan" and not worker.engine.is_closing,
+        )
+        self._diversions.append(tasks.divert)
+        self._add_publisher("publishing links", tasks)
+        logger.info("Links that are tasks are published to %s, not fetched.", broker.address)
 
     def _add_publisher(self, name: str, publisher: Publisher) -> None:
         self._roles[name] = publisher.run
         self._worker.crawl.elsewhere.append(publisher.is_behind)
 
-    async def _open_feeds(self) -> None:
-        worker, config, gauge = self._worker, self._config, self._gauge
+    async def _open_consumers(self) -> None:
+        worker, config, stats = self._worker, self._config, self._crawler.stats
+        frontier, membership = worker.frontier, worker.membership
+        self._backlog = backlog = BacklogMonitor(frontier, worker.name, config.high_water)
+        logins = fetching_of(self._crawler).logins
+        decoder = SeedDecoder(worker.spider.name, worker.seeds, worker.enqueuer, logins)
+        parts = decoder, worker.seeds, frontier, membership, worker.engine, stats
         reads = worker.config.role != "plan"
         self._seeds = [self._build(address) for address in config.seeds]
         for broker in self._seeds:
             await broker.declare()
-        if config.overflow:
-            self._overflow = overflow = Overflow(worker, gauge, self._build(config.overflow))
-            if config.spill or await overflow.broker.exists():
-                await overflow.broker.declare()
-                await overflow.put_in_use()
+        if config.spill_queue:
+            broker, lease = self._build(config.spill_queue), worker.config.terms.lease_seconds
+            self._spiller = spiller = Spiller(broker, backlog, frontier, membership, stats, lease)
+            if config.spill or await broker.exists():
+                await broker.declare()
+                await spiller.put_in_use()
             if config.spill:
-                self._diversions.append(overflow.divert)
+                self._diversions.append(spiller.divert)
             if reads:
-                self._roles["reading spilled jobs"] = SpillFeed(worker, gauge, overflow).run
+                self._roles["reading spilled jobs"] = SpillConsumer(
+                    broker, backlog, spiller, *parts
+                ).run
         for broker in self._seeds if reads else ():
-            gauge.readers.append(broker)
-            self._roles[f"reading {broker.address}"] = Feed(
-                worker, gauge, broker, self._overflow
-            ).run
+            backlog.readers.append(broker)
+            consumer = SeedConsumer(broker, backlog, self._spiller, *parts)
+            self._roles[f"reading {broker.address}"] = consumer.run
             logger.info("Taking seeds from %s.", broker.address)
-        await gauge.read()
-        await gauge.survey()
-        self._roles["gauge"] = gauge.keep_reading
+        await backlog.read()
+        await backlog.reader_activity()
+        concurrency = self._crawler.settings.getint("CONCURRENT_REQUESTS") or 1000
+        self._roles["backlog"] = lambda: backlog.keep_reading(worker.jobs, concurrency)
         worker.crawl.elsewhere.append(self._has_work)
 
     def _engine_started(self) -> None:
@@ -150,20 +180,20 @@ class Brokers:
         if self._looking is None:
             self._looking = asyncio.create_task(self._look(added))
         # The worker's heartbeat waits for this, so a slow look is left to go on by itself.
-        patience = min(_LONGEST_WAIT, self._worker.config.terms.lease_seconds / 4)
-        if (await asyncio.wait([self._looking], timeout=patience))[0]:
+        timeout = min(_LONGEST_WAIT, self._worker.config.terms.lease_seconds / 4)
+        if (await asyncio.wait([self._looking], timeout=timeout))[0]:
             looked, self._looking = self._looking, None
             seen = looked.result()
             self._emptiness = seen and (self._emptiness or seen)
-        survey, empty = await self._gauge.survey(), self._emptiness
-        if empty is None or empty.added != added or survey.busy_at >= empty.began:
+        activity, empty = await self._backlog.reader_activity(), self._emptiness
+        if empty is None or empty.added != added or activity.busy_at >= empty.began:
             self._emptiness = None
             return True
-        return survey.heard_at < empty.ended + _ON_ITS_WAY
+        return activity.heard_at < empty.ended + _ON_ITS_WAY
 
     async def _look(self, added: int) -> _Emptiness | None:
-        began = (await self._gauge.survey()).now
-        spill = [self._overflow.broker] if self._overflow and self._gauge.lanes else []
+        began = (await self._backlog.reader_activity()).now
+        spill = [self._spiller.broker] if self._spiller and self._backlog.lanes else []
         try:
             for broker in (*self._seeds, *spill):
                 if not await broker.is_empty():

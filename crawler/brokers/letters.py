@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from crawler.brokers.address import Purpose
 from crawler.brokers.base import Message
-from crawler.brokers.envelopes import ATTEMPTS, DETAIL, DIED_AT, FAILURE, Unreadable, read_record
+from crawler.brokers.envelopes import ATTEMPTS, DETAIL, DIED_AT, FAILURE, BadRecord, read_record
 from crawler.frontier.dead import Selection
 from crawler.frontier.jobs import canonical
 from crawler.policy.seeds import BadSeed, parse_seed
@@ -99,7 +99,7 @@ def _examine(body: bytes, purpose: Purpose, schemas: Mapping[str, Schema]) -> tu
         _, record = read_record(body, schemas)
     except BadSeed as error:
         return url, "bad_seed", str(error)
-    except Unreadable as error:
+    except BadRecord as error:
         return url, "bad_record", str(error)
     if isinstance(record, Quarantined):
         return url, "invalid_item", record.reason

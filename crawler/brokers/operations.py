@@ -5,33 +5,35 @@ import dataclasses
 import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
 from scrapy.settings import BaseSettings, Settings
 from w3lib.http import basic_auth_header
 
-from crawler.brokers.address import Address, Purpose, parse
-from crawler.brokers.base import BATCH, Broker, BrokerDown, Depth, Message, deliver, reached
+from crawler.brokers.address import BrokerAddress, Purpose, parse
+from crawler.brokers.base import BATCH, Broker, BrokerDown, Message, QueueDepth, deliver
 from crawler.brokers.config import BrokerConfig
 from crawler.brokers.envelopes import seed_message
+from crawler.brokers.factory import connected_broker
 from crawler.brokers.letters import is_selected, letter_view
 from crawler.errors import FleetError
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.dead import Selection
-from crawler.stores.base import OutagePolicy
+from crawler.outage import OutagePolicy
 from crawler.stores.schema import load_schemas
 
 _VIEW_TIMEOUT = 5
 View = dict[str, Any]
-#: Acts on a page of selected dead letters, and returns those to remove.
-_Action = Callable[[Broker, dict[Message, View]], Awaitable[Collection[Message]]]
+#: Is given a page of the selected dead letters.
+_Action = Callable[[Broker, dict[Message, View]], Awaitable[None]]
 
 
 async def publish_seeds(url: str, crawl_name: str, seeds: Iterable[bytes]) -> int:
     """Returns their count, once the broker has confirmed every one."""
     count, remaining = 0, iter(seeds)
-    async with reached(parse(url, Purpose.SEEDS, "--to").named(crawl_name)) as broker:
+    async with connected_broker(parse(url, Purpose.SEEDS, "--to").named(crawl_name)) as broker:
         await broker.declare()
         while batch := [seed_message(raw) for raw in itertools.islice(remaining, 4 * BATCH)]:
             try:
@@ -57,7 +59,7 @@ async def queue_views(settings: BaseSettings, crawl: Crawl) -> list[View]:
     return [view for views in found for view in views]
 
 
-async def _views(address: Address, held: int | None) -> list[View]:
+async def _views(address: BrokerAddress, held: int | None) -> list[View]:
     blank = dict.fromkeys(("ready", "unacknowledged", "dead", "lag", "consumers", "error"))
     about = {
         "broker": address.server,
@@ -65,7 +67,7 @@ async def _views(address: Address, held: int | None) -> list[View]:
         "holds": address.purpose.name.lower(),
     }
     try:
-        async with asyncio.timeout(_VIEW_TIMEOUT), reached(address) as broker:
+        async with asyncio.timeout(_VIEW_TIMEOUT), connected_broker(address) as broker:
             if not await broker.exists():
                 return []
             depths = await broker.depths()
@@ -78,14 +80,16 @@ async def _views(address: Address, held: int | None) -> list[View]:
     if address.purpose is Purpose.SPILL:
         unacknowledged = sum(depth.unacknowledged or 0 for depth in depths)
         ready = sum(depth.ready for depth in depths)
-        depths = [Depth(address.queue, ready, depths[0].consumers, unacknowledged)]
+        depths = [QueueDepth(address.queue, ready, depths[0].consumers, unacknowledged)]
     views = [about | blank | dataclasses.asdict(depth) for depth in depths]
     # The lanes share one dead-letter queue.
     views.sort(key=lambda view: view["queue"] != address.queue)
     return [views[0] | {"dead": dead}, *views[1:]]
 
 
-async def _count_unacknowledged(address: Address, depths: list[Depth], held: int | None) -> None:
+async def _count_unacknowledged(
+    address: BrokerAddress, depths: list[QueueDepth], held: int | None
+) -> None:
     """AMQP has no such count. The management API has, and so have our own workers."""
     for depth in depths:
         if held is not None:
@@ -114,31 +118,43 @@ async def check(settings: BaseSettings) -> list[tuple[bool, str]]:
     findings = []
     for address in {(one.server, one.user, one.setting): one for one in addresses}.values():
         try:
-            async with reached(address):
+            async with connected_broker(address):
                 findings.append((True, f"{address.server} answers ({address.setting})."))
         except FleetError as error:
             findings.append((False, str(error)))
     return findings
 
 
-async def _sift(
-    url: str, crawl_name: str, selection: Selection, settings: BaseSettings | None, act: _Action
-) -> None:
-    """A URL that names no queue stands for the crawl's seeds and its records."""
+async def _scan_dead(
+    url: str,
+    crawl_name: str,
+    selection: Selection,
+    settings: BaseSettings | None,
+    act: _Action | None = None,
+    remove: bool = True,
+) -> int:
+    """Counts them. A URL that names no queue stands for the crawl's seeds and its records."""
     schemas = load_schemas(settings or Settings())
+    passed: set[int] = set()
+
+    async def pick(broker: Broker, page: list[Message]) -> Collection[Message]:
+        views = {m: letter_view(m, _purpose_of(m, broker), schemas) for m in page}
+        chosen, fresh = [m for m in page if is_selected(views[m], selection)], {}
+        for message in chosen:
+            # A consumer that died between publishing a letter and its commit leaves a second copy.
+            if (mark := hash((message.id, message.body))) not in passed:
+                passed.add(mark)
+                fresh[message] = views[message]
+        if act and fresh:
+            await act(broker, fresh)
+        return chosen if remove else ()
+
     named = {p: parse(url, p, "--from").named(crawl_name) for p in (Purpose.RECORDS, Purpose.SEEDS)}
     for address in {one.queue: one for one in named.values()}.values():
-        async with reached(address) as broker:
-            if not await broker.exists() and address.queue != named[Purpose.SEEDS].queue:
-                continue
-
-            async def sieve(page: list[Message], broker: Broker = broker) -> Collection[Message]:
-                views = {m: letter_view(m, _purpose_of(m, broker), schemas) for m in page}
-                return await act(
-                    broker, {m: v for m, v in views.items() if is_selected(v, selection)}
-                )
-
-            await broker.sift(sieve)
+        async with connected_broker(address) as broker:
+            if await broker.exists() or address.queue == named[Purpose.SEEDS].queue:
+                await broker.scan_dead(partial(pick, broker))
+    return len(passed)
 
 
 def _purpose_of(message: Message, broker: Broker) -> Purpose:
@@ -147,29 +163,16 @@ def _purpose_of(message: Message, broker: Broker) -> Purpose:
     return Purpose.RECORDS if is_record else Purpose.SEEDS
 
 
-def _unseen(chosen: dict[Message, View], passed: set[int]) -> list[Message]:
-    """A consumer that died between publishing a letter and its commit leaves a second copy."""
-    fresh = []
-    for message in chosen:
-        if (mark := hash((message.id, message.body))) not in passed:
-            passed.add(mark)
-            fresh.append(message)
-    return fresh
-
-
 async def dead_letters(
     url: str, crawl_name: str, selection: Selection, settings: BaseSettings | None = None
 ) -> AsyncIterator[View]:
     """Shaped like the frontier's. ``settings`` supplies the schemas that explain a record."""
     found: list[View] = []
-    passed: set[int] = set()
 
-    async def look(broker: Broker, chosen: dict[Message, View]) -> Collection[Message]:
-        where = {"queue": broker.address.dead_queue}
-        found.extend(chosen[message] | where for message in _unseen(chosen, passed))
-        return ()
+    async def look(broker: Broker, letters: dict[Message, View]) -> None:
+        found.extend(view | {"queue": broker.address.dead_queue} for view in letters.values())
 
-    await _sift(url, crawl_name, selection, settings, look)
+    await _scan_dead(url, crawl_name, selection, settings, look, remove=False)
     for view in found:
         yield view
 
@@ -178,36 +181,26 @@ async def replay_dead(
     url: str, crawl_name: str, selection: Selection, settings: BaseSettings | None = None
 ) -> int:
     """Put them back in their queue, as new messages."""
-    passed: set[int] = set()
 
-    async def replay(broker: Broker, chosen: dict[Message, View]) -> Collection[Message]:
-        if chosen and not await broker.exists():
+    async def replay(broker: Broker, letters: dict[Message, View]) -> None:
+        if not await broker.exists():
             raise BrokerDown(f"{broker.address} is gone. Start its consumer, which creates it.")
-        again = [Message(message.body, message.key) for message in _unseen(chosen, passed)]
+        again = [Message(message.body, message.key) for message in letters]
         for refusal in filter(None, await deliver(broker, again, OutagePolicy(), direct=True)):
             raise FleetError(f"{broker.address} will not take a dead letter back: {refusal}.")
-        return chosen
 
-    await _sift(url, crawl_name, selection, settings, replay)
-    return len(passed)
+    return await _scan_dead(url, crawl_name, selection, settings, replay)
 
 
 async def purge_dead(
     url: str, crawl_name: str, selection: Selection, settings: BaseSettings | None = None
 ) -> int:
-    passed: set[int] = set()
-
-    async def purge(_: Broker, chosen: dict[Message, View]) -> Collection[Message]:
-        _unseen(chosen, passed)
-        return chosen
-
-    await _sift(url, crawl_name, selection, settings, purge)
-    return len(passed)
+    return await _scan_dead(url, crawl_name, selection, settings)
 
 
 async def purge_spill(settings: BaseSettings, crawl_name: str) -> int:
     """Forget the crawl's spilled jobs, for a reset. Returns their count."""
-    if (address := BrokerConfig.read(settings).overflow) is None:
+    if (address := BrokerConfig.read(settings).spill_queue) is None:
         return 0
-    async with reached(address.named(crawl_name)) as broker:
+    async with connected_broker(address.named(crawl_name)) as broker:
         return await broker.purge() if await broker.exists() else 0

@@ -2,24 +2,32 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
-from crawler.brokers.base import Broker, Waiting
+from crawler.brokers.base import Broker
+from crawler.frontier.crawl import Crawl
 from crawler.frontier.keys import Keys
-from crawler.scheduling.worker import Worker
+from crawler.frontier.leases import Terms
+from crawler.outage import OutagePolicy
 
 
+@dataclass
 class Publisher(ABC):
-    """One worker at a time publishes a shard's backlog. If it dies, a part is published twice."""
+    """A loop that sends a broker what waits for it in Redis.
 
-    _lock: str
-    _pause: float
+    One worker at a time publishes a shard's backlog. If it dies, a part is published twice.
+    """
 
-    def __init__(self, worker: Worker, broker: Broker) -> None:
-        self._worker = worker
-        self._broker = broker
-        self._crawl = worker.crawl
-        self._waiting = Waiting(broker.address)
+    _lock: ClassVar[str]
+    _pause: ClassVar[float]
+
+    broker: Broker
+    outage_policy: OutagePolicy
+    crawl: Crawl
+    terms: Terms
+    worker: str
+    spider: str
 
     @abstractmethod
     async def _is_behind(self, shard: Keys) -> bool: ...
@@ -28,16 +36,16 @@ class Publisher(ABC):
     async def _publish(self, shard: Keys) -> None: ...
 
     async def _redis(self, command: str, *args: Any, **kwargs: Any) -> Any:
-        redis = self._crawl.redis
+        redis = self.crawl.redis
         return await redis.persist(lambda: getattr(redis.client, command)(*args, **kwargs))
 
     async def is_behind(self) -> bool:
-        return any(await asyncio.gather(*map(self._is_behind, self._crawl.shards)))
+        return any(await asyncio.gather(*map(self._is_behind, self.crawl.shards)))
 
     async def run(self) -> None:
         while True:
             did_work = False
-            for shard in self._crawl.shards:
+            for shard in self.crawl.shards:
                 if await self._is_behind(shard) and await self._ask_lock(shard, release=False):
                     await self._publish(shard)
                     await self._ask_lock(shard, release=True)
@@ -46,13 +54,6 @@ class Publisher(ABC):
                 await asyncio.sleep(self._pause)
 
     async def _ask_lock(self, shard: Keys, release: bool) -> bool:
-        lease = int(self._worker.config.terms.lease_seconds * 1000)
-        asked = {
-            "name": self._lock,
-            "worker": self._worker.name,
-            "lease": lease,
-            "release": release,
-        }
-        return bool(
-            (await self._crawl.redis.call("broker_lock", [shard.crawl], asked))[b"accepted"]
-        )
+        lease = int(self.terms.lease_seconds * 1000)
+        asked = {"name": self._lock, "worker": self.worker, "lease": lease, "release": release}
+        return bool((await self.crawl.redis.call("broker_lock", [shard.crawl], asked))[b"accepted"])

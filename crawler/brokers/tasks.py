@@ -2,23 +2,23 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-from crawler.brokers.base import BATCH, MAIN, Broker, Waiting, deliver
+from scrapy.statscollectors import StatsCollector
+
+from crawler.brokers.base import BATCH, MAIN, deliver
 from crawler.brokers.envelopes import job_as_seed, seed_message
-from crawler.brokers.overflow import may_divert
 from crawler.brokers.publisher import Publisher
+from crawler.brokers.spill import may_divert
 from crawler.errors import FleetError
-from crawler.frontier.jobs import (
-    Field,
-    NewJob,
-    member,
-    pack_payload,
-    unpack_payload,
-)
+from crawler.frontier.jobs import Field, NewJob, member, pack_payload, unpack_payload
 from crawler.frontier.keys import Keys
+from crawler.outage import WaitOut
 from crawler.policy.seeds import LARGEST_SEED
-from crawler.scheduling.worker import Worker
+from crawler.runs.membership import Membership
+from crawler.scheduling.codec import Codec
 from crawler.stores.base import pages
 from crawler.stores.items import plain
 from crawler.stores.record import digest
@@ -30,55 +30,55 @@ TASK = "fleet_task"
 _IDENTITY = (Field.URL, Field.METHOD, Field.BODY, Field.CALLBACK, Field.CB_KWARGS)
 
 
-class _Holding(Waiting):
-    """Also keeps the worker from taking jobs, whose links would pile up in Redis."""
+class StopLeasing(WaitOut):
+    """An outage policy that keeps the worker from taking jobs, whose links would pile up."""
 
-    def __init__(self, worker: Worker, name: str) -> None:
+    def __init__(self, name: str, stops: set[str]) -> None:
         super().__init__(name)
-        self._hand, self._stop = worker.jobs, name
+        self._stops = stops
 
     def join(self) -> None:
-        self._hand.stops.add(self._stop)
+        self._stops.add(str(self.name))
 
     def leave(self, succeeded: bool) -> None:
-        self._hand.stops.discard(self._stop)
+        self._stops.discard(str(self.name))
         super().leave(succeeded)
 
 
-class Tasks(Publisher):
-    """Publishes the requests that are marked as tasks, as seeds, in place of fetching them."""
+@dataclass
+class TaskPublisher(Publisher):
+    """The publisher of requests that are marked as tasks. They become seeds, and aren't fetched."""
 
     _lock, _pause = "tasks_lock", 0.1
 
-    def __init__(self, worker: Worker, broker: Broker) -> None:
-        super().__init__(worker, broker)
-        self._waiting = _Holding(worker, str(broker.address))
-        self._terms = worker.config.terms.wire(len(self._crawl.shards))
+    codec: Codec
+    membership: Membership
+    stats: StatsCollector
+    #: Whether to wait until the broker has them: a worker that only plans leaves right after.
+    waits: Callable[[], bool]
 
     async def divert(self, jobs: list[NewJob]) -> list[NewJob]:
         kept, marker = [], TASK.encode()
         tasks: dict[Keys, list[list[Any]]] = {}
         for job in jobs:
             if marker in job.payload and may_divert(job) and (task := self._task(job)):
-                tasks.setdefault(self._crawl.shard_of(job.host), []).append(task)
+                tasks.setdefault(self.crawl.shard_of(job.host), []).append(task)
             else:
                 kept.append(job)
-        run = self._worker.membership.run
+        run = self.membership.run
         for shard, own in tasks.items():
             for page in pages(own):
-                arguments = self._terms | {"run": run.id, "generation": run.generation}
-                await self._crawl.redis.call(
+                arguments = self.terms.wire(len(self.crawl.shards))
+                arguments |= {"run": run.id, "generation": run.generation}
+                await self.crawl.redis.call(
                     "broker_tasks", [shard.crawl], arguments | {"tasks": page}, durable=True
                 )
-        # A worker that only plans leaves once Redis has its jobs, and none may come after it.
-        while self._worker.config.role == "plan" and not self._worker.engine.is_closing:
-            if not await self.is_behind():
-                break
+        while self.waits() and await self.is_behind():
             await asyncio.sleep(self._pause)
         return kept
 
     def _task(self, job: NewJob) -> list[Any] | None:
-        request, _ = self._worker.enqueuer.codec.decode(job.payload)
+        request, _ = self.codec.decode(job.payload)
         if (about := request.meta.get(TASK)) is None or about is False:
             return None
         fields = unpack_payload(job.payload)
@@ -91,7 +91,7 @@ class Tasks(Publisher):
             if request.method != "GET":
                 seed |= {"method": request.method, "body": request.body.decode()}
             seed["meta"] = plain(about) if isinstance(about, dict) else {}
-            body = job_as_seed(self._worker.spider.name, job.payload, **seed)
+            body = job_as_seed(self.spider, job.payload, **seed)
             if len(body) > LARGEST_SEED // 2:
                 raise ValueError(f"it has {len(body):,} bytes")
         except ValueError as error:
@@ -110,11 +110,11 @@ class Tasks(Publisher):
         for message in messages:
             # A spider's priorities order its own requests. They do not make a link urgent.
             message.lane = MAIN
-        for refusal in filter(None, await deliver(self._broker, messages, self._waiting)):
+        for refusal in filter(None, await deliver(self.broker, messages, self.outage_policy)):
             raise FleetError(
-                f"{self._broker.address} will not take a link: {refusal}. The link is kept in "
+                f"{self.broker.address} will not take a link: {refusal}. The link is kept in "
                 "Redis. Raise the broker's limit."
             )
         if messages:
             await self._redis("hdel", shard["tasks"], *flat[::2])
-            self._worker.crawler.stats.inc_value("fleet/broker/published", len(messages))
+            self.stats.inc_value("fleet/broker/published", len(messages))

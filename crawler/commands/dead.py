@@ -15,7 +15,7 @@ from crawler.config.options import parse_duration
 from crawler.errors import ConfigError
 from crawler.frontier import dead
 from crawler.frontier.crawl import Crawl
-from crawler.observe.views import letter_view
+from crawler.frontier.views import letter_view
 
 _ACTIONS = ("list", "show", "replay", "purge")
 

@@ -10,8 +10,8 @@ from contextlib import AsyncExitStack
 from scrapy.utils.log import configure_logging
 
 from crawler.addon import set_log_format
-from crawler.brokers.address import Address, Purpose, parse
-from crawler.brokers.base import reached
+from crawler.brokers.address import BrokerAddress, Purpose, parse
+from crawler.brokers.factory import connected_broker
 from crawler.cli.command import FleetCommand
 from crawler.config.fleet import crawl_name
 from crawler.config.table import FleetSettings
@@ -53,7 +53,7 @@ class Command(FleetCommand):
             for store in stores:
                 stack.push_async_callback(store.close)
                 await store.open()
-            broker = await stack.enter_async_context(reached(address, lease_seconds))
+            broker = await stack.enter_async_context(connected_broker(address, lease_seconds))
             await broker.declare()
             etl = Etl(broker, stores, schemas, rule)
             for number in (signal.SIGINT, signal.SIGTERM):
@@ -64,7 +64,7 @@ class Command(FleetCommand):
         counts = {str(name): etl.counts[name] for name in (*WriteResult, "dead")}
         print(json.dumps(counts) if opts.json else f"Took {etl.summary()}.")
 
-    def _source(self, args: list[str], opts: argparse.Namespace) -> Address:
+    def _source(self, args: list[str], opts: argparse.Namespace) -> BrokerAddress:
         url = opts.source or FleetSettings(self.settings).FLEET_ETL_FROM
         if not url:
             raise ConfigError("Name the broker to read: --from URL, or FLEET_ETL_FROM.")

@@ -8,8 +8,8 @@ from crawler.brokers.operations import queue_views
 from crawler.cli.crawl_command import CrawlCommand, show
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.inspector import crawl_names
+from crawler.frontier.views import status_view
 from crawler.observe.report import breakdown
-from crawler.observe.views import status_view
 from crawler.proxies.status import route_views
 
 

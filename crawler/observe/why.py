@@ -9,7 +9,7 @@ from w3lib.url import safe_url_string
 from crawler.errors import ConfigError
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.inspector import Inspector, Sighting
-from crawler.observe.views import iso, job_view
+from crawler.frontier.views import iso, job_view
 from crawler.policy.seeds import BadSeed, check_url
 from crawler.scheduling.dupefilter import url_id
 from crawler.stores import open_store

@@ -4,7 +4,7 @@ import msgpack
 import pytest
 
 from crawler.brokers import envelopes
-from crawler.brokers.envelopes import Unreadable
+from crawler.brokers.envelopes import BadRecord
 from crawler.errors import FleetError
 from crawler.frontier.jobs import NewJob, pack_payload
 from crawler.policy.seeds import BadSeed
@@ -31,7 +31,7 @@ def test_a_record_comes_out_of_its_envelope_as_it_went_in(record):
 )
 def test_a_wrong_envelope_says_what_is_wrong(change, reason):
     fields = json.loads(envelopes.record_message("news", article(1)).body) | change
-    with pytest.raises(Unreadable, match=reason):
+    with pytest.raises(BadRecord, match=reason):
         envelopes.read_record(json.dumps(fields).encode(), SCHEMAS)
 
 

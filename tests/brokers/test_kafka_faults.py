@@ -7,7 +7,8 @@ import pytest
 from confluent_kafka import KafkaError
 
 from crawler.brokers.address import Purpose, parse
-from crawler.brokers.base import DEAD, MAIN, BrokerDown, Message, reached
+from crawler.brokers.base import DEAD, MAIN, BrokerDown, Message
+from crawler.brokers.factory import connected_broker
 from crawler.stores.merge import MergeRule
 from crawler.stores.record import Rejected, WriteResult
 from tests.brokers.helpers import publish
@@ -25,7 +26,7 @@ def kafka(tmp_path):
 
 
 def consumer(kafka, **options):
-    return reached(parse(kafka.url("seeds", **options), Purpose.SEEDS, "FLEET_SEEDS"))
+    return connected_broker(parse(kafka.url("seeds", **options), Purpose.SEEDS, "FLEET_SEEDS"))
 
 
 async def receive(broker, most=100):

@@ -7,11 +7,11 @@ from unittest.mock import Mock
 import pytest
 from scrapy.settings import Settings
 
-from crawler.brokers.base import build
+from crawler.brokers.backlog import BacklogMonitor
 from crawler.brokers.capacity import Capacity
 from crawler.brokers.config import BrokerConfig
-from crawler.brokers.gauge import Gauge
-from crawler.brokers.overflow import Overflow
+from crawler.brokers.factory import make_broker
+from crawler.brokers.spill import Spiller
 from crawler.frontier.runs import Run
 from crawler.frontier.writer import JobWriter
 from tests.brokers.helpers import publish, queue_views, queued
@@ -128,28 +128,21 @@ def test_the_mark_holds_while_the_broker_is_slow_to_confirm(any_redis, fleet, ra
 
 async def test_batches_that_are_not_in_redis_yet_do_not_share_room(redis_server, rabbit, name):
     settings = Settings({"FLEET_SPILL": rabbit.url()})
-    broker = build(BrokerConfig.read(settings).overflow.named(name), LONG, {})
+    broker = make_broker(BrokerConfig.read(settings).spill_queue.named(name), LONG, {})
     async with crawl_on(redis_server.url, name) as crawl:
         run = Run(id=1, generation=1)
         frontier = JobWriter(crawl, run, terms(), "worker").frontier
-        worker = SimpleNamespace(
-            crawl=crawl,
-            config=SimpleNamespace(terms=terms()),
-            membership=SimpleNamespace(run=run),
-            frontier=frontier,
-            crawler=SimpleNamespace(settings=settings, stats=Mock()),
-        )
-        gauge = Gauge(worker, 100)
-        overflow = Overflow(worker, gauge, broker)
+        backlog = BacklogMonitor(frontier, "worker", 100)
+        spiller = Spiller(broker, backlog, frontier, SimpleNamespace(run=run), Mock(), LONG)
         # A host for each job, so that only the mark itself turns any away.
         batches = [[job(f"{b}.{n}", f"{b}.{n}.test") for n in range(90)] for b in range(3)]
-        kept = await asyncio.gather(*map(overflow.divert, batches[:2]))
-        kept.append(await overflow.divert(batches[2]))
+        kept = await asyncio.gather(*map(spiller.divert, batches[:2]))
+        kept.append(await spiller.divert(batches[2]))
         for one in chain(*kept):
             frontier.enqueue(one)
         await frontier.exchange()
-        await gauge.read()
-        assert gauge.room.waiting == queued(redis_server, name) == 100
+        await backlog.read()
+        assert backlog.capacity.waiting == queued(redis_server, name) == 100
     await broker.close()
 
 

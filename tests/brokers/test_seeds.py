@@ -5,7 +5,8 @@ import pytest
 
 from crawler.brokers import operations
 from crawler.brokers.address import Purpose, parse
-from crawler.brokers.base import MAIN, reached
+from crawler.brokers.base import MAIN
+from crawler.brokers.factory import connected_broker
 from tests.brokers.helpers import dead_letters, publish, queue_views, replay
 from tests.projects import project_file
 from tests.support.relay import Relay
@@ -151,7 +152,7 @@ async def test_kafka_skips_no_seed_through_a_rebalance_and_keeps_its_name(kafka,
         return messages
 
     address = parse(url, Purpose.SEEDS, "FLEET_SEEDS")
-    async with reached(address) as first, reached(address) as second:
+    async with connected_broker(address) as first, connected_broker(address) as second:
         while not await take(first, 10):
             pass
         while not await take(second, 10):

@@ -6,7 +6,7 @@ from crawler.frontier import dead, pausing
 from crawler.frontier.address import Address
 from crawler.frontier.connection import connected
 from crawler.frontier.crawl import Crawl
-from crawler.observe.views import letter_view, status_view
+from crawler.frontier.views import letter_view, status_view
 from crawler.observe.why import why_view
 from tests.support.wait import wait_for
 

@@ -10,12 +10,21 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from crawler.brokers.address import Address, Purpose
-from crawler.brokers.base import BATCH, MAIN, Broker, BrokerDown, Depth, Message, Rejections, Sieve
-from crawler.brokers.kafka.clients import TIMEOUT, Clients
+from crawler.brokers.address import BrokerAddress, Purpose
+from crawler.brokers.base import (
+    BATCH,
+    MAIN,
+    Broker,
+    BrokerDown,
+    LetterPicker,
+    Message,
+    QueueDepth,
+    Rejections,
+)
+from crawler.brokers.kafka.clients import TIMEOUT, KafkaClients
 from crawler.brokers.kafka.dead_topic import DeadTopic
 from crawler.brokers.kafka.librdkafka import error_text, read_message
-from crawler.brokers.kafka.writer import Writer
+from crawler.brokers.kafka.writer import TopicWriter
 
 logger = logging.getLogger(__name__)
 
@@ -24,11 +33,13 @@ _SHORT_REST = 1
 
 
 class Kafka(Broker):
-    def __init__(self, address: Address, lease_seconds: float) -> None:
+    """A Kafka topic and its consumer group."""
+
+    def __init__(self, address: BrokerAddress, lease_seconds: float) -> None:
         # A broker allows no shorter session, unless it is told to.
         super().__init__(address, min(max(lease_seconds, 6), 240))
-        self._clients = Clients(address, self.silence_limit)
-        self._writer = Writer(self._clients)
+        self._clients = KafkaClients(address, self.silence_limit)
+        self._writer = TopicWriter(self._clients)
         self._dead = DeadTopic(self._clients, self._writer)
         self._consumer: Any = None
         self._wanted: Collection[int] = ()
@@ -64,8 +75,8 @@ class Kafka(Broker):
             self._consumer.close()
 
     @property
-    def holdup(self) -> BrokerDown | None:
-        return self._writer.holdup
+    def stall(self) -> BrokerDown | None:
+        return self._writer.stall
 
     async def publish(self, messages: Sequence[Message], direct: bool = False) -> list[str | None]:
         if self.address.purpose is Purpose.SPILL:
@@ -152,9 +163,9 @@ class Kafka(Broker):
             if error.args[0].code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
                 raise
 
-    async def depths(self) -> list[Depth]:
+    async def depths(self) -> list[QueueDepth]:
         unread = await self._clients.unread(self._clients.group, self.address.queue)
-        return [Depth(self.address.queue, sum(map(len, unread.values())))] if unread else []
+        return [QueueDepth(self.address.queue, sum(map(len, unread.values())))] if unread else []
 
     async def purge(self) -> int:
         group, topic = self._clients.group, self.address.queue
@@ -166,5 +177,5 @@ class Kafka(Broker):
     async def count_dead(self) -> int:
         return await self._dead.count()
 
-    async def sift(self, sieve: Sieve) -> None:
-        await self._dead.sift(sieve)
+    async def scan_dead(self, pick: LetterPicker) -> None:
+        await self._dead.scan_dead(pick)

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar, get_args
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from crawler.brokers.address import Address
+from crawler.brokers.address import BrokerAddress
 from crawler.brokers.base import BrokerDown
 from crawler.brokers.kafka.librdkafka import client_config, error_text, log
 from crawler.errors import ConfigError
@@ -18,8 +18,10 @@ Use = Literal["read", "write", "ask"]
 TIMEOUT = 10
 
 
-class Clients:
-    def __init__(self, address: Address, silence_limit: float) -> None:
+class KafkaClients:
+    """The librdkafka clients of one address, and the threads in which they are called."""
+
+    def __init__(self, address: BrokerAddress, silence_limit: float) -> None:
         self.address = address
         self.group = address.options.get("group", f"fleet.{address.queue}")
         self.is_closed = False
@@ -62,16 +64,12 @@ class Clients:
             self._inspectors[group] = self.make(Consumer, group)
         return self._inspectors[group]
 
-    @property
-    def inspector(self) -> Any:
-        return self.inspector_of(self.group)
-
     def metadata(self, topic: str | None = None) -> Any:
         try:
-            return self.inspector.list_topics(topic, timeout=TIMEOUT)
+            return self.inspector_of(self.group).list_topics(topic, timeout=TIMEOUT)
         finally:
             # Lets ``_note_error`` hear why it failed.
-            self.inspector.poll(0)
+            self.inspector_of(self.group).poll(0)
 
     def partitions(self, topic: str) -> list[int]:
         found = self.metadata(topic).topics[topic]

@@ -14,10 +14,10 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from crawler.bounded import BoundedSet
-from crawler.brokers.base import BATCH, DEAD, BrokerDown, Message, Rejections, Sieve
-from crawler.brokers.kafka.clients import TIMEOUT, Clients
+from crawler.brokers.base import BATCH, DEAD, BrokerDown, LetterPicker, Message, Rejections
+from crawler.brokers.kafka.clients import TIMEOUT, KafkaClients
 from crawler.brokers.kafka.librdkafka import read_message
-from crawler.brokers.kafka.writer import Writer
+from crawler.brokers.kafka.writer import TopicWriter
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,9 @@ class _Tail:
 
 
 class DeadTopic:
-    def __init__(self, clients: Clients, writer: Writer) -> None:
+    """The Kafka topic that holds one address's dead letters."""
+
+    def __init__(self, clients: KafkaClients, writer: TopicWriter) -> None:
         self._clients = clients
         self._writer = writer
         self._topic = clients.address.dead_queue
@@ -84,8 +86,8 @@ class DeadTopic:
         if not self._may_read:
             return
         # Not the dead letters' own group, which a consumer may have no right to use.
-        reader, place = self._clients.inspector, TopicPartition(self._topic, partition)
         group = self._clients.group
+        reader, place = self._clients.inspector_of(group), TopicPartition(self._topic, partition)
         try:
             low, high = reader.get_watermark_offsets(place, timeout=TIMEOUT)
             if high < tail.read_to:
@@ -130,14 +132,14 @@ class DeadTopic:
         unread = await self._clients.unread(self._group, self._topic)
         return sum(map(len, unread.values()))
 
-    async def sift(self, sieve: Sieve) -> None:
+    async def scan_dead(self, pick: LetterPicker) -> None:
         """A log cannot lose one entry. The letters that stay are copied to its end instead."""
         clients = self._clients
         for partition, offsets in (await clients.unread(self._group, self._topic)).items():
             at, kept = offsets.start, []
             while at < offsets.stop:
                 page, at = await clients.run("ask", self._page, partition, range(at, offsets.stop))
-                taken = set(await sieve(page))
+                taken = set(await pick(page))
                 kept += [message for message in page if message not in taken]
                 if taken:
                     for refusal in filter(None, await self._writer.publish(kept)):

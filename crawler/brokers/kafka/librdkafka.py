@@ -5,7 +5,7 @@ from typing import Any
 
 from confluent_kafka import KafkaError
 
-from crawler.brokers.address import Address
+from crawler.brokers.address import BrokerAddress
 from crawler.brokers.base import DEAD, Message
 from crawler.errors import ConfigError
 
@@ -31,7 +31,7 @@ _FIXED = {
 
 
 def client_config(
-    address: Address, kind: str, group: str, session_seconds: float
+    address: BrokerAddress, kind: str, group: str, session_seconds: float
 ) -> dict[str, Any]:
     """``kind`` is the name of the client's class."""
     given = {name: value for name, value in address.options.items() if "." in name}

@@ -11,7 +11,7 @@ from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from crawler.brokers.base import DEAD, BrokerDown, Message
-from crawler.brokers.kafka.clients import TIMEOUT, Clients
+from crawler.brokers.kafka.clients import TIMEOUT, KafkaClients
 from crawler.brokers.kafka.librdkafka import ID_HEADER, error_text
 
 PARTITIONS = 8
@@ -24,8 +24,10 @@ _UNFIT = {
 }
 
 
-class Writer:
-    def __init__(self, clients: Clients) -> None:
+class TopicWriter:
+    """The producer of one address, which also creates its topics."""
+
+    def __init__(self, clients: KafkaClients) -> None:
         self._clients = clients
         self._address = clients.address
         #: The count of partitions of each topic that is known to be there.
@@ -70,7 +72,7 @@ class Writer:
         return len(partitions)
 
     @property
-    def holdup(self) -> BrokerDown | None:
+    def stall(self) -> BrokerDown | None:
         since = self._publishing_since
         if since is not None and monotonic() - since > TIMEOUT:
             return self._clients.down(f"it has confirmed nothing for {TIMEOUT} s")

@@ -1,4 +1,7 @@
-"""pika's callbacks as coroutines. Whatever goes wrong is a ``BrokerDown``."""
+"""pika's callbacks as coroutines. Whatever goes wrong is a ``BrokerDown``.
+
+aio-pika would do this for several times the CPU a message: see docs/benchmarks.md.
+"""
 
 import asyncio
 import logging
@@ -12,7 +15,7 @@ import pika
 from pika.adapters.asyncio_connection import AsyncioConnection
 from pika.exceptions import AMQPError
 
-from crawler.brokers.address import Address
+from crawler.brokers.address import BrokerAddress
 from crawler.brokers.base import BrokerDown
 from crawler.errors import ConfigError
 
@@ -24,9 +27,9 @@ _CALL_TIMEOUT = 30
 
 
 class Refused(BrokerDown):
-    """The broker closed a channel or a connection, with one of AMQP's codes."""
+    """A channel or connection that failed, with AMQP's code if the broker closed it."""
 
-    def __init__(self, address: Address, cause: BaseException | str) -> None:
+    def __init__(self, address: BrokerAddress, cause: BaseException | str) -> None:
         self.code: int = getattr(cause, "reply_code", 0)
         self.text = _gist(cause)
         advice = f"Check that it is up, and check {address.setting}."
@@ -61,7 +64,9 @@ class _Batch:
 
 
 class Channel:
-    def __init__(self, address: Address, raw: Any) -> None:
+    """An AMQP channel whose calls and confirms can be awaited."""
+
+    def __init__(self, address: BrokerAddress, raw: Any) -> None:
         self.raw = raw
         self._address = address
         self._error: Refused | None = None
@@ -87,14 +92,14 @@ class Channel:
         except AMQPError as error:
             raise self._error or Refused(self._address, error) from None
 
-    async def outcome(self, future: "asyncio.Future[Any]", patience: float | None) -> Any:
+    async def outcome(self, future: "asyncio.Future[Any]", seconds: float | None) -> Any:
         self._waiting.add(future)
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(seconds):
                 result = await future
         except TimeoutError:
             self.close()
-            raise Refused(self._address, f"no answer in {patience} s") from None
+            raise Refused(self._address, f"no answer in {seconds} s") from None
         finally:
             self._waiting.discard(future)
         if isinstance(result, Refused):
@@ -154,9 +159,9 @@ class Channel:
 
 
 class Connection:
-    """Connects when a channel is asked for, to the first of the servers that answers."""
+    """An AMQP connection, made on first use to the first of the servers that answers."""
 
-    def __init__(self, address: Address, heartbeat: int) -> None:
+    def __init__(self, address: BrokerAddress, heartbeat: int) -> None:
         #: The broker's reason while it takes no messages from this connection.
         self.blocked = ""
         self._address = address

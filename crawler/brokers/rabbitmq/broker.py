@@ -3,6 +3,7 @@
 import asyncio
 import re
 import time
+import uuid
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
@@ -10,8 +11,17 @@ from typing import Any
 
 import pika
 
-from crawler.brokers.address import Address, Purpose
-from crawler.brokers.base import BATCH, DEAD, Broker, BrokerDown, Depth, Message, Rejections, Sieve
+from crawler.brokers.address import BrokerAddress, Purpose
+from crawler.brokers.base import (
+    BATCH,
+    DEAD,
+    Broker,
+    BrokerDown,
+    LetterPicker,
+    Message,
+    QueueDepth,
+    Rejections,
+)
 from crawler.brokers.rabbitmq.amqp import CONFLICT, NOT_FOUND, Channel, Connection, Refused
 from crawler.brokers.rabbitmq.topology import Topology
 from crawler.errors import ConfigError
@@ -22,9 +32,14 @@ _GATHER = 0.02
 
 
 class RabbitMQ(Broker):
-    """Reads on one connection and publishes on another, which a memory alarm may block."""
+    """A RabbitMQ queue, with its lanes and its dead-letter queue.
 
-    def __init__(self, address: Address, lease_seconds: float, shared: dict[Any, Any]) -> None:
+    It reads on one connection and publishes on another, which a memory alarm may block.
+    """
+
+    def __init__(
+        self, address: BrokerAddress, lease_seconds: float, shared: dict[Any, Any]
+    ) -> None:
         heartbeat = address.number("heartbeat", min(max(int(lease_seconds / 3), 1), 3600))
         # The broker looks once a heartbeat, and hangs up when two were missed.
         super().__init__(address, 3 * heartbeat + 1)
@@ -110,7 +125,7 @@ class RabbitMQ(Broker):
         await asyncio.gather(self._reading.close(), self._writing.close())
 
     @property
-    def holdup(self) -> BrokerDown | None:
+    def stall(self) -> BrokerDown | None:
         server, since = self.address.server, self._publishing_since
         if self._writing.blocked:
             return BrokerDown(
@@ -177,9 +192,9 @@ class RabbitMQ(Broker):
             self._consumers, self._arrived, self._handed = {}, {}, {}
             if self._consuming is not None or not self._is_declared:
                 await self.declare()
-            self._consuming = await self._reading.channel()
+            self._consuming = opened = await self._reading.channel()
             # The queue was deleted. Starting again declares it.
-            self._consuming.raw.add_on_cancel_callback(partial(_close, self._consuming))
+            opened.raw.add_on_cancel_callback(lambda _: opened.close())
         channel = self._consuming
         for queue, lane in self._topology.lanes.items():
             if lane in lanes and queue not in self._consumers:
@@ -216,9 +231,11 @@ class RabbitMQ(Broker):
         if tags:
             self._consuming.send("basic_ack", max(tags.values()), multiple=True)
 
-    async def depths(self) -> list[Depth]:
+    async def depths(self) -> list[QueueDepth]:
         found = [await self._find("queue", queue) for queue in self._topology.lanes]
-        return [Depth(one.queue, one.message_count, one.consumer_count) for one in found if one]
+        return [
+            QueueDepth(one.queue, one.message_count, one.consumer_count) for one in found if one
+        ]
 
     async def is_empty(self) -> bool:
         depths = await self.depths()
@@ -235,7 +252,7 @@ class RabbitMQ(Broker):
         found = await self._find("queue", self.address.dead_queue)
         return found.message_count if found else 0 if self.keeps_dead else None
 
-    async def sift(self, sieve: Sieve) -> None:
+    async def scan_dead(self, pick: LetterPicker) -> None:
         if await self._find("queue", self.address.dead_queue) is None:
             return
         # The count keeps a replay from meeting its own letters again. It may wrongly be 0.
@@ -250,16 +267,12 @@ class RabbitMQ(Broker):
                         break
                     page[_message(DEAD, *found)] = found[0].delivery_tag
                 left -= len(page)
-                for message in await sieve(list(page)):
+                for message in await pick(list(page)):
                     channel.send("basic_ack", page[message])
             await channel.call("basic_qos")
         finally:
             # The others go back to the queue.
             channel.close()
-
-
-def _close(channel: Channel, _: Any) -> None:
-    channel.close()
 
 
 def _properties(message: Message) -> pika.BasicProperties:
@@ -273,8 +286,6 @@ def _properties(message: Message) -> pika.BasicProperties:
 
 
 def _message(lane: int, method: Any, properties: Any, body: bytes) -> Message:
-    key, headers = str(method.routing_key), properties.headers or {}
-    if properties.message_id:
-        return Message(body, key, lane, str(properties.message_id), headers)
-    # Nothing tells a redelivery from an equal message, and both must become jobs.
-    return Message(body, key, lane, headers=headers)
+    # Without an id, nothing tells a redelivery from an equal message, and both must become jobs.
+    name = str(properties.message_id or uuid.uuid4().hex)
+    return Message(body, str(method.routing_key), lane, name, properties.headers or {})

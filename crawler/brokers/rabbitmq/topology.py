@@ -1,9 +1,9 @@
 """The exchanges, queues and bindings of one address on RabbitMQ, and where a message goes."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from crawler.brokers.address import Address, Purpose
+from crawler.brokers.address import BrokerAddress, Purpose
 from crawler.brokers.base import DEAD, HIGH, MAIN, SPILL_LANES, Message
 from crawler.config.options import parse_duration
 
@@ -11,21 +11,11 @@ DELIVERY_LIMIT = 20
 _UNLIMITED = {"x-queue-type": "quorum", "x-delivery-limit": -1}
 
 
-class Exchange(NamedTuple):
-    name: str
-    kind: str
-    arguments: dict[str, Any]
-
-
-class Binding(NamedTuple):
-    queue: str
-    exchange: str
-    key: str
-
-
 @dataclass
 class Topology:
-    address: Address
+    """The exchanges, queues and bindings of one address."""
+
+    address: BrokerAddress
     #: Someone else made the queue, so it is used as it is, and has no lanes.
     is_foreign: bool = False
 
@@ -49,14 +39,15 @@ class Topology:
         groups = {f"{queue}.{group}": MAIN for group in self.address.groups}
         return {f"{queue}.high": HIGH, queue: MAIN} | groups
 
-    def exchanges(self) -> list[Exchange]:
+    def exchanges(self) -> list[tuple[str, str, dict[str, Any]]]:
+        """Each is a name, a type and arguments."""
         if self.is_foreign or self.address.purpose is Purpose.SPILL:
             return []
-        dead, rest = Exchange(self.dead_exchange, "fanout", {}), f"{self.address.queue}.rest"
+        rest = f"{self.address.queue}.rest"
         if self.address.purpose is Purpose.RECORDS:
-            return [dead, Exchange(self.exchange, "topic", {})]
-        seeds = Exchange(self.exchange, "topic", {"alternate-exchange": rest})
-        return [dead, Exchange(rest, "fanout", {}), seeds]
+            return [(self.dead_exchange, "fanout", {}), (self.exchange, "topic", {})]
+        seeds = (self.exchange, "topic", {"alternate-exchange": rest})
+        return [(self.dead_exchange, "fanout", {}), (rest, "fanout", {}), seeds]
 
     def queues(self) -> dict[str, dict[str, Any]]:
         """Each with its arguments."""
@@ -81,21 +72,22 @@ class Topology:
         # Listing dead letters delivers them, which must not use them up.
         return {self.address.dead_queue: _UNLIMITED}
 
-    def bindings(self) -> list[Binding]:
+    def bindings(self) -> list[tuple[str, str, str]]:
+        """Each is a queue, an exchange and a key."""
         address, queue = self.address, self.address.queue
         if not self.exchanges():
             return []
-        dead = Binding(address.dead_queue, self.dead_exchange, "")
+        dead = (address.dead_queue, self.dead_exchange, "")
         if address.purpose is Purpose.RECORDS:
-            return [dead, Binding(queue, self.exchange, "#")]
+            return [dead, (queue, self.exchange, "#")]
         # An exchange that was there before has no alternate exchange of ours.
         own = address.options.get("routing_key")
         return [
             dead,
-            Binding(queue, self.exchange, own) if own else Binding(queue, f"{queue}.rest", ""),
-            Binding(f"{queue}.high", self.exchange, "#.high"),
+            (queue, self.exchange, own) if own else (queue, f"{queue}.rest", ""),
+            (f"{queue}.high", self.exchange, "#.high"),
             *(
-                Binding(f"{queue}.{group}", self.exchange, f"#.{domain}")
+                (f"{queue}.{group}", self.exchange, f"#.{domain}")
                 for group, domains in address.groups.items()
                 for domain in domains
             ),

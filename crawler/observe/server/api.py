@@ -9,11 +9,11 @@ from aiohttp import web
 from crawler.errors import ConfigError, FleetError
 from crawler.frontier import dead, pausing
 from crawler.frontier.keys import ALL_HOSTS
+from crawler.frontier.views import letter_view
 from crawler.observe.server.calendar import days_view
 from crawler.observe.server.crawl_reader import CrawlReader, Snapshot, broker_backlog
 from crawler.observe.server.health import health
 from crawler.observe.server.monitor import Monitor
-from crawler.observe.views import letter_view
 from crawler.observe.why import add_records, check_question, why_view
 
 logger = logging.getLogger(__name__)

@@ -8,18 +8,22 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
+from scrapy.statscollectors import StatsCollector
+
+from crawler.brokers.backlog import BacklogMonitor, read_lanes
 from crawler.brokers.base import MAIN, Broker, BrokerDown, deliver
 from crawler.brokers.envelopes import spill_message
-from crawler.brokers.gauge import Gauge, read_lanes
 from crawler.frontier import marks
-from crawler.frontier.client import JOBS_A_CALL
+from crawler.frontier.client import JOBS_A_CALL, FrontierClient
 from crawler.frontier.jobs import NewJob, member
 from crawler.frontier.keys import Keys
-from crawler.scheduling.worker import Worker
-from crawler.stores.base import OutagePolicy, pages
+from crawler.outage import OutagePolicy
+from crawler.runs.membership import Membership
+from crawler.stores.base import pages
 
 logger = logging.getLogger(__name__)
 
@@ -33,24 +37,29 @@ def may_divert(job: NewJob) -> bool:
     return not job.is_placed and not (job.extras and job.extras.keys() & {"front", "dead"})
 
 
-class Overflow:
-    def __init__(self, worker: Worker, gauge: Gauge, broker: Broker) -> None:
-        self.broker = broker
-        self._worker = worker
-        self._crawl = worker.crawl
-        self._gauge = gauge
-        self._rests_until = 0.0
-        self._has_warned = False
+@dataclass
+class Spiller:
+    """The writer of the spill queue. It decides which new jobs go there and which to Redis."""
+
+    broker: Broker
+    backlog: BacklogMonitor
+    frontier: FrontierClient
+    membership: Membership
+    stats: StatsCollector
+    lease_seconds: float
+    _rests_until: float = 0
+    _has_warned: bool = False
 
     async def put_in_use(self, hosts: Collection[str] = (), clear: bool = False) -> None:
         """Tell every worker to read the spill queue, and give ``hosts`` their lanes."""
         arguments = {"hosts": list(hosts), "count": self.broker.lanes, "clear": clear}
-        reply = await self._crawl.redis.call("broker_lanes", [self._crawl.home.crawl], arguments)
-        self._gauge.lanes = read_lanes(reply)
+        crawl = self.frontier.crawl
+        reply = await crawl.redis.call("broker_lanes", [crawl.home.crawl], arguments)
+        self.backlog.lanes = read_lanes(reply)
 
     @property
     def is_failing(self) -> bool:
-        return monotonic() < self._rests_until or self.broker.holdup is not None
+        return monotonic() < self._rests_until or self.broker.stall is not None
 
     async def divert(
         self, jobs: list[NewJob], urgent: Collection[bytes] = (), returning: bool = False
@@ -64,7 +73,7 @@ class Overflow:
         if not movable or self._let_all_in(movable) or self.is_failing:
             return jobs
         try:
-            async with asyncio.timeout(self._worker.config.terms.lease_seconds / 3):
+            async with asyncio.timeout(self.lease_seconds / 3):
                 gone = await self._spill(movable, urgent, returning)
         except (BrokerDown, TimeoutError) as error:
             if not self._has_warned:
@@ -75,25 +84,24 @@ class Overflow:
         return [job for job in jobs if id(job) not in gone]
 
     def _let_all_in(self, jobs: list[NewJob]) -> bool:
-        if fits := self._gauge.room.takes_all(len(jobs)):
-            self._gauge.let_in(jobs)
+        if fits := self.backlog.capacity.takes_all(len(jobs)):
+            self.backlog.let_in(jobs)
         return fits
 
     async def _spill(
         self, jobs: list[NewJob], urgent: Collection[bytes], returning: bool
     ) -> set[int]:
         """Returns the ``id()`` of each job that the spill queue now has."""
-        frontier = self._worker.frontier
-        arrived = frontier.placed_jobs
-        await self._gauge.read()
+        arrived = self.frontier.placed_jobs
+        await self.backlog.read()
         if self._let_all_in(jobs):
             return set()
-        states, waiting = await self._survey(jobs, {job.host for job in jobs})
-        if frontier.placed_jobs != arrived:
+        states, waiting = await self._look_up(jobs, {job.host for job in jobs})
+        if self.frontier.placed_jobs != arrived:
             # A reading counts twice the jobs that reach Redis during it.
-            await self._gauge.read()
+            await self.backlog.read()
         # Nothing is awaited while the room is shared out, so no other batch can take it too.
-        room = self._gauge.room
+        capacity = self.backlog.capacity
         gone: set[int] = set()
         leaving: dict[bytes, NewJob] = {}
         crowded: set[str] = set()
@@ -102,14 +110,14 @@ class Overflow:
                 continue
             if job.id in leaving or (states[job.id] == _SPILLED and not returning):
                 gone.add(id(job))
-            elif room.takes(waiting[job.host], job.id in urgent):
+            elif capacity.takes(waiting[job.host], job.id in urgent):
                 states[job.id] = _KNOWN
-                self._gauge.let_in([job])
-                room.waiting += 1
+                self.backlog.let_in([job])
+                capacity.waiting += 1
                 waiting[job.host] += 1
             else:
                 leaving[job.id] = job
-                if not room.is_full:
+                if not capacity.is_full:
                     crowded.add(job.host)
         if leaving:
             # One that the broker will never take, such as a huge one, stays in Redis.
@@ -118,12 +126,12 @@ class Overflow:
         return gone
 
     async def _send(self, jobs: list[NewJob], crowded: set[str]) -> set[bytes]:
-        if not self._gauge.lanes:
+        if not self.backlog.lanes:
             # Once it is in use, no run can end without looking into it.
             await self.broker.declare()
-        if not self._gauge.lanes or crowded - self._gauge.lanes.keys():
+        if not self.backlog.lanes or crowded - self.backlog.lanes.keys():
             await self.put_in_use(crowded)
-        lanes, count = self._gauge.lanes, self.broker.lanes
+        lanes, count = self.backlog.lanes, self.broker.lanes
         messages = [spill_message(job, lanes.get(job.host, MAIN) % count) for job in jobs]
         refusals = await deliver(self.broker, messages, OutagePolicy())
         self._has_warned = False
@@ -132,27 +140,27 @@ class Overflow:
             for page in pages(own, JOBS_A_CALL):
                 noted = [mark for job in page for mark in marks.of_spilled(job)]
                 await self._call("broker_spilled", shard, marks=noted)
-        self._worker.crawler.stats.inc_value("fleet/broker/spilled", len(jobs) - len(refused))
+        self.stats.inc_value("fleet/broker/spilled", len(jobs) - len(refused))
         return refused
 
     async def lanes_with_room(self) -> set[int]:
         """Those worth reading while Redis is nearly full."""
-        lanes = {host: lane % self.broker.lanes for host, lane in self._gauge.lanes.items()}
-        room = self._gauge.room
-        _, waiting = await self._survey([], lanes.keys() - {""})
-        wanted = {lane for host, lane in lanes.items() if room.wants_more_of(waiting[host])}
+        lanes = {host: lane % self.broker.lanes for host, lane in self.backlog.lanes.items()}
+        capacity = self.backlog.capacity
+        _, waiting = await self._look_up([], lanes.keys() - {""})
+        wanted = {lane for host, lane in lanes.items() if capacity.wants_more_of(waiting[host])}
         # A lane that no host is known to have was filled before Redis forgot.
         unknown = set(range(self.broker.lanes)) - set(lanes.values())
         return wanted | unknown | {MAIN}
 
-    async def _survey(
+    async def _look_up(
         self, jobs: Sequence[NewJob], hosts: Collection[str]
     ) -> tuple[dict[bytes, int], Counter[str]]:
         states: dict[bytes, int] = {}
         waiting: Counter[str] = Counter()
         by_shard = self._by_shard(jobs)
-        for shard in {self._crawl.shard_of(host) for host in hosts}:
-            own_hosts = [host for host in hosts if self._crawl.shard_of(host) is shard]
+        for shard in {self.frontier.crawl.shard_of(host) for host in hosts}:
+            own_hosts = [host for host in hosts if self.frontier.crawl.shard_of(host) is shard]
             for page in list(pages(by_shard.get(shard, []), JOBS_A_CALL)) or [[]]:
                 rows = [[member(j.id), int(not j.filtered), marks.spilled(j.id)] for j in page]
                 reply = await self._call("broker_survey", shard, jobs=rows, hosts=own_hosts)
@@ -164,10 +172,10 @@ class Overflow:
     def _by_shard(self, jobs: Iterable[NewJob]) -> dict[Keys, list[NewJob]]:
         found: dict[Keys, list[NewJob]] = {}
         for job in jobs:
-            found.setdefault(self._crawl.shard_of(job.host), []).append(job)
+            found.setdefault(self.frontier.crawl.shard_of(job.host), []).append(job)
         return found
 
     async def _call(self, script: str, shard: Keys, **arguments: Any) -> dict[bytes, Any]:
-        run = self._worker.membership.run
+        run = self.membership.run
         arguments |= {"run": run.id, "generation": run.generation}
-        return await self._crawl.redis.call(script, [shard.crawl], arguments)
+        return await self.frontier.crawl.redis.call(script, [shard.crawl], arguments)
