@@ -32,12 +32,13 @@ def story_text(paragraphs: Iterable[Paragraph]) -> list[str]:
 
 
 def _is_promotion(paragraph: Paragraph) -> bool:
-    """A list item that is only a link, or a link with a label in capitals."""
+    """A list item that is only a link, or that advertises a programme in capitals."""
     if not (paragraph.is_item and paragraph.links):
         return False
-    if paragraph.unlinked.isupper() or not any(map(str.isalnum, paragraph.unlinked)):
+    if not any(map(str.isalnum, paragraph.unlinked)):
         return True
-    return _links_to_a_programme(paragraph) and paragraph.text.partition(":")[0].isupper()
+    capitals = paragraph.unlinked.isupper() or paragraph.text.partition(":")[0].isupper()
+    return capitals and _links_to_a_programme(paragraph)
 
 
 def _links_to_a_programme(paragraph: Paragraph) -> bool:
