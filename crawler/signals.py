@@ -4,6 +4,8 @@
 outage_began = object()
 #: Sent with the same ``name`` when it is back.
 outage_ended = object()
+#: Sent and awaited with the crawl's ``name`` once ``SCHEDULER_FLUSH_ON_START`` has emptied it.
+crawl_flushed = object()
 #: Sent and awaited on the one worker that closes a run, with ``dead``: the run's dead letters.
 run_finished = object()
 #: Sent and awaited before a failed attempt is settled, with ``request``, ``response`` (or None),

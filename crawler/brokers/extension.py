@@ -15,6 +15,7 @@ from crawler.brokers.config import BrokerConfig
 from crawler.brokers.consumers import SeedConsumer, SeedDecoder, SpillConsumer
 from crawler.brokers.dead_copies import DeadLetterCopier
 from crawler.brokers.factory import make_broker
+from crawler.brokers.operations import purge_spill
 from crawler.brokers.publisher import Publisher
 from crawler.brokers.spill import Spiller
 from crawler.brokers.tasks import StopLeasing, TaskPublisher
@@ -25,6 +26,7 @@ from crawler.frontier.jobs import NewJob
 from crawler.outage import WaitOut
 from crawler.scheduling.scheduler import worker_of
 from crawler.scheduling.worker import Worker
+from crawler.signals import crawl_flushed
 
 logger = logging.getLogger(__name__)
 
@@ -62,10 +64,14 @@ class Brokers:
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
         crawler.signals.connect(self._engine_started, signals.engine_started)
         crawler.signals.connect(self._close, signals.spider_closed)
+        crawler.signals.connect(self._flushed, crawl_flushed)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
         return cls(crawler)
+
+    async def _flushed(self, name: str) -> None:
+        await purge_spill(self._crawler.settings, name)
 
     async def _spider_opened(self) -> None:
         self._worker = worker_of(self._crawler)

@@ -14,7 +14,7 @@ from crawler.errors import ConfigError
 from crawler.frontier.address import Address
 from crawler.frontier.embedded import socket_path
 from crawler.frontier.leases import Terms
-from crawler.policy.failures import FIXED_OUTCOMES, OUTCOMES, Outcome, Rules
+from crawler.policy.failures import FIXED_OUTCOMES, OUTCOMES, Action, Rules
 from crawler.policy.limits import AutoThrottle, Limits, Politeness
 
 POOL_NAME = re.compile(r"[\w.-]{1,64}")
@@ -194,7 +194,7 @@ def _pools(values: FleetSettings) -> tuple[str, ...]:
 
 def _rules(values: FleetSettings) -> Rules:
     outcomes = OUTCOMES | FIXED_OUTCOMES
-    choices = [outcome.value for outcome in Outcome if outcome is not Outcome.WAIT]
+    choices = [outcome.value for outcome in Action if outcome is not Action.WAIT]
     for name, outcome in values.FLEET_FAILURES.items():
         if name in FIXED_OUTCOMES or (name not in OUTCOMES and not values.FLEET_CLASSIFIER):
             raise ConfigError(f"FLEET_FAILURES has {name!r}. It can set: {', '.join(OUTCOMES)}.")
@@ -202,7 +202,7 @@ def _rules(values: FleetSettings) -> Rules:
             raise ConfigError(
                 f"FLEET_FAILURES gives {name} the outcome {outcome!r}. Use: {', '.join(choices)}."
             )
-        outcomes[name] = Outcome(outcome)
+        outcomes[name] = Action(outcome)
     statuses = None
     if not is_default(values.settings, "RETRY_HTTP_CODES"):
         codes = values.RETRY_HTTP_CODES

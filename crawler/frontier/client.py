@@ -12,12 +12,20 @@ import uuid
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any
+from typing import Any, Unpack
 
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import NewJob, StoredJob
 from crawler.frontier.keys import Keys, shard_index
-from crawler.frontier.leases import Lease, LeaseHolder, Permit, Refusal, Terms
+from crawler.frontier.leases import (
+    Lease,
+    LeaseHolder,
+    LeaseOutcome,
+    Permit,
+    Refusal,
+    Settlement,
+    Terms,
+)
 from crawler.frontier.runs import Run
 
 logger = logging.getLogger(__name__)
@@ -54,8 +62,11 @@ class FrontierClient:
     Its leases and permits belong to ``owner``. If Redis voids them, it goes on under a new one.
     """
 
-    def __init__(self, crawl: Crawl, terms: Terms, holder: LeaseHolder, worker: str) -> None:
+    def __init__(self, crawl: Crawl, terms: Terms, worker: str) -> None:
         self.crawl = crawl
+        self.worker = worker
+        self.holder = LeaseHolder()
+        self.now = crawl.redis.now
         self.owner = ""
         #: None until a run is entered, and again once Redis says that a later one has begun.
         self.run: Run | None = None
@@ -78,8 +89,6 @@ class FrontierClient:
         self.divert: Callable[[list[NewJob]], Awaitable[list[NewJob]]] | None = None
         self._terms = terms
         self._wire = terms.wire(len(crawl.shards))
-        self._holder = holder
-        self._worker = worker
         self._shards = [_Shard(keys) for keys in crawl.shards]
         self._heartbeat = min(terms.lease_seconds / 4, 1)
         self._woken = asyncio.Event()
@@ -90,7 +99,7 @@ class FrontierClient:
         self._begin()
 
     def _begin(self) -> None:
-        self.owner = f"{self._worker}/{uuid.uuid4().hex[:6]}"
+        self.owner = f"{self.worker}/{uuid.uuid4().hex[:6]}"
         for shard in self._shards:
             shard.seq, shard.confirmed = 0, 0
             shard.synced_at = shard.news_at = -math.inf
@@ -130,8 +139,7 @@ class FrontierClient:
     def note_crawl_delay(self, host: str, seconds: float) -> None:
         self._shard(host).releases.append({"host": host, "crawl_delay": seconds * 1000})
 
-    def settle(self, lease: Lease, outcome: str, **details: Any) -> None:
-        """End a lease with an outcome of ``lua/parts/settle.lua``."""
+    def settle(self, lease: Lease, outcome: LeaseOutcome, **details: Unpack[Settlement]) -> None:
         if lease.owner == self.owner:
             answer = [lease.token, outcome, details] if details else [lease.token, outcome]
             self._shard(lease.job.host).answers.append(answer)
@@ -157,7 +165,7 @@ class FrontierClient:
     def is_fresh(self, host: str) -> bool:
         return monotonic() - self._shard(host).news_at < FRESH_FOR + self.round_trip
 
-    async def make_way(self) -> None:
+    async def yield_to_heartbeat(self) -> None:
         """Await this before work that may block the loop, so that a heartbeat that is late goes
         first. Otherwise many short blocks in a row would cost a live worker its leases."""
         if monotonic() < self._late_at:
@@ -182,7 +190,7 @@ class FrontierClient:
                 timer = asyncio.get_running_loop().call_later(max(pause, 0.001), self._woken.set)
                 await self._woken.wait()
                 timer.cancel()
-            if self._holder.is_well_stocked():
+            if self.holder.has_jobs_in_reserve():
                 await asyncio.sleep(FASTEST_POLL)
         if self.run:
             await self.exchange()
@@ -203,12 +211,12 @@ class FrontierClient:
                 if not future.done():
                     future.set_result(not lost)
         self._late_at = min(s.synced_at for s in self._shards) + self._terms.lease_seconds / 3
-        wanting, waiting = self._holder.want() > 0, self._waiting()
+        wanting, waiting = self.holder.want() > 0, self._waiting()
         return min(self._due(shard, wanting, waiting) for shard in self._shards) - monotonic()
 
     def _waiting(self) -> dict[_Shard, list[str]]:
         waiting: dict[_Shard, list[str]] = {}
-        for host in self._holder.waiting_hosts():
+        for host in self.holder.waiting_hosts():
             waiting.setdefault(self._shard(host), []).append(host)
         return waiting
 
@@ -235,7 +243,7 @@ class FrontierClient:
                 everywhere = True
             else:
                 owed = {shard: n - ahead.get(shard, 0) for shard, n in owed.items()}
-        want = 0 if self._leaving or b"full" in statuses else self._holder.want()
+        want = 0 if self._leaving or b"full" in statuses else self.holder.want()
         waiting, now = self._waiting(), monotonic()
         due = [s for s in self._shards if everywhere or self._due(s, want > 0, waiting) <= now]
         share = min(math.ceil(want / max(len(due), 1)), LEASES_A_CALL)
@@ -275,7 +283,7 @@ class FrontierClient:
             want=want,
             waiting=self._waiting().get(shard, [])[:5000],
             full_pools=list(self.full_pools),
-            empty_handed=self._holder.is_empty_handed(),
+            empty_handed=not self.holder.has_jobs(),
             draining=sent_at < self._draining_until,
             # After an outage every worker looks dead, until it has had time to come back.
             reap=sent_at - self.crawl.redis.back_at > self._terms.lease_seconds,
@@ -302,7 +310,7 @@ class FrontierClient:
             else:
                 future.set_result(Refusal(row[1] / 1000, row[2].decode()))
         for host, wait in reply[b"holds"]:
-            self._holder.on_hold(host.decode(), wait / 1000)
+            self.holder.on_hold(host.decode(), wait / 1000)
         if want:
             self._take_leases(shard, reply, now, doubt)
         elif jobs or releases or answer_count:
@@ -338,7 +346,7 @@ class FrontierClient:
         wait = min(due, shard.poll_pause) if due > 0 or leases else shard.poll_pause
         shard.poll_at = now + wait
         if leases:
-            self._holder.on_leased(leases)
+            self.holder.on_leased(leases)
 
     def _note_fullness(self, full: bool) -> None:
         if full and not self.is_full:
@@ -370,7 +378,7 @@ class FrontierClient:
                 "This worker's leases are void: it was silent for too long, or Redis lost writes. "
                 "Its jobs will be done again."
             )
-        self._holder.on_lost()
+        self.holder.on_lost()
         await self._end()
         for shard in self._shards:
             for _, _, future in shard.asks:

@@ -11,9 +11,12 @@ from urllib.parse import urlsplit
 import msgpack
 from w3lib.url import canonicalize_url
 
+from crawler.policy.failures import FailureReason
+
 DEFAULT_POOL = "default"
 #: Lua's numbers print exactly up to here.
 MAX_PRIORITY = 10**13
+HISTORY_KEPT = 20
 
 
 class Field(IntEnum):
@@ -50,6 +53,8 @@ class Field(IntEnum):
 
 
 class Attempt(NamedTuple):
+    """One entry in a job's history of failures."""
+
     at: float
     worker: str
     failure: str
@@ -67,6 +72,18 @@ def unpack_payload(packed: bytes) -> dict[int, Any]:
     """Leaves a spider's own values packed, as extension types."""
     payload: dict[int, Any] = msgpack.unpackb(packed, strict_map_key=False)
     return payload
+
+
+def with_attempt(
+    payload: dict[Any, Any], why: FailureReason, now: float, worker: str, evidence: str = ""
+) -> dict[Any, Any]:
+    """A copy of the payload, with one more failed attempt counted and in its history."""
+    attempt = Attempt(now, worker, why.name, why.status, why.detail, evidence)
+    return payload | {
+        Field.ATTEMPTS: payload.get(Field.ATTEMPTS, 0) + why.was_tried,
+        Field.HISTORY: [*payload.get(Field.HISTORY, ()), list(attempt)][-HISTORY_KEPT:],
+        Field.FIRST_FAILED_AT: payload.get(Field.FIRST_FAILED_AT, now),
+    }
 
 
 def renewed(payload: dict[int, Any]) -> dict[int, Any]:
@@ -91,7 +108,7 @@ def member(job_id: bytes) -> str:
 
 @dataclass(slots=True)
 class NewJob:
-    """Queued unless its id is known: to the seen set if ``filtered``, else to this run."""
+    """A job to queue, unless its id is known: to the seen set if ``filtered``, else to this run."""
 
     id: bytes
     host: str
@@ -115,6 +132,8 @@ class NewJob:
 
 @dataclass(slots=True)
 class StoredJob:
+    """A job as Redis holds it, with its payload still packed."""
+
     id: bytes
     host: str
     pool: str

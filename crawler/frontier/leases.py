@@ -3,7 +3,8 @@
 import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from enum import StrEnum
+from typing import Any, TypedDict
 
 import msgpack
 
@@ -37,6 +38,8 @@ class Permit:
 
 @dataclass(slots=True, eq=False)
 class Lease:
+    """One worker's sole right to a job, until it settles the job or falls silent."""
+
     token: int
     owner: str
     job: StoredJob
@@ -46,16 +49,49 @@ class Lease:
     solo: bool
 
 
-class LeaseHolder(Protocol):
-    """Whoever a ``FrontierClient`` leases jobs for."""
+class LeaseOutcome(StrEnum):
+    """How a lease ends. ``lua/parts/settle.lua`` acts on each, and refuses any other."""
 
-    def want(self) -> int: ...
-    def is_empty_handed(self) -> bool: ...
-    def is_well_stocked(self) -> bool:
+    DONE = "done"
+    SKIP = "skip"
+    DEAD = "dead"
+    RETRY = "retry"
+    #: Queued again, with no attempt spent.
+    BACK = "back"
+    #: The job goes on under another id, which is already queued.
+    MOVED = "moved"
+    #: Treated like a job whose worker died.
+    EXPIRE = "expire"
+
+
+class Settlement(TypedDict, total=False):
+    """What Redis is told with a lease's outcome. Times are in milliseconds."""
+
+    label: str
+    payload: bytes
+    wait: int
+    tally: str
+    records: int
+    revisit: tuple[str, bytes, bytes, int]
+    marks: list[str]
+
+
+class LeaseHolder:
+    """Whoever a ``FrontierClient`` leases jobs for. This base wants none."""
+
+    def want(self) -> int:
+        return 0
+
+    def has_jobs(self) -> bool:
+        return False
+
+    def has_jobs_in_reserve(self) -> bool:
         """Whether it has jobs to go on with, so that the next exchange can wait to fill up."""
+        return False
 
     def waiting_hosts(self) -> Collection[str]:
         """The hosts for which it has permits that it has not used yet."""
+        return ()
 
     def on_leased(self, leases: list[Lease]) -> None: ...
     def on_hold(self, host: str, seconds: float) -> None: ...
@@ -65,6 +101,8 @@ class LeaseHolder(Protocol):
 
 @dataclass(slots=True)
 class Refusal:
+    """Redis's answer when a host has no permit to give."""
+
     retry_in: float
     #: "down" (given up), "pause", or nothing for a host that is only busy.
     hold: str = ""
@@ -72,7 +110,7 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Terms:
-    """What a worker tells Redis about itself."""
+    """The settings that a worker sends to Redis: its limits, lease time, pools and order."""
 
     politeness: Politeness = field(default_factory=Politeness)
     lease_seconds: float = 30

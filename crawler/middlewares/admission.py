@@ -4,7 +4,7 @@ from scrapy import Request
 
 from crawler.middlewares._base import FleetMiddleware
 from crawler.outcomes import JobFailed
-from crawler.scheduling.endings import deadline_of
+from crawler.scheduling.classify import deadline_of
 
 
 class AdmissionMiddleware(FleetMiddleware):

@@ -17,6 +17,8 @@ logger = logging.getLogger(__name__)
 
 
 class Callbacks:
+    """The spider middleware that notes on a job whether its callback ran, and how it ended."""
+
     def process_spider_input(self, response: Response) -> None:
         """Reached only if no other middleware turned the response away."""
         if isinstance(job := current_source.get(), Job):

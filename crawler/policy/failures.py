@@ -7,7 +7,9 @@ from email.utils import parsedate_to_datetime
 from enum import StrEnum
 
 
-class Outcome(StrEnum):
+class Action(StrEnum):
+    """What is done about a failure class. ``FLEET_FAILURES`` names these."""
+
     RETRY = "retry"
     DEAD = "dead"
     SKIP = "skip"
@@ -20,48 +22,50 @@ class Outcome(StrEnum):
 
 
 OUTCOMES = {
-    "dns": Outcome.RETRY,
-    "connect": Outcome.RETRY,
-    "tls": Outcome.RETRY,
-    "timeout": Outcome.RETRY,
-    "download_error": Outcome.RETRY,
-    "server_error": Outcome.RETRY,
-    "throttled": Outcome.RETRY,
-    "not_found": Outcome.SKIP,
-    "forbidden": Outcome.DEAD,
-    "proxy_auth": Outcome.DEAD,
-    "proxy_error": Outcome.RETRY,
-    "no_route": Outcome.DEAD,
-    "session_lost": Outcome.DEAD,
-    "browser_error": Outcome.RETRY,
-    "no_browser": Outcome.DEAD,
-    "http_error": Outcome.DEAD,
-    "redirect_loop": Outcome.DEAD,
-    "too_large": Outcome.DEAD,
-    "challenge": Outcome.DEAD,
+    "dns": Action.RETRY,
+    "connect": Action.RETRY,
+    "tls": Action.RETRY,
+    "timeout": Action.RETRY,
+    "download_error": Action.RETRY,
+    "server_error": Action.RETRY,
+    "throttled": Action.RETRY,
+    "not_found": Action.SKIP,
+    "forbidden": Action.DEAD,
+    "proxy_auth": Action.DEAD,
+    "proxy_error": Action.RETRY,
+    "no_route": Action.DEAD,
+    "session_lost": Action.DEAD,
+    "browser_error": Action.RETRY,
+    "no_browser": Action.DEAD,
+    "http_error": Action.DEAD,
+    "redirect_loop": Action.DEAD,
+    "too_large": Action.DEAD,
+    "challenge": Action.DEAD,
     # Another project's spider may be looking for just these.
-    "login_page": Outcome.PASS,
-    "empty_page": Outcome.PASS,
-    "callback_error": Outcome.RETRY,
-    "pipeline_error": Outcome.RETRY,
-    "invalid_item": Outcome.QUARANTINE,
+    "login_page": Action.PASS,
+    "empty_page": Action.PASS,
+    "callback_error": Action.RETRY,
+    "pipeline_error": Action.RETRY,
+    "invalid_item": Action.QUARANTINE,
 }
 #: Users cannot change these.
 FIXED_OUTCOMES = {
-    "store_down": Outcome.WAIT,
-    "handed_back": Outcome.WAIT,
-    "lease_expired": Outcome.DEAD,
-    "deadline": Outcome.DEAD,
-    "host_down": Outcome.DEAD,
-    "bad_seed": Outcome.DEAD,
-    "bad_request": Outcome.DEAD,
-    "unsafe_target": Outcome.DEAD,
+    "store_down": Action.WAIT,
+    "handed_back": Action.WAIT,
+    "lease_expired": Action.DEAD,
+    "deadline": Action.DEAD,
+    "host_down": Action.DEAD,
+    "bad_seed": Action.DEAD,
+    "bad_request": Action.DEAD,
+    "unsafe_target": Action.DEAD,
 }
 NO_ANSWER = frozenset({"dns", "connect", "tls", "timeout", "download_error"})
 
 
 @dataclass(frozen=True, slots=True)
 class FailureReason:
+    """Why an attempt failed, or why a job was skipped. ``name`` is the failure class."""
+
     name: str
     detail: str = ""
     status: int | None = None
@@ -72,6 +76,8 @@ class FailureReason:
 
 @dataclass(frozen=True, slots=True)
 class Budget:
+    """How many retries, and how much time, a job has."""
+
     #: Failed attempts, the one at hand included.
     attempts: int
     retries: int
@@ -80,26 +86,30 @@ class Budget:
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    outcome: Outcome
+    """What follows one failed attempt."""
+
+    action: Action
     failure: FailureReason
     wait: float = 0
 
 
 @dataclass(frozen=True)
 class Rules:
-    outcomes: Mapping[str, Outcome] = field(default_factory=lambda: OUTCOMES | FIXED_OUTCOMES)
+    """The retry policy: decides whether to retry a failed attempt, and after what wait."""
+
+    outcomes: Mapping[str, Action] = field(default_factory=lambda: OUTCOMES | FIXED_OUTCOMES)
     #: A project's own ``RETRY_HTTP_CODES``, which then decide for every status.
     retry_statuses: frozenset[int] | None = None
     backoff: float = 1
     longest_backoff: float = 600
 
-    def outcome(self, failure: FailureReason) -> Outcome:
-        outcome = self.outcomes.get(failure.name, Outcome.RETRY)
+    def action(self, failure: FailureReason) -> Action:
+        action = self.outcomes.get(failure.name, Action.RETRY)
         if self.retry_statuses is None or failure.name != classify_status(failure.status or 200):
-            return outcome
+            return action
         if failure.status in self.retry_statuses:
-            return Outcome.RETRY
-        return Outcome.DEAD if outcome is Outcome.RETRY else outcome
+            return Action.RETRY
+        return Action.DEAD if action is Action.RETRY else action
 
     def wait_before_retry(self, attempts: int, luck: float) -> float:
         """Doubles with each attempt. ``luck``, from 0 to 1, keeps retries from moving in step."""
@@ -107,18 +117,18 @@ class Rules:
         return min(doubled, self.longest_backoff) * (0.5 + luck / 2)
 
     def next_step(self, failure: FailureReason, budget: Budget, now: float, luck: float) -> Step:
-        outcome = self.outcome(failure)
-        if outcome is not Outcome.RETRY:
-            return Step(outcome, failure)
+        action = self.action(failure)
+        if action is not Action.RETRY:
+            return Step(action, failure)
         if budget.attempts > budget.retries:
             # A 404 that the project chose to retry is still only a missing page.
-            is_skip = self.outcomes.get(failure.name) is Outcome.SKIP
-            return Step(Outcome.SKIP if is_skip else Outcome.DEAD, failure)
+            is_skip = self.outcomes.get(failure.name) is Action.SKIP
+            return Step(Action.SKIP if is_skip else Action.DEAD, failure)
         wait = max(self.wait_before_retry(budget.attempts, luck), failure.retry_after or 0)
         if now + wait >= budget.deadline:
             detail = f"no time left to retry after {failure.name}: {failure.detail}"
-            return Step(Outcome.DEAD, replace(failure, name="deadline", detail=detail))
-        return Step(outcome, failure, wait)
+            return Step(Action.DEAD, replace(failure, name="deadline", detail=detail))
+        return Step(action, failure, wait)
 
 
 def classify_status(status: int) -> str | None:

@@ -28,8 +28,14 @@ def _show(arguments: Arguments | None) -> str:
 
 
 class SpiderArguments:
+    """This worker's ``-a`` arguments, and those that its spider has adopted from the run."""
+
     def __init__(self, spider: Spider, passed: dict[str, Any]) -> None:
         self._spider = spider
+        self._passed = passed
+        #: The spider's attributes as ``from_crawler`` left them, and as ``__init__`` alone does.
+        self._as_made = {name: _copied(value) for name, value in vars(spider).items()}
+        self._bare: dict[str, Any] | None = None
         self._applied = _plain(passed)
         self._local = {name: value for name, value in passed.items() if name not in self._applied}
         self.given = self.resolved = self._applied
@@ -50,14 +56,55 @@ class SpiderArguments:
         )
 
     def adopt(self, run: Run) -> None:
+        """Calls the spider's ``__init__`` again, as Scrapy made it before Redis could be asked."""
         wanted = self.resolved if run.resolved is None else _plain(run.resolved)
-        if wanted != self._applied:
-            try:
-                # Scrapy made the spider before any add-on could ask Redis.
-                type(self._spider).__init__(self._spider, **self._local, **wanted)
-            except TypeError as error:
-                raise ConfigError(
-                    f"The spider cannot adopt the run's arguments ({error}). "
-                    f"Pass them: {_show(wanted)}"
-                ) from None
-            self._applied = wanted
+        if wanted == self._applied:
+            return
+        kind, attributes = type(self._spider), vars(self._spider)
+        try:
+            if self._bare is None:
+                self._bare = vars(kind(**self._passed))
+            for name in self._applied.keys() - wanted.keys():
+                attributes.pop(name, None)
+            kind.__init__(self._spider, **self._local, **wanted)
+        except TypeError as error:
+            raise ConfigError(
+                f"The spider cannot adopt the run's arguments ({error}). Pass them: {_show(wanted)}"
+            ) from None
+        _restore(attributes, self._bare, self._as_made)
+        self._applied = wanted
+
+
+def _restore(
+    new: dict[Any, Any], bare: dict[Any, Any], made: dict[Any, Any], depth: int = 2
+) -> None:
+    """Put back in ``new`` what ``from_crawler`` did, which is how ``made`` differs from ``bare``.
+
+    A value that the run's arguments changed stays, and so does the rest of what ``__init__`` reset.
+    """
+    for name, value in made.items():
+        if name not in bare:
+            new.setdefault(name, value)
+        elif name not in new:
+            continue
+        elif _same(new[name], bare[name]):
+            if not _same(value, bare[name]):
+                new[name] = _copied(value)
+        elif depth:
+            # A dict of headers or an API client, with a key added to it.
+            parts = [getattr(one, "__dict__", one) for one in (new[name], bare[name], value)]
+            if all(isinstance(part, dict) for part in parts):
+                _restore(parts[0], parts[1], parts[2], depth - 1)
+
+
+def _same(one: Any, other: Any) -> bool:
+    try:
+        is_twin = type(one) is type(other) and type(one).__eq__ is object.__eq__
+        return bool(one == other or (is_twin and vars(one) == vars(other)))
+    except Exception:  # Arrays and data frames have no truth value.
+        return False
+
+
+def _copied(value: Any) -> Any:
+    """So that what one run gathers in a container is not restored for the next."""
+    return value.copy() if isinstance(value, dict | list | set) else value

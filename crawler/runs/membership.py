@@ -1,49 +1,66 @@
-"""A worker's place in the run: joining it, the lease on ``start()``, and seeing that it is over."""
+"""A worker's place in the run: joining it, the lease on ``start()``, and leaving it."""
 
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
 from scrapy.crawler import Crawler
+from scrapy_redis.spiders import RedisMixin
 
 from crawler import signals
-from crawler.addon import fleet_of
-from crawler.config.fleet import Config
+from crawler.config.startup import startup_of
 from crawler.errors import FleetError
+from crawler.frontier.client import FrontierClient
 from crawler.frontier.runs import Run, Runs
 from crawler.runs.arguments import SpiderArguments
-from crawler.scheduling.leased_jobs import LeasedJobs
 
 logger = logging.getLogger(__name__)
 
 
 class Membership:
+    """Opens or joins the crawl's run, follows it to the next, and leaves it.
+
+    Of a run's workers, the one that holds the lease on ``start()`` calls ``execute_start``.
+    """
+
     def __init__(
         self,
         crawler: Crawler,
-        config: Config,
-        runs: Runs,
-        hand: LeasedJobs,
+        frontier: FrontierClient,
         arguments: SpiderArguments,
-        waits: bool,
+        *,
         execute_start: Callable[[], Coroutine[Any, Any, str | None]],
+        on_new_run: Callable[[], None],
+        count_jobs: Callable[[], int],
+        work_ended: asyncio.Event,
     ) -> None:
+        spider, config = crawler.spider, startup_of(crawler).config
+        assert spider is not None
+        role = config.role
         self.run = Run()
         #: Whether it stays when the work runs out.
-        self.waits = waits
+        self.waits = role == "work" or (role == "all" and isinstance(spider, RedisMixin))
         #: Its run was finished by others, and the next has begun.
         self.is_left_behind = False
         #: What went wrong in this worker's ``start()``.
         self.start_error: str | None = None
+        #: Set when the worker's last job is settled, or its ``start()`` is over.
+        self.work_ended = work_ended
+        self._runs = Runs(frontier.crawl, frontier.worker, config.terms.lease_seconds)
+        #: What ``status`` and ``serve`` show of this worker.
+        self.info = self._runs.info
+        self.info.update(role=role, pools=config.terms.pools, spider=spider.name)
         self._crawler = crawler
         self._config = config
-        self._runs = runs
-        self._crawl = runs.crawl
-        self._hand = hand
+        self._frontier = frontier
+        self._crawl = frontier.crawl
         self._arguments = arguments
         self._execute_start = execute_start
-        self._plans = config.role != "work"
+        self._on_new_run = on_new_run
+        self._count_jobs = count_jobs
+        self._plans = role != "work"
         self._start: asyncio.Task[str | None] | None = None
         self._start_owner, self._start_seq = "", 0
         self._lost_plan = 0
@@ -54,7 +71,15 @@ class Membership:
         return self._start is not None
 
     async def join(self) -> None:
-        if fleet_of(self._crawler).follows:
+        try:
+            await self._open_or_join()
+        except FleetError:
+            with suppress(FleetError):
+                await self._runs.leave(self.run)
+            raise
+
+    async def _open_or_join(self) -> None:
+        if startup_of(self._crawler).follows:
             return self._enter(await self._join(passive=True))
         if self._config.flush_on_start:
             await self._flush()
@@ -70,10 +95,12 @@ class Membership:
         if not await self._runs.reset():
             logger.info("SCHEDULER_FLUSH_ON_START flushes nothing: the run has live workers.")
             return
-        # Late, because the brokers' code builds on this package.
-        from crawler.brokers.operations import purge_spill
-
-        await purge_spill(self._crawler.settings, self._crawl.name)
+        answers = await self._crawler.signals.send_catch_log_async(
+            signals.crawl_flushed, name=self._crawl.name, dont_log=FleetError
+        )
+        for _, answer in answers:
+            if isinstance(answer, Exception):
+                raise answer
 
     async def _join(self, passive: bool) -> Run:
         arguments = (self._arguments.given, self._arguments.resolved) if self._plans else None
@@ -87,9 +114,9 @@ class Membership:
             self._arguments.adopt(run)
         if is_new:
             self.cancel_start()
-            self._hand.enqueuer.dupefilter.known.clear()
-            self._hand.frontier.enter(run)
-        self._hand.frontier.is_planned = run.start != "unplanned"
+            self._on_new_run()
+            self._frontier.enter(run)
+        self._frontier.is_planned = run.start != "unplanned"
         self.run = run
 
     async def ensure_run(self) -> None:
@@ -101,11 +128,12 @@ class Membership:
     async def beat(self, may_start: bool) -> None:
         async with self._lock:
             was_stale, withheld_run = (
-                self._hand.frontier.run is None,
-                self._hand.frontier.withheld_run,
+                self._frontier.run is None,
+                self._frontier.withheld_run,
             )
             takes = may_start and self._plans and self.run.start == "pending"
-            busy = not self._hand.is_empty_handed()
+            self.info["jobs"] = self._count_jobs()
+            busy = self._frontier.holder.has_jobs()
             run = await self._runs.beat(self.run, "take" if takes else "release", busy)
             if run.id != self.run.id:
                 await self._follow(run)
@@ -118,7 +146,7 @@ class Membership:
                 self._enter(run)
                 if run.id == withheld_run and run.start == "unplanned":
                     self._report_lost_plan()
-                await self._tend_start(holds_lease=run.accepted)
+                await self._drive_start(holds_lease=run.accepted)
 
     def _report_lost_plan(self) -> None:
         """One node of a Cluster has a plan's jobs, and the run's node has forgotten the plan."""
@@ -138,8 +166,8 @@ class Membership:
             logger.warning("Redis no longer has this worker's run, so the crawl begins again.")
         self._enter(await self._join(passive=run.previous >= self.run.id))
 
-    async def _tend_start(self, holds_lease: bool) -> None:
-        frontier = self._hand.frontier
+    async def _drive_start(self, holds_lease: bool) -> None:
+        frontier = self._frontier
         if not holds_lease:
             self.cancel_start()
         elif self._start is None:
@@ -155,11 +183,11 @@ class Membership:
     async def _run_start(self) -> str | None:
         try:
             error = await self._execute_start()
-            frontier = self._hand.frontier
+            frontier = self._frontier
             self._start_owner, self._start_seq = frontier.owner, frontier.confirmed_home_seq
             return error
         finally:
-            self._hand.emptied.set()
+            self.work_ended.set()
 
     def start_is_over(self) -> bool:
         return self._start is not None and self._start.done()
@@ -168,9 +196,6 @@ class Membership:
         if self._start is not None:
             self._start.cancel()
             self._start = None
-
-    async def is_out_of_work(self) -> bool:
-        return self.run.start != "pending" and await self._crawl.is_drained()
 
     async def finish(self) -> None:
         """Close the run, which is out of work."""
@@ -184,11 +209,12 @@ class Membership:
                         signals.run_finished, dead=dead
                     )
 
-    async def leave(self, may_finish: bool) -> None:
+    async def leave(self) -> None:
         self.cancel_start()
         run = await self._runs.leave(self.run)
-        if may_finish and run.id == self.run.id and run.state == "running":
+        if self._config.role != "plan" and run.id == self.run.id and run.state == "running":
             self.run = run
             # Workers that wait for seeds keep the run, and its seen set, until the last one goes.
-            if not (self.waits and run.workers) and await self.is_out_of_work():
+            is_kept = (self.waits and run.workers) or run.start == "pending"
+            if not is_kept and await self._crawl.is_drained():
                 await self.finish()

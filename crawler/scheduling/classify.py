@@ -1,5 +1,6 @@
 """Reads Scrapy's responses and exceptions as failure classes."""
 
+import math
 import socket
 import ssl
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from crawler.outcomes import JobFailed
 from crawler.policy import failures
 from crawler.policy.failures import FailureReason
 from crawler.policy.pages import classify_page
+from crawler.policy.seeds import parse_moment
 
 _TURNED_AWAY = {"deadline", "host_down", "no_browser", "no_route", "session_lost", "unsafe_target"}
 _EXCEPTIONS: tuple[tuple[str, tuple[type[BaseException], ...]], ...] = (
@@ -26,7 +28,20 @@ _EXCEPTIONS: tuple[tuple[str, tuple[type[BaseException], ...]], ...] = (
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"[:500]
+    """Never raises, and gives text that can be stored: it is used while errors are handled."""
+    try:
+        text = f"{type(error).__name__}: {error}"
+    except Exception:
+        text = type(error).__name__
+    return text[:500].encode(errors="backslashreplace").decode()
+
+
+def deadline_of(request: Request) -> float:
+    deadline = request.meta.get("deadline_at")
+    try:
+        return math.inf if deadline is None else parse_moment(deadline)
+    except ValueError as error:
+        raise JobFailed("bad_request", f"meta['deadline_at'] {error}") from None
 
 
 def _is_tls(error: BaseException) -> bool:

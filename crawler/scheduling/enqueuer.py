@@ -11,8 +11,8 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.utils.httpobj import urlparse_cached
 
-from crawler.addon import fleet_of
 from crawler.config.fleet import POOL_NAME
+from crawler.config.startup import startup_of
 from crawler.frontier.client import FrontierClient
 from crawler.frontier.jobs import (
     DEFAULT_POOL,
@@ -59,7 +59,7 @@ def pool_of(request: Request) -> str:
 class Enqueuer:
     """Turns requests into jobs, and gives them to the frontier client to send to Redis."""
 
-    def __init__(self, crawler: Crawler, frontier: FrontierClient, worker: str) -> None:
+    def __init__(self, crawler: Crawler, frontier: FrontierClient) -> None:
         assert crawler.spider is not None
         self.codec = Codec(crawler.spider)
         self.dupefilter = DupeFilter(crawler)
@@ -68,10 +68,9 @@ class Enqueuer:
         #: Each may change a request just before it becomes a job, or raise ``CodecError``.
         self.preparers: list[Callable[[Request], None]] = []
         self._filters = not str(crawler.settings["DUPEFILTER_CLASS"]).count("BaseDupeFilter")
-        self._revisit_after = fleet_of(crawler).config.revisit_after
+        self._revisit_after = startup_of(crawler).config.revisit_after
         self._engine = crawler.engine
         self._frontier = frontier
-        self._worker = worker
         self._source: Source | None = None
 
     def schedule(self, request: Request, source: Source) -> None:
@@ -135,7 +134,7 @@ class Enqueuer:
 
     def bury(self, job_id: bytes, payload: dict[Any, Any], failure: str, detail: str) -> None:
         """Make a dead letter of something that never became a job."""
-        attempt = Attempt(self._frontier.crawl.redis.now(), self._worker, failure, None, detail)
+        attempt = Attempt(self._frontier.now(), self._frontier.worker, failure, None, detail)
         packed = pack_payload(payload | {Field.HISTORY: [attempt]})
         self._frontier.enqueue(NewJob(job_id, "", packed, filtered=False, extras={"dead": failure}))
 

@@ -9,6 +9,7 @@ from typing import Any
 from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
 
+from crawler.frontier.jobs import Field
 from crawler.frontier.leases import Lease, Permit
 from crawler.outcomes import Skip
 from crawler.policy.failures import FailureReason
@@ -59,6 +60,11 @@ class Job(Source):
     #: Its lease is over, so nothing that it still does counts.
     settled: bool = False
     task: "asyncio.Task[None] | None" = field(default=None, repr=False)
+
+    @property
+    def attempt(self) -> int:
+        """The number of the attempt that is under way, from 1."""
+        return int(self.payload.get(Field.ATTEMPTS, 0)) + 1
 
 
 def dead_letter(failure: str) -> dict[str, str]:

@@ -5,16 +5,15 @@ import logging
 from collections import deque
 from collections.abc import Callable, Collection
 from time import monotonic
-from typing import Any
+from typing import Unpack
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 
 from crawler.compat.engine import Engine
 from crawler.frontier.client import FrontierClient
-from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import Attempt, Field, derive_id, pack_payload, unpack_payload
-from crawler.frontier.leases import Lease, Permit, Terms
+from crawler.frontier.leases import Lease, LeaseHolder, LeaseOutcome, Permit, Settlement
 from crawler.scheduling.codec import CodecError
 from crawler.scheduling.enqueuer import Enqueuer
 from crawler.scheduling.job import Job, dead_letter
@@ -26,17 +25,16 @@ logger = logging.getLogger(__name__)
 AHEAD_SECONDS = 0.1
 #: A job that the engine has not taken by then is better off with another worker.
 LONGEST_WAIT = 1.5
+_ENDS_WITH_RECORDS = {LeaseOutcome.DONE, LeaseOutcome.SKIP}
 
 
-class LeasedJobs:
+class LeasedJobs(LeaseHolder):
     """The jobs that this worker has leased and not yet settled."""
 
     def __init__(
-        self, crawler: Crawler, engine: Engine, crawl: Crawl, terms: Terms, worker: str
+        self, crawler: Crawler, engine: Engine, frontier: FrontierClient, enqueuer: Enqueuer
     ) -> None:
-        self.frontier = FrontierClient(crawl, terms, self, worker)
-        self.enqueuer = Enqueuer(crawler, self.frontier, worker)
-        self.permits = Permits(self.frontier, engine, self._hand_back_active)
+        self.permits = Permits(frontier, engine, self._hand_back_active)
         #: Every job that the engine has, settled or not.
         self.active: dict[Request, Job] = {}
         #: Why it takes no work now, if anything.
@@ -47,7 +45,9 @@ class LeasedJobs:
         self.observers: list[Callable[[Job, str, str], None]] = []
         self._engine = engine
         self._stats = crawler.stats
-        self._worker = worker
+        self._frontier = frontier
+        self._enqueuer = enqueuer
+        frontier.holder = self
         self._concurrency = crawler.settings.getint("CONCURRENT_REQUESTS") or 1000
         self._waiting: deque[Job] = deque()
         self._open: set[Job] = set()
@@ -57,14 +57,14 @@ class LeasedJobs:
     def want(self) -> int:
         if self.stops or self._solo or not self._engine.takes_work:
             return 0
-        room = self._concurrency + self._ahead - self._engine.downloads - len(self._waiting)
+        free = self._concurrency + self._ahead - self._engine.downloads - len(self._waiting)
         # Slow pipelines must not let one worker gather the whole queue.
-        return max(min(room, max(8 * self._concurrency, 256) - len(self._open)), 0)
+        return max(min(free, max(8 * self._concurrency, 256) - len(self._open)), 0)
 
-    def is_empty_handed(self) -> bool:
-        return not self._open
+    def has_jobs(self) -> bool:
+        return bool(self._open)
 
-    def is_well_stocked(self) -> bool:
+    def has_jobs_in_reserve(self) -> bool:
         return len(self._waiting) > self._concurrency // 4
 
     def waiting_hosts(self) -> Collection[str]:
@@ -74,16 +74,18 @@ class LeasedJobs:
         now = monotonic()
         for lease in leases:
             if self._solo or (lease.solo and self._open) or self._engine.is_closing:
-                self._end_lease(lease, lease.permit, "back")
+                self._end_lease(lease, lease.permit, LeaseOutcome.BACK)
                 continue
             try:
-                request, payload = self.enqueuer.codec.decode(lease.job.payload, lease.job.priority)
+                request, payload = self._enqueuer.codec.decode(
+                    lease.job.payload, lease.job.priority
+                )
             except CodecError as error:
                 self._bury_unreadable(lease, str(error))
                 continue
             job = Job(
                 id=lease.job.id,
-                dupefilter=self.enqueuer.dupefilter,
+                dupefilter=self._enqueuer.dupefilter,
                 lease=lease,
                 request=request,
                 payload=payload,
@@ -105,17 +107,15 @@ class LeasedJobs:
 
     def _bury_unreadable(self, lease: Lease, detail: str) -> None:
         logger.error("%s It is now a dead letter.", detail, extra=dead_letter("bad_request"))
-        details: dict[str, Any] = {"label": "bad_request"}
+        details: Settlement = {"label": "bad_request"}
         try:
-            payload = unpack_payload(lease.job.payload)
-            attempt = Attempt(
-                self.frontier.crawl.redis.now(), self._worker, "bad_request", None, detail
-            )
+            payload, frontier = unpack_payload(lease.job.payload), self._frontier
+            attempt = Attempt(frontier.now(), frontier.worker, "bad_request", None, detail)
             payload[Field.HISTORY] = [*payload.get(Field.HISTORY, ()), attempt]
             details["payload"] = pack_payload(payload)
         except ValueError:
             pass  # The letter keeps the bytes as they are.
-        self._end_lease(lease, lease.permit, "dead", **details)
+        self._end_lease(lease, lease.permit, LeaseOutcome.DEAD, **details)
 
     def on_hold(self, host: str, seconds: float) -> None:
         self.permits.hold(host, seconds)
@@ -129,32 +129,32 @@ class LeasedJobs:
         self._open.clear()
         self._waiting.clear()
         self._solo = None
-        self.enqueuer.dupefilter.known.clear()
+        self._enqueuer.dupefilter.known.clear()
 
     def next_request(self) -> Request | None:
         while self._waiting:
             job = self._waiting.popleft()
             if job.lease.permit and not self.permits.is_usable(job.permit):
-                self.settle(job, "back")
+                self.settle(job, LeaseOutcome.BACK)
                 continue
             self.active[job.request] = job
             self._taken += 1
-            self.frontier.wake()
+            self._frontier.wake()
             return job.request
         return None
 
     def _hand_back_active(self) -> None:
         for job in list(self.active.values()):
-            self.settle(job, "back")
+            self.settle(job, LeaseOutcome.BACK)
 
-    def settle(self, job: Job, outcome: str, **details: Any) -> None:
+    def settle(self, job: Job, outcome: LeaseOutcome, **details: Unpack[Settlement]) -> None:
         if job.settled:
             return
         job.settled = True
         self._open.discard(job)
         if job is self._solo:
             self._solo = None
-        if outcome in {"done", "skip"} and job.items > job.dropped:
+        if outcome in _ENDS_WITH_RECORDS and job.items > job.dropped:
             details["records"] = job.items - job.dropped
         self._end_lease(job.lease, self.permits.take(job), outcome, **details)
         for observe in self.observers:
@@ -162,37 +162,43 @@ class LeasedJobs:
         if not self._open:
             self.emptied.set()
 
-    def _end_lease(self, lease: Lease, unused: Permit | None, outcome: str, **details: Any) -> None:
+    def _end_lease(
+        self,
+        lease: Lease,
+        unused: Permit | None,
+        outcome: LeaseOutcome,
+        **details: Unpack[Settlement],
+    ) -> None:
         if unused:
-            self.frontier.release(unused, unused=True)
-        self.frontier.settle(lease, outcome, **details)
+            self._frontier.release(unused, unused=True)
+        self._frontier.settle(lease, outcome, **details)
         self._stats.inc_value(f"fleet/jobs/{outcome}")
 
-    def tend(self, longest_lease: float) -> None:
+    def maintain(self, longest_lease: float) -> None:
         """Housekeeping, several times a second."""
         now = monotonic()
         pace = self._taken / max(now - self._counted_at, 0.05)
-        ahead = pace * (AHEAD_SECONDS + min(self.frontier.round_trip, 1))
+        ahead = pace * (AHEAD_SECONDS + min(self._frontier.round_trip, 1))
         self._ahead = int(min((self._ahead + ahead) / 2, self._concurrency))
         self._taken, self._counted_at = 0, now
         self.permits.forget_old_holds(now)
-        patience = -1 if self._engine.is_closing else LONGEST_WAIT
+        longest_wait = -1 if self._engine.is_closing else LONGEST_WAIT
         # From the back, because each goes to the front of its queue.
-        for job in [job for job in reversed(self._waiting) if now - job.since > patience]:
+        for job in [job for job in reversed(self._waiting) if now - job.since > longest_wait]:
             self._waiting.remove(job)
-            self.settle(job, "back")
-        if self.stops or self.frontier.is_full or self.frontier.crawl.redis.away_since:
+            self.settle(job, LeaseOutcome.BACK)
+        if self.stops or self._frontier.is_full or self._frontier.crawl.redis.away_since:
             for job in self.active.values():
                 job.since = now
         for job in [job for job in self._open if now - job.since > longest_lease]:
             logger.error("%s outlasted FLEET_LEASE_MAX, so its lease expires.", job.request)
-            self.settle(job, "expire")
+            self.settle(job, LeaseOutcome.EXPIRE)
             if job.task:
                 job.task.cancel()
         self._count_links()
 
     def _count_links(self) -> None:
-        enqueuer, frontier = self.enqueuer, self.frontier
+        enqueuer, frontier = self._enqueuer, self._frontier
         self._stats.inc_value("scheduler/enqueued", enqueuer.enqueued)
         self._stats.inc_value(
             "dupefilter/filtered", enqueuer.dupefilter.dropped + frontier.known_jobs

@@ -1,7 +1,6 @@
 """Makes done jobs due again, and asks only whether their pages have changed."""
 
 import asyncio
-from typing import Any
 
 from scrapy import Request
 from scrapy.http import Response
@@ -10,7 +9,7 @@ from crawler.config.options import parse_duration
 from crawler.errors import ConfigError
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import Field, member, pack_payload, renewed, unpack_payload
-from crawler.frontier.leases import Terms
+from crawler.frontier.leases import Settlement, Terms
 from crawler.frontier.runs import Run
 from crawler.scheduling.codec import CodecError
 from crawler.scheduling.job import Job
@@ -34,7 +33,7 @@ def is_unchanged(job: Job, response: Response | None) -> bool:
     return response is not None and response.status == 304 and Field.VALIDATORS in job.payload
 
 
-def next_visit(job: Job, response: Response | None, default: float) -> dict[str, Any]:
+def next_visit(job: Job, response: Response | None, default: float) -> Settlement:
     """What a job's "done" adds, so that Redis records its next visit in the same step."""
     if response is None or not (interval := interval_of(job.request, default)):
         return {}
@@ -46,7 +45,7 @@ def next_visit(job: Job, response: Response | None, default: float) -> dict[str,
     payload.pop(Field.HISTORY, None)
     request_id = job.dupefilter.request_id(job.request)
     return {
-        "revisit": [member(request_id), request_id, pack_payload(payload), int(interval * 1000)]
+        "revisit": (member(request_id), request_id, pack_payload(payload), int(interval * 1000))
     }
 
 

@@ -12,6 +12,8 @@ from crawler.scheduling.worker import Worker
 
 
 class Scheduler(BaseScheduler):
+    """The ``SCHEDULER`` of a fleet: queues requests in Redis, and serves the leased ones."""
+
     worker: Worker
 
     def __init__(self, crawler: Crawler) -> None:
@@ -43,18 +45,19 @@ class Scheduler(BaseScheduler):
 
     def has_pending_requests(self) -> bool:
         """False only once the whole fleet is out of work. Then ``spider_idle`` is sent."""
-        return not (self.worker.is_quiet and self.worker.is_idle())
+        worker = self.worker
+        return not (worker.is_open and worker.run_watcher.is_over and worker.is_idle())
 
     def enqueue_request(self, request: Request) -> bool:
         added = self.worker.is_open and self.worker.enqueuer.add(request)
         if added:
-            self.worker.is_quiet = False
+            self.worker.run_watcher.is_over = False
         return added
 
     def next_request(self) -> Request | None:
         request = self.worker.jobs.next_request()
         if request is not None:
-            self.worker.is_quiet = False
+            self.worker.run_watcher.is_over = False
             self._crawler.stats.inc_value("scheduler/dequeued")
         return request
 

@@ -5,27 +5,22 @@ import asyncio
 import pytest
 
 from crawler.frontier.client import JOBS_A_CALL, FrontierClient
+from crawler.frontier.leases import LeaseHolder
 from crawler.frontier.runs import Run
 from tests.frontier.helpers import HOST, Owner, crawl_on, job, jobs, names, terms
 from tests.support.relay import Relay
 from tests.support.servers import RedisServer
 
 
-class Holder:
+class Holder(LeaseHolder):
     def __init__(self):
         self.wanted, self.leases, self.losses = 0, [], 0
 
     def want(self):
         return self.wanted
 
-    def is_empty_handed(self):
-        return not self.leases
-
-    def is_well_stocked(self):
-        return False
-
-    def waiting_hosts(self):
-        return ()
+    def has_jobs(self):
+        return bool(self.leases)
 
     def on_leased(self, leases):
         self.leases += leases
@@ -45,7 +40,8 @@ async def holding(crawl, *new):
     """A client that has leased ``new``, and wants no more."""
     crawl.redis.patient = True
     holder = Holder()
-    frontier = FrontierClient(crawl, terms(), holder, "worker")
+    frontier = FrontierClient(crawl, terms(), "worker")
+    frontier.holder = holder
     frontier.enter(Run(id=1, generation=1))
     for one in new:
         frontier.enqueue(one)

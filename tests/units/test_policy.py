@@ -5,7 +5,7 @@ import socket
 import pytest
 from scrapy.exceptions import CannotResolveHostError
 
-from crawler.policy.failures import Budget, FailureReason, Outcome, Rules, parse_retry_after
+from crawler.policy.failures import Action, Budget, FailureReason, Rules, parse_retry_after
 from crawler.policy.pages import classify_page
 from crawler.policy.seeds import ENVELOPE, LARGEST_SEED, BadSeed, Seed, parse_seed
 from crawler.scheduling.classify import classify_exception
@@ -16,24 +16,24 @@ FOREVER = float("inf")
 @pytest.mark.parametrize(
     ("failure", "budget", "outcome", "name", "wait"),
     [
-        (FailureReason("timeout"), Budget(1, 2, FOREVER), Outcome.RETRY, "timeout", 1),
-        (FailureReason("timeout"), Budget(4, 9, FOREVER), Outcome.RETRY, "timeout", 8),
-        (FailureReason("timeout"), Budget(99, 999, FOREVER), Outcome.RETRY, "timeout", 600),
-        (FailureReason("timeout"), Budget(3, 2, FOREVER), Outcome.DEAD, "timeout", 0),
-        (FailureReason("timeout"), Budget(3, 9, 3), Outcome.DEAD, "deadline", 0),
+        (FailureReason("timeout"), Budget(1, 2, FOREVER), Action.RETRY, "timeout", 1),
+        (FailureReason("timeout"), Budget(4, 9, FOREVER), Action.RETRY, "timeout", 8),
+        (FailureReason("timeout"), Budget(99, 999, FOREVER), Action.RETRY, "timeout", 600),
+        (FailureReason("timeout"), Budget(3, 2, FOREVER), Action.DEAD, "timeout", 0),
+        (FailureReason("timeout"), Budget(3, 9, 3), Action.DEAD, "deadline", 0),
         (
             FailureReason("throttled", retry_after=30),
             Budget(1, 2, FOREVER),
-            Outcome.RETRY,
+            Action.RETRY,
             "throttled",
             30,
         ),
-        (FailureReason("forbidden"), Budget(1, 2, FOREVER), Outcome.DEAD, "forbidden", 0),
-        (FailureReason("store_down"), Budget(9, 0, 0), Outcome.WAIT, "store_down", 0),
+        (FailureReason("forbidden"), Budget(1, 2, FOREVER), Action.DEAD, "forbidden", 0),
+        (FailureReason("store_down"), Budget(9, 0, 0), Action.WAIT, "store_down", 0),
         (
             FailureReason("invalid_item"),
             Budget(1, 2, FOREVER),
-            Outcome.QUARANTINE,
+            Action.QUARANTINE,
             "invalid_item",
             0,
         ),
@@ -41,7 +41,7 @@ FOREVER = float("inf")
 )
 def test_what_follows_a_failure(failure, budget, outcome, name, wait):
     step = Rules().next_step(failure, budget, now=0, luck=1)
-    assert (step.outcome, step.failure.name, step.wait) == (outcome, name, wait)
+    assert (step.action, step.failure.name, step.wait) == (outcome, name, wait)
 
 
 @pytest.mark.parametrize(

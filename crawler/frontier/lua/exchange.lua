@@ -1,7 +1,7 @@
 -- One worker's business with one shard, in one atomic step: queue new jobs, free permits, settle
 -- leases, renew the rest, and lease more. Each change of state is a file in parts/.
 --
--- owner, seq        the tenure and the call's number in it. A repeat gets the first answer again
+-- owner, seq        who holds the leases, and the number of its call. A repeat gets the same answer
 -- run, generation   the caller's run, and which seen set that uses
 -- planned           whether the caller knows that run to have been given its spider arguments
 -- jobs, releases, answers, asks, want, waiting (hosts with permits not yet used), reap
@@ -12,6 +12,8 @@
 --   lost   the tenure expired, or Redis forgot some of its calls. Its jobs are no longer its own
 --   stale  a later run has begun
 --@include call keys counts sets queues limits permits feedback enqueue settle lease
+check_outcomes(call.answers)
+-- A tenure is one owner's record: its last call, and the answer to it.
 local tenure = key.tenure(call.owner)
 
 local function renew()

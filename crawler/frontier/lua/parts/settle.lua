@@ -17,8 +17,18 @@ local function record_visit(job, member, id, payload, interval)
   redis.call('ZADD', key.revisit_due, now + interval, member)
 end
 
--- Each answer is {token, outcome, details}.
--- Details: label, payload, wait, tally, records, revisit, marks.
+local OUTCOMES = {done = 1, skip = 1, dead = 1, retry = 1, back = 1, expire = 1, moved = 1}
+
+-- Call this before any write, since Redis does not roll back a script that fails.
+local function check_outcomes(answers)
+  for _, answer in ipairs(answers) do
+    if not OUTCOMES[answer[2]] then
+      error({err = 'ERR unknown lease outcome: ' .. tostring(answer[2])})
+    end
+  end
+end
+
+-- Each answer is {token, outcome, details}: a LeaseOutcome and a Settlement of leases.py.
 local function settle(answers)
   local leases = key.leases(call.owner)
   local any_dead = #answers > 0 and redis.call('EXISTS', key.dead) == 1
