@@ -1,4 +1,4 @@
-"""What the commands that act on a named spider's crawl have in common."""
+"""The base of the commands that run no spider."""
 
 import argparse
 import asyncio
@@ -16,7 +16,7 @@ from crawler.errors import FleetError
 
 
 class FleetCommand(ScrapyCommand):
-    """Runs ``execute`` and turns a ``FleetError`` into its message and exit code."""
+    """A command that runs ``execute``, and turns a ``FleetError`` into a message and exit code."""
 
     requires_crawler_process = False
     settings: Settings

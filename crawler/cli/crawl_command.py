@@ -15,6 +15,8 @@ from crawler.frontier.inspector import find_crawl
 
 
 class CrawlCommand(FleetCommand):
+    """A command that connects to Redis and runs ``act`` on the crawl that SPIDER names."""
+
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
         parser.add_argument("--json", action="store_true", help="print JSON")

@@ -28,6 +28,8 @@ _TOO_LONG = f"it is longer than a seed's limit of {LARGEST_SEED:,} bytes"
 
 
 class Entry(NamedTuple):
+    """A seed as it was read from a file, accepted or refused."""
+
     #: Such as "line 7".
     place: str
     seed: bytes
@@ -37,7 +39,7 @@ class Entry(NamedTuple):
 
 def read_seeds(stream: IO[bytes], form: str, notes: set[str]) -> Iterator[Entry]:
     """``form`` is auto, text or raw. ``notes`` gains what the user should know of the reading."""
-    lines = read_lines(stream)
+    lines = read_lines(stream, notes)
     if form == "raw":
         return (Entry(f"line {n}", text.strip().encode()) for n, text in content(lines))
     return _by_shape(lines, notes) if form == "auto" else _plain(lines, notes, on_trust=True)

@@ -19,6 +19,8 @@ _ROWS_CONSULTED = 10
 
 
 class Table(NamedTuple):
+    """The layout of a CSV or TSV file of seeds."""
+
     separator: str
     #: The columns' names, with "url" for the one that has the URLs. Empty without a header.
     names: tuple[str, ...] = ()

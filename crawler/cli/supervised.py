@@ -24,12 +24,12 @@ _ORPHAN_SECONDS = 10
 
 
 class Supervised:
-    """Reports to the supervisor, and stops the worker when that says so or is gone."""
+    """A worker's connection to its supervisor. It stops the worker when told to, or orphaned."""
 
     def __init__(self, crawler: Crawler, descriptor: int, follows: bool) -> None:
         self._crawler = crawler
-        self._line = socket.socket(fileno=descriptor)
-        self._line.set_inheritable(False)
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.set_inheritable(False)
         self._stop: Callable[[], object] = partial(os.kill, os.getpid(), signal.SIGTERM)
         # On the class, because Scrapy has not made the add-on yet.
         Startup.follows = follows
@@ -37,9 +37,9 @@ class Supervised:
         # A thread, because a callback may be blocking the event loop.
         threading.Thread(target=self._listen, daemon=True).start()
 
-    def tell(self, news: bytes) -> None:
+    def tell(self, message: bytes) -> None:
         with suppress(OSError):
-            self._line.sendall(news)
+            self._socket.sendall(message)
 
     def _started(self) -> None:
         loop = asyncio.get_running_loop()
@@ -63,9 +63,9 @@ class Supervised:
 
     def _listen(self) -> None:
         with suppress(OSError):
-            self._line.recv(1)
+            self._socket.recv(1)
         self._stop()
         with suppress(OSError):
-            self._line.recv(1)
+            self._socket.recv(1)
         time.sleep(_ORPHAN_SECONDS)
         os.kill(os.getpid(), signal.SIGKILL)

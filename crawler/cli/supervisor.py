@@ -34,7 +34,9 @@ CommandLine = Callable[[int, bool], list[str]]
 
 
 @dataclass(frozen=True)
-class Exit:
+class WorkerExit:
+    """How a worker's process ended."""
+
     code: int
     joined: bool
     #: It chose to exit, as opposed to being killed or crashing.
@@ -55,6 +57,8 @@ class Exit:
 
 
 class Supervisor:
+    """The parent process of ``fleet crawl --workers``. It restarts a worker that dies."""
+
     def __init__(self, command_line: CommandLine, count: int, address: Address, crawl: str) -> None:
         self._command_line = command_line
         self._count = count
@@ -68,13 +72,15 @@ class Supervisor:
         """The exit code: the worst of the workers that ended of their own accord."""
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
-        keepers = [asyncio.create_task(self._keep(0))]
+        workers = [asyncio.create_task(self._supervise(0))]
         opened = asyncio.create_task(self._run_is_open.wait())
-        await asyncio.wait([*keepers, opened], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([*workers, opened], return_when=asyncio.FIRST_COMPLETED)
         if self._run_is_open.is_set():
-            keepers += [asyncio.create_task(self._keep(index)) for index in range(1, self._count)]
+            workers += [
+                asyncio.create_task(self._supervise(index)) for index in range(1, self._count)
+            ]
         display = asyncio.create_task(self._show_progress()) if progress and opened.done() else None
-        codes = [code for code in await asyncio.gather(*keepers) if code is not None]
+        codes = [code for code in await asyncio.gather(*workers) if code is not None]
         if display:
             display.cancel()
         if not codes and not self._stopping:
@@ -87,15 +93,15 @@ class Supervisor:
     def _on_signal(self) -> None:
         if not self._stopping:
             logger.info("Stopping the workers after their jobs in flight. Repeat to kill them.")
-        for child, line in self._children.items():
+        for child, channel in self._children.items():
             if self._stopping:
                 with suppress(ProcessLookupError):
                     child.kill()
             else:
-                line.write(STOP)
+                channel.write(STOP)
         self._stopping = True
 
-    async def _keep(self, index: int) -> int | None:
+    async def _supervise(self, index: int) -> int | None:
         """Run one worker, again if it dies. Returns its exit code, unless it never chose one."""
         deaths = 0
         while not self._stopping:
@@ -120,10 +126,10 @@ class Supervisor:
             await asyncio.sleep(min(pause, _LONGEST_PAUSE))
         return None
 
-    async def _run_worker(self, index: int, follows: bool) -> Exit:
+    async def _run_worker(self, index: int, follows: bool) -> WorkerExit:
         began = monotonic()
         ours, theirs = socket.socketpair()
-        reader, line = await asyncio.open_connection(sock=ours)
+        reader, channel = await asyncio.open_connection(sock=ours)
         with theirs:
             child = await asyncio.create_subprocess_exec(
                 *self._command_line(theirs.fileno(), follows),
@@ -135,11 +141,11 @@ class Supervisor:
                 start_new_session=True,
             )
         logger.info("Worker %d of %d is process %d.", index + 1, self._count, child.pid)
-        self._children[child] = line
+        self._children[child] = channel
         if self._stopping:
-            line.write(STOP)
-        news = bytearray()
-        readers = [asyncio.create_task(self._listen(reader, news))]
+            channel.write(STOP)
+        messages = bytearray()
+        readers = [asyncio.create_task(self._listen(reader, messages))]
         if child.stderr:
             readers.append(asyncio.create_task(_relay_log(child.stderr)))
         # Not child.wait(): that also waits for the pipe, which the worker's own children may hold.
@@ -147,14 +153,14 @@ class Supervisor:
             await asyncio.sleep(0.05)
         del self._children[child]
         await asyncio.wait(readers, timeout=1)
-        line.close()
-        orderly = LEAVING in news and child.returncode >= 0
-        return Exit(child.returncode, JOINED in news, orderly, monotonic() - began)
+        channel.close()
+        orderly = LEAVING in messages and child.returncode >= 0
+        return WorkerExit(child.returncode, JOINED in messages, orderly, monotonic() - began)
 
-    async def _listen(self, reader: asyncio.StreamReader, news: bytearray) -> None:
+    async def _listen(self, reader: asyncio.StreamReader, messages: bytearray) -> None:
         with suppress(ConnectionError):
             while word := await reader.read(1):
-                news += word
+                messages += word
                 if word == JOINED:
                     self._run_is_open.set()
 
@@ -162,8 +168,8 @@ class Supervisor:
         while sys.stderr.isatty():
             # The workers report an outage, and the display comes back after it.
             with suppress(FleetError):
-                async with connected(self._address) as link:
-                    await show_progress(Crawl(link, self._crawl))
+                async with connected(self._address) as redis:
+                    await show_progress(Crawl(redis, self._crawl))
             await asyncio.sleep(1)
 
 

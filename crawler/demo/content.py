@@ -20,11 +20,15 @@ _SITEMAP_SIZE, _INDEX_PAGE_SIZE, _FEED_SIZE = 50, 20, 25
 
 
 class Page(NamedTuple):
+    """A response's body and its type."""
+
     text: str
     content_type: str = "text/html; charset=utf-8"
 
 
 class Content:
+    """The demo site's pages, sitemaps and feeds, by path."""
+
     def __init__(self, stories: Iterable[Story], today: date) -> None:
         self.stories = {story.path: story for story in stories}
         self.today = today

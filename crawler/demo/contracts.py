@@ -10,7 +10,7 @@ from crawler.demo.newsroom import invent_stories
 
 
 class DemoPages:
-    """A downloader middleware."""
+    """A downloader middleware that answers from the demo site's content."""
 
     def __init__(self) -> None:
         day = today()

@@ -26,6 +26,8 @@ _DESKS = ("Harbour Desk", "Valley Desk", "Night Desk")
 
 @dataclass(frozen=True)
 class Story:
+    """An invented news article."""
+
     id: str
     path: str
     title: str

@@ -26,12 +26,14 @@ class Fault:
 
 
 class Hit(NamedTuple):
+    """A request in the site's log."""
+
     path: str
     user_agent: str
 
 
 class DemoSite:
-    """A context manager. Its attributes, and its content's, may be changed while it runs."""
+    """The demo's web server, a context manager. It and its content may be changed as it runs."""
 
     def __init__(self, content: Content, latency: float = 0) -> None:
         self.content = content

@@ -57,6 +57,8 @@ def demo_site() -> DemoSite:
 
 
 class Show:
+    """One run of ``fleet demo``: it starts the workers, kills one and checks the records."""
+
     def __init__(self, site: DemoSite, folder: Path) -> None:
         self._site = site
         self._folder = folder

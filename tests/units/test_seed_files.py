@@ -42,6 +42,21 @@ def test_every_way_of_saving_gives_the_same_seeds(shape):
                 assert [(e.seed.decode(), e.problem) for e in read(saved)] == [(A, ""), (B, "")]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "cp1252"])
+def test_a_large_file_is_read_whole_wherever_its_first_accent_lies(encoding):
+    urls = [f"{B}/{number}/{'page-' * 30}" for number in range(14_000)]
+    urls += [f"{B}/{'été-à-Zürich/' * 10}{number}" for number in range(14_000)]
+    entries = read("\r\n".join(urls).encode(encoding), "raw")
+    assert [entry.seed.decode() for entry in entries] == urls
+    assert entries[-1].place == "line 28000"
+
+
+def test_a_file_that_is_not_unicode_gets_a_note():
+    notes = set()
+    list(read_seeds(io.BytesIO(A.encode("cp1252")), "auto", notes))
+    assert ["read as Windows-1252" in note for note in notes] == [True]
+
+
 @pytest.mark.parametrize(
     ("name", "cell", "value"),
     [
@@ -101,6 +116,7 @@ def test_a_refused_seed_is_named_with_its_cause(content, place, words):
         (f"{B},1\n{B},2\n".encode(), "--format text"),
         (b"PK\x03\x04....", "CSV"),
         (gzip.compress(B.encode(), mtime=0)[:-9], "cut short"),
+        (B.encode("utf-16")[:-1], "cut short"),
         (b'\n\n["a",\n oops]', "line 4"),
         (f'a,url\n"open,{B}\n'.encode(), "Line 2"),
         (f"source url,image url\n{B},{B}\n".encode(), "Several columns"),
