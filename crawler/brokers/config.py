@@ -1,16 +1,17 @@
 """The settings that name brokers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scrapy.settings import BaseSettings
 
 from crawler.brokers.address import BrokerAddress, Purpose, is_broker, parse
-from crawler.config import options
+from crawler.config.table import FleetSettings
 from crawler.errors import ConfigError
 
 
-def _single(settings: BaseSettings, name: str, purpose: Purpose) -> BrokerAddress | None:
-    if len(urls := options.urls(settings, name)) > 1:
+def _single(urls: Sequence[str], name: str, purpose: Purpose) -> BrokerAddress | None:
+    if len(urls) > 1:
         raise ConfigError(f"{name} has {len(urls)} URLs. Give one.")
     return parse(urls[0], purpose, name) if urls else None
 
@@ -29,20 +30,18 @@ class BrokerConfig:
 
     @classmethod
     def read(cls, settings: BaseSettings) -> "BrokerConfig":
-        stores = options.urls(settings, "FLEET_STORE")
+        values = FleetSettings(settings)
+        stores = values.FLEET_STORE
         config = cls(
-            seeds=tuple(
-                parse(url, Purpose.SEEDS, "FLEET_SEEDS")
-                for url in options.urls(settings, "FLEET_SEEDS")
-            ),
-            spill=_single(settings, "FLEET_SPILL", Purpose.SPILL),
-            publish=_single(settings, "FLEET_PUBLISH", Purpose.SEEDS),
+            seeds=tuple(parse(url, Purpose.SEEDS, "FLEET_SEEDS") for url in values.FLEET_SEEDS),
+            spill=_single(values.FLEET_SPILL, "FLEET_SPILL", Purpose.SPILL),
+            publish=_single(values.FLEET_PUBLISH, "FLEET_PUBLISH", Purpose.SEEDS),
             records=tuple(
                 parse(url, Purpose.RECORDS, "FLEET_STORE") for url in stores if is_broker(url)
             ),
             is_first_store=bool(stores) and is_broker(stores[0]),
-            high_water=options.integer(settings, "FLEET_HIGH_WATER", 100_000, minimum=20),
-            publishes_dead=options.flag(settings, "FLEET_PUBLISH_DEAD"),
+            high_water=values.FLEET_HIGH_WATER,
+            publishes_dead=values.FLEET_PUBLISH_DEAD,
         )
         if config.publishes_dead and not config.seeds:
             raise ConfigError(
