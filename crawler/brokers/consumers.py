@@ -21,7 +21,7 @@ from crawler.frontier.client import FrontierClient
 from crawler.frontier.jobs import NewJob, derive_id
 from crawler.outage import WaitOut, retry
 from crawler.policy.seeds import BadSeed, context_refusal
-from crawler.proxies.logins import CONTEXT, Logins
+from crawler.proxies.logins import CONTEXT, ProxyLogins
 from crawler.runs.membership import Membership
 from crawler.scheduling.classify import describe
 from crawler.scheduling.enqueuer import Enqueuer
@@ -36,7 +36,7 @@ class SeedDecoder:
     spider: str
     seeds: SeedReader
     enqueuer: Enqueuer
-    logins: Logins
+    logins: ProxyLogins
 
     def jobs_for(self, queue: str, message: Message) -> list[NewJob]:
         name = f"{queue}:{message.id}".encode(errors="replace")

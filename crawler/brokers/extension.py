@@ -20,10 +20,11 @@ from crawler.brokers.publisher import Publisher
 from crawler.brokers.spill import Spiller
 from crawler.brokers.tasks import StopLeasing, TaskPublisher
 from crawler.compat.exits import fail
-from crawler.download.extension import fetching_of
+from crawler.download.extension import parts_built
 from crawler.errors import ConfigError, FleetError
 from crawler.frontier.jobs import NewJob
 from crawler.outage import WaitOut
+from crawler.proxies.logins import ProxyLogins
 from crawler.scheduling.scheduler import worker_of
 from crawler.scheduling.worker import Worker
 from crawler.signals import crawl_flushed
@@ -61,6 +62,7 @@ class Brokers:
         self._roles: dict[str, Callable[[], Any]] = {}
         self._looking: asyncio.Task[_Emptiness | None] | None = None
         self._emptiness: _Emptiness | None = None
+        crawler.signals.connect(self._take_logins, parts_built)
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
         crawler.signals.connect(self._engine_started, signals.engine_started)
         crawler.signals.connect(self._close, signals.spider_closed)
@@ -69,6 +71,9 @@ class Brokers:
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
         return cls(crawler)
+
+    def _take_logins(self, logins: ProxyLogins) -> None:
+        self._logins = logins
 
     async def _flushed(self, name: str) -> None:
         await purge_spill(self._crawler.settings, name)
@@ -141,8 +146,7 @@ class Brokers:
         worker, config, stats = self._worker, self._config, self._crawler.stats
         frontier, membership = worker.frontier, worker.membership
         self._backlog = backlog = BacklogMonitor(frontier, worker.name, config.high_water)
-        logins = fetching_of(self._crawler).logins
-        decoder = SeedDecoder(worker.spider.name, worker.seeds, worker.enqueuer, logins)
+        decoder = SeedDecoder(worker.spider.name, worker.seeds, worker.enqueuer, self._logins)
         parts = decoder, worker.seeds, frontier, membership, worker.engine, stats
         reads = worker.config.role != "plan"
         self._seeds = [self._build(address) for address in config.seeds]

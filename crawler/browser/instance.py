@@ -2,20 +2,19 @@
 
 import asyncio
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 from weakref import WeakSet
 
 import psutil
 from playwright.async_api import Error, Page, Request
+from scrapy.crawler import Crawler
 from scrapy.utils.defer import ensure_awaitable
 from scrapy_playwright.headers import use_scrapy_headers
 
 from crawler.browser.chromium import system_chromium
 from crawler.compat.playwright import PlaywrightHandler
-
-if TYPE_CHECKING:
-    from crawler.download.extension import Fetching
+from crawler.config.downloads import BrowserConfig
 
 _FLAGS = (
     "--disable-background-networking",
@@ -46,8 +45,8 @@ async def _headers_for(playwright_request: Request, **given: Any) -> dict[str, s
 class Browser:
     """One scrapy-playwright handler, with its own driver and Chromium, which end with it."""
 
-    def __init__(self, hub: "Fetching") -> None:
-        self.handler: Any = PlaywrightHandler(hub.crawler)
+    def __init__(self, crawler: Crawler, ours: BrowserConfig) -> None:
+        self.handler: Any = PlaywrightHandler(crawler)
         self.pages = self.open_pages = 0
         self.is_retired = False
         config = self.handler.config
@@ -57,14 +56,14 @@ class Browser:
         self.own_proxy = None if self.is_remote else config.launch_options.get("proxy")
         #: The pages that do without images and the like.
         self.sparing: WeakSet[Page] = WeakSet()
-        self._blocked = hub.config.browser.blocked
+        self._blocked = ours.blocked
         self._projects_refusal, self.handler.abort_request = (
             self.handler.abort_request,
             self._refuses,
         )
         if self.handler.process_request_headers is use_scrapy_headers:
             self.handler.process_request_headers = _headers_for
-        self._program = hub.config.browser.program
+        self._program = ours.program
         self._driver: psutil.Process | None = None
         self._processes: set[psutil.Process] = set()
 

@@ -25,7 +25,9 @@ def _redirect_target(event: dict[str, Any]) -> str | None:
 
 
 class ResponseInterceptor:
-    """Chromium would follow a redirect past robots.txt and the next host's permit, run a
+    """Takes from a page, through DevTools, the responses that Scrapy is to get unrendered.
+
+    Chromium would follow a redirect past robots.txt and the next host's permit, run a
     challenge's script, and wrap JSON or XML in a viewer. For a spider that drives the page itself,
     only a redirect to another host is kept.
 

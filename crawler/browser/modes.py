@@ -2,6 +2,7 @@
 
 from functools import lru_cache, partial
 
+from cachetools import FIFOCache
 from scrapy import Request, Selector
 from scrapy.http import HtmlResponse, Response
 from scrapy.utils.httpobj import urlparse_cached
@@ -34,10 +35,12 @@ def lacks_expected(request: Request, response: HtmlResponse) -> bool:
         raise JobFailed("bad_request", f"meta[{EXPECT!r}] is no selector: {error}") from None
 
 
-class Modes:
+class FetchModes:
+    """The rules of whether to render: a request's meta, the settings, and its host's past pages."""
+
     def __init__(self, worker: Worker, config: FetchConfig) -> None:
         #: Only hosts that have given a shell, by pattern.
-        self.experience: dict[str, dict[str, Experience]] = {}
+        self.experience: FIFOCache[str, FIFOCache[str, Experience]] = FIFOCache(_MOST_HOSTS)
         self.shared = SharedMap(worker, "modes", _REMEMBER_FOR, _MOST_HOSTS, self._take_news)
         self._default = config.mode
         self._by_domain = sorted(config.host_modes.items(), key=lambda pair: -len(pair[0]))
@@ -107,11 +110,7 @@ class Modes:
             self.shared.put(derive_id(f"{host}{pattern}".encode()), partial(self._sealer.seal, row))
 
     def _experience_of(self, host: str, pattern: str) -> Experience:
-        if host not in self.experience and len(self.experience) >= _MOST_HOSTS:
-            del self.experience[next(iter(self.experience))]
-        patterns = self.experience.setdefault(host, {})
-        if pattern not in patterns and len(patterns) >= _MOST_PATTERNS:
-            del patterns[next(iter(patterns))]
+        patterns = self.experience.setdefault(host, FIFOCache(_MOST_PATTERNS))
         return patterns.setdefault(pattern, Experience())
 
     def _take_news(self, sealed: bytes) -> None:

@@ -5,34 +5,33 @@ import logging
 import re
 from collections.abc import Awaitable
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from crawler.browser.chromium import NO_CHROMIUM
 from crawler.browser.instance import Browser
-from crawler.config.downloads import BROWSER_POOL
+from crawler.config.downloads import BROWSER_POOL, BrowserConfig
 from crawler.outcomes import JobFailed
 from crawler.scheduling.job import HandBack, Job
-
-if TYPE_CHECKING:
-    from crawler.download.extension import Fetching
+from crawler.scheduling.worker import Worker
 
 logger = logging.getLogger(__name__)
 
 #: A browser that takes longer to open or close a page is taken to hang.
-PATIENCE = 30
-_LAUNCH_PATIENCE = 90
+HANG_TIMEOUT = 30
+_LAUNCH_TIMEOUT = 90
 _WEIGH_EVERY_SECONDS = 5
 # A remote browser's URL often holds a token, and Playwright quotes it in its errors.
 _URL = re.compile(r"(\w+://)(?:\S*@)?([^\s/?]+)\S*")
 
 
-class Browsers:
-    def __init__(self, hub: "Fetching") -> None:
-        self._hub = hub
-        self._config = hub.config.browser
-        self._stats = hub.crawler.stats
+class BrowserPool:
+    """Shares out a worker's browser pages, and replaces its browser."""
+
+    def __init__(self, worker: Worker, config: BrowserConfig) -> None:
+        self._crawler, self._frontier, self._engine = worker.crawler, worker.frontier, worker.engine
+        self._config, self._stats = config, worker.crawler.stats
         # Every page has a context of its own.
-        contexts = hub.crawler.settings.getint("PLAYWRIGHT_MAX_CONTEXTS")
+        contexts = worker.crawler.settings.getint("PLAYWRIGHT_MAX_CONTEXTS")
         self._most_pages = min(self._config.pages, contexts or self._config.pages)
         self._places = asyncio.Semaphore(self._most_pages)
         #: Jobs that have a page or wait for one.
@@ -46,12 +45,11 @@ class Browsers:
     def _count(self, change: int) -> None:
         """One job more than there are pages is kept at hand, so that none stands idle."""
         self._takers += change
-        frontier = self._hub.worker.frontier
         if self._takers > self._most_pages:
-            frontier.full_pools.add(BROWSER_POOL)
-        elif BROWSER_POOL in frontier.full_pools:
-            frontier.full_pools.discard(BROWSER_POOL)
-            frontier.flush()
+            self._frontier.full_pools.add(BROWSER_POOL)
+        elif BROWSER_POOL in self._frontier.full_pools:
+            self._frontier.full_pools.discard(BROWSER_POOL)
+            self._frontier.flush()
 
     async def take(self, job: Job | None) -> Browser:
         """A browser with room for a page, which ``give_back`` must follow.
@@ -66,7 +64,7 @@ class Browsers:
         has_place = False
         try:
             has_place = await self._places.acquire()
-            if job.settled or self._hub.worker.engine.is_closing:
+            if job.settled or self._engine.is_closing:
                 raise HandBack
             return await self._running()
         except BaseException:
@@ -94,8 +92,8 @@ class Browsers:
             raise JobFailed("no_browser", NO_CHROMIUM)
         browser = None
         try:
-            self._all.add(browser := Browser(self._hub))
-            await asyncio.wait_for(browser.start(), _LAUNCH_PATIENCE)
+            self._all.add(browser := Browser(self._crawler, self._config))
+            await asyncio.wait_for(browser.start(), _LAUNCH_TIMEOUT)
         except Exception as error:
             if browser:
                 self._dispose(browser)
@@ -134,14 +132,14 @@ class Browsers:
         if not browser.open_pages:
             self._dispose(browser)
 
-    async def unless_hung(self, browser: Browser, call: Awaitable[Any], patience: float) -> Any:
+    async def unless_hung(self, browser: Browser, call: Awaitable[Any], timeout: float) -> Any:
         """For calls that a healthy browser answers at once, whatever its pages do."""
         try:
-            return await asyncio.wait_for(call, patience)
+            return await asyncio.wait_for(call, timeout)
         except TimeoutError:
             self.retire(browser, "hung")
             browser.kill()
-            raise JobFailed("browser_error", f"it did not answer for {patience:g} s") from None
+            raise JobFailed("browser_error", f"it did not answer for {timeout:g} s") from None
 
     def _dispose(self, browser: Browser) -> None:
         if browser in self._all:

@@ -6,14 +6,14 @@ And it sees every connection, redirects and web sockets included, so the guard m
 
 import asyncio
 import socket
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from scrapy import exceptions
+from scrapy.exceptions import CannotResolveHostError, DownloadConnectionRefusedError
 
-from crawler.download.guard import Guard
 from crawler.outcomes import JobFailed
-from crawler.proxies.dialer import PATIENCE, Dialer, Streams, refusal, status_of
+from crawler.proxies.connector import PROBE_TIMEOUT, ProxyConnector, Streams, refusal, status_of
 
 _END = b"\r\n\r\n"
 _HOP_BY_HOP = (b"connection:", b"keep-alive:", b"proxy-connection:", b"proxy-authorization:")
@@ -21,7 +21,11 @@ _LONGEST_HEAD = 256 * 1024
 
 
 class Relay:
-    def __init__(self, guard: Guard | None, dialer: Dialer) -> None:
+    """One browser context's proxy. ``vet`` gives a host's addresses, or refuses them."""
+
+    def __init__(
+        self, vet: Callable[[str], Awaitable[list[str]]] | None, connector: ProxyConnector
+    ) -> None:
         #: The next proxy, if there is one, and the value of its Proxy-Authorization header.
         self.proxy = ""
         self.login: bytes | None = None
@@ -29,8 +33,8 @@ class Relay:
         self.errors: dict[str, Exception] = {}
         #: Set if the next proxy failed, in which case the page may lack any of its parts.
         self.proxy_error: Exception | None = None
-        self._guard = guard
-        self._dialer = dialer
+        self._vet = vet
+        self._connector = connector
         self._server: asyncio.Server | None = None
         self._writers: set[asyncio.StreamWriter] = set()
 
@@ -41,10 +45,11 @@ class Relay:
     async def check_proxy(self) -> None:
         """For a page that lost a part: if the proxy went away, that may be why."""
         try:
-            if self.proxy:
-                (await asyncio.wait_for(self._dialer.connect(self.proxy), PATIENCE))[1].close()
+            if self.proxy and self._server:
+                async with asyncio.timeout(PROBE_TIMEOUT):
+                    (await self._connector.connect(self.proxy))[1].close()
         except OSError as error:
-            self.proxy_error = exceptions.DownloadConnectionRefusedError(str(error))
+            self.proxy_error = DownloadConnectionRefusedError(str(error))
 
     def close(self) -> None:
         if self._server:
@@ -96,11 +101,11 @@ class Relay:
     async def _connect(self, host: str, port: int) -> Streams | None:
         try:
             addresses = [host]
-            if self._guard:
+            if self._vet:
                 with suppress(*([OSError] if self.proxy else [])):
-                    addresses = await self._guard.addresses(host)
+                    addresses = await self._vet(host)
             if self.proxy:
-                return await self._dialer.connect(self.proxy)
+                return await self._connector.connect(self.proxy)
             for address in addresses[:-1]:
                 with suppress(OSError):
                     return await asyncio.open_connection(address, port, limit=_LONGEST_HEAD)
@@ -109,11 +114,7 @@ class Relay:
             self.errors[host] = error
         except OSError as error:
             is_dns = isinstance(error, socket.gaierror)
-            kind = (
-                exceptions.CannotResolveHostError
-                if is_dns
-                else exceptions.DownloadConnectionRefusedError
-            )
+            kind = CannotResolveHostError if is_dns else DownloadConnectionRefusedError
             self.errors[host] = kind(str(error))
             self.proxy_error = self.errors[host] if self.proxy else None
         return None

@@ -9,7 +9,7 @@ from crawler.browser.chromium import NO_CHROMIUM, NO_PLAYWRIGHT, has_playwright,
 from crawler.config.downloads import FetchConfig
 from crawler.errors import ConfigError
 from crawler.policy.routes import Route
-from crawler.proxies.dialer import UNTRUSTED, WRONG_LOGIN, Dialer
+from crawler.proxies.connector import UNTRUSTED, WRONG_LOGIN, ProxyConnector
 
 _AT_ONCE = 50
 
@@ -21,14 +21,16 @@ async def check(settings: BaseSettings) -> list[tuple[bool, str]]:
     except ConfigError as error:
         return [(False, str(error))]
     routes = [route for route in config.policy.routes if route.address] if config.policy else []
-    dialer, turns = Dialer(settings), asyncio.Semaphore(_AT_ONCE)
-    findings = await asyncio.gather(*(_check_route(route, dialer, turns) for route in routes))
+    connector, turns = ProxyConnector(settings), asyncio.Semaphore(_AT_ONCE)
+    findings = await asyncio.gather(*(_check_route(route, connector, turns) for route in routes))
     return [*findings, await _check_browser(config, settings)]
 
 
-async def _check_route(route: Route, dialer: Dialer, turns: asyncio.Semaphore) -> tuple[bool, str]:
+async def _check_route(
+    route: Route, connector: ProxyConnector, turns: asyncio.Semaphore
+) -> tuple[bool, str]:
     async with turns:
-        trouble = await dialer.knock(route)
+        trouble = await connector.probe(route)
     subject = f"The proxy of route {route.name} at {route.address}"
     if not trouble:
         return True, f"{subject} answers."

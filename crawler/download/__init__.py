@@ -1,1 +1,1 @@
-"""Download handlers."""
+"""The download handlers, the address guard, and the extension that builds what downloads use."""

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 from urllib.parse import urlsplit
 from urllib.request import getproxies
@@ -15,29 +15,40 @@ from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.misc import build_from_crawler, load_object
 
-from crawler.download.extension import fetching_of
-from crawler.download.guard import Guard, through_proxy
-from crawler.download.state import DownloadState
-from crawler.middlewares.browser import prepare_visit
-from crawler.middlewares.politeness import NOT_THE_HOST
+from crawler.browser.renderer import Renderer
+from crawler.config.downloads import FetchConfig
+from crawler.download.extension import when_built
+from crawler.download.guard import AddressGuard
+from crawler.download_state import DownloadState, DownloadStates
 from crawler.outcomes import JobFailed
 from crawler.proxies.logins import address_of
-from crawler.proxies.router import has_own_proxy
+from crawler.proxies.router import Router, has_own_proxy
 
 
 class Dispatcher:
-    """Wraps the handler that the project would have had."""
+    """A download handler around the one that the project would have had."""
 
     lazy = False
     scheme: str
 
     def __init__(self, crawler: Crawler) -> None:
-        self._hub = hub = fetching_of(crawler)
+        self._crawler = crawler
         self._kind = load_object(crawler.settings.getdict("_FLEET_HANDLERS")[self.scheme])
         self.inner: Any = None
         if not getattr(self._kind, "lazy", True):
             self.inner = build_from_crawler(self._kind, crawler)
-        routes = hub.config.policy.routes if hub.config.policy else ()
+        when_built(crawler, self.open)
+
+    def open(
+        self,
+        config: FetchConfig,
+        states: DownloadStates,
+        guard: AddressGuard | None,
+        router: Router,
+        renderer: Renderer,
+    ) -> None:
+        self._states, self._guard, self._router, self._renderer = states, guard, router, renderer
+        routes = config.policy.routes if config.policy else ()
         proxies = (*(route.address for route in routes), *getproxies().values())
         self._operators_proxies = {address_of(proxy) for proxy in proxies}
 
@@ -47,40 +58,37 @@ class Dispatcher:
 
     @cached_property
     def _http(self) -> Callable[[Request], Awaitable[Response]]:
-        crawler = self._hub.crawler
-        self.inner = self.inner or build_from_crawler(self._kind, crawler)
+        self.inner = self.inner or build_from_crawler(self._kind, self._crawler)
         download = self.inner.download_request
         if inspect.iscoroutinefunction(download):
             return download
-        return lambda request: ensure_awaitable(download(request, crawler.spider))
+        return lambda request: ensure_awaitable(download(request, self._crawler.spider))
 
     async def download_request(self, request: Request) -> Response:
-        hub = self._hub
-        way = hub.ways.get(request) if hub.ways else None
-        if way is None and hub.guard is None:
+        if request not in self._states and self._guard is None:
             return await self._http(request)
+        state = self._states.get(request) or self._states.begin(request, None)
         try:
-            if way and way.route and not has_own_proxy(request):
-                return await hub.router.send(request, way, partial(self._download, way))
-            return await self._download(way, request)
+            if state.route and not has_own_proxy(request):
+                return await self._router.send(state, state.route, self._download)
+            return await self._download(state)
         except JobFailed:
-            request.meta[NOT_THE_HOST] = True
+            state.spares_host = True
             raise
 
-    async def _download(self, way: DownloadState | None, request: Request) -> Response:
-        guard, proxy = self._hub.guard, request.meta.get("proxy")
+    async def _download(self, state: DownloadState) -> Response:
+        request, guard, proxy = state.request, self._guard, state.request.meta.get("proxy")
         if guard:
             await self._vet(guard, request, proxy)
-        if way and way.in_browser and (visit := await prepare_visit(self._hub, request, way)):
-            return await visit.load()
-        through_proxy.set(bool(proxy))
+        if state.in_browser and (page := await self._renderer.open(state)):
+            return await page.load()
         response = await self._http(request)
         # A project's own handler resolves the name again, so its answer is checked too.
         if guard and not proxy and response.ip_address:
             guard.check(urlparse_cached(request).hostname or "", str(response.ip_address))
         return response
 
-    async def _vet(self, guard: Guard, request: Request, proxy: str | None) -> None:
+    async def _vet(self, guard: AddressGuard, request: Request, proxy: str | None) -> None:
         try:
             # A seed can name a proxy, which would be a way into the private network.
             if proxy and (place := address_of(proxy)) not in self._operators_proxies:
@@ -97,8 +105,12 @@ class Dispatcher:
 
 
 class Http(Dispatcher):
+    """The dispatcher for http."""
+
     scheme = "http"
 
 
 class Https(Dispatcher):
+    """The dispatcher for https."""
+
     scheme = "https"

@@ -2,25 +2,21 @@
 
 import asyncio
 import socket
-from contextvars import ContextVar
-from time import monotonic
-from typing import Any
 
-from aiohttp.abc import AbstractResolver
+from aiohttp.abc import AbstractResolver, ResolveResult
 from aiohttp.resolver import DefaultResolver
+from cachetools import TTLCache
 
 from crawler.outcomes import JobFailed
 from crawler.policy.addresses import Network, is_allowed
 
-_REMEMBER_SECONDS, _REMEMBER_HOSTS = 60, 10_000
-#: Set while a request goes through a proxy, which may well be on a private address.
-through_proxy: ContextVar[bool] = ContextVar("through_proxy", default=False)
 
+class AddressGuard:
+    """Checks that a host's addresses are public, for FLEET_PUBLIC_ONLY."""
 
-class Guard:
     def __init__(self, exceptions: tuple[Network, ...]) -> None:
         self._exceptions = exceptions
-        self._vetted: dict[str, tuple[float, list[str]]] = {}
+        self._vetted: TTLCache[str, list[str]] = TTLCache(10_000, ttl=60)
 
     def check(self, host: str, address: str) -> None:
         if not is_allowed(address, self._exceptions):
@@ -32,8 +28,7 @@ class Guard:
 
     async def addresses(self, host: str) -> list[str]:
         """All of a host's addresses. Raises JobFailed if one is refused, OSError if it has none."""
-        expires, addresses = self._vetted.get(host, (0, []))
-        if expires < monotonic():
+        if (addresses := self._vetted.get(host)) is None:
             loop = asyncio.get_running_loop()
             try:
                 found = await loop.getaddrinfo(host, None, type=socket.SOCK_STREAM)
@@ -42,24 +37,22 @@ class Guard:
             addresses = [str(row[4][0]) for row in found]
             for address in addresses:
                 self.check(host, address)
-            if len(self._vetted) >= _REMEMBER_HOSTS:
-                self._vetted.clear()
-            self._vetted[host] = (monotonic() + _REMEMBER_SECONDS, addresses)
+            self._vetted[host] = addresses
         return addresses
 
 
 class GuardedResolver(AbstractResolver):
-    """Checks the very answer that aiohttp connects to, since a name can change between two."""
+    """A resolver that checks the very answer that aiohttp connects to, as the next may differ."""
 
-    def __init__(self, guard: Guard) -> None:
+    def __init__(self, guard: AddressGuard) -> None:
         self._guard = guard
         self._resolver = DefaultResolver()
 
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
-    ) -> list[Any]:
+    ) -> list[ResolveResult]:
         found = await self._resolver.resolve(host, port, family)
-        for row in () if through_proxy.get() else found:
+        for row in found:
             self._guard.check(host, row["host"])
         return found
 

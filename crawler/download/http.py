@@ -13,15 +13,15 @@ from scrapy.utils.misc import build_from_crawler, load_object
 from yarl import URL
 
 from crawler.compat.http import AiohttpHandler, ClientResponse
-from crawler.download.extension import Fetching
+from crawler.config.handlers import STOCK_HANDLER
+from crawler.download.extension import DownloadExtension
 from crawler.download.guard import GuardedResolver
-from crawler.download.text import has_utf8_headers
-from crawler.download.wiring import STOCK_HANDLER
-from crawler.proxies.dialer import refusal
+from crawler.policy.text import are_utf8
+from crawler.proxies.connector import refusal
 from crawler.proxies.logins import PROXY_LOGIN
 
 _LONGEST_HEADER, _MOST_HEADERS = 65536, 1000
-_ERRORS: tuple[tuple[Any, type[Exception]], ...] = (
+_ERRORS: tuple[tuple[type[Exception], type[Exception]], ...] = (
     (aiohttp.InvalidUrlClientError, exceptions.UnsupportedURLSchemeError),
     (aiohttp.NonHttpUrlClientError, exceptions.UnsupportedURLSchemeError),
     (aiohttp.ClientConnectorDNSError, exceptions.CannotResolveHostError),
@@ -47,14 +47,16 @@ class _Response(ClientResponse):
 
 
 class HttpHandler(AiohttpHandler):
-    """Leaves to Scrapy's default handler what only that can do."""
+    """The default download handler. It leaves to Scrapy's own what only that can do."""
 
     # Its session needs a running loop, which a CrawlerProcess has not yet when it builds handlers.
     lazy = True
 
-    def __init__(self, crawler: Crawler) -> None:
-        hub = crawler.get_extension(Fetching)
-        self._guard = hub.guard if hub else None
+    def __init__(self, crawler: Crawler, is_for_proxies: bool = False) -> None:
+        extension = crawler.get_extension(DownloadExtension)
+        self._guard = extension.guard if extension and not is_for_proxies else None
+        # A proxy may well be on a private address, so it is reached by an unguarded resolver.
+        self._for_proxies = HttpHandler(crawler, is_for_proxies=True) if self._guard else None
         super().__init__(
             crawler,
             resolver=GuardedResolver(self._guard) if self._guard else None,
@@ -79,7 +81,7 @@ class HttpHandler(AiohttpHandler):
         is_beyond_aiohttp = (
             "bindaddress" in request.meta
             or parts.netloc in self._sloppy
-            or not has_utf8_headers(request)
+            or not are_utf8(request.headers)
         )
         # Twisted cannot speak TLS inside TLS.
         return is_beyond_aiohttp and not (
@@ -87,6 +89,8 @@ class HttpHandler(AiohttpHandler):
         )
 
     async def download_request(self, request: Request) -> Response:
+        if self._for_proxies and request.meta.get("proxy"):
+            return await self._for_proxies.download_request(request)
         if not self._goes_to_stock(request):
             try:
                 return await super().download_request(request)
@@ -143,5 +147,5 @@ class HttpHandler(AiohttpHandler):
 
     async def close(self) -> None:
         await super().close()
-        if self._stock:
-            await self._stock.close()
+        for handler in filter(None, (self._stock, self._for_proxies)):
+            await handler.close()

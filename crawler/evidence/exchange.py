@@ -15,7 +15,7 @@ from scrapy.http import (
     XmlResponse,
 )
 
-from crawler.download.state import SCREENSHOT
+from crawler.download_state import SCREENSHOT
 from crawler.evidence.redact import Redactor
 from crawler.evidence.warc import Exchange, HeaderList
 from crawler.scheduling.values import Values

@@ -1,23 +1,26 @@
-"""What the downloader middlewares, and the extension behind some, have in common."""
+"""What the downloader middlewares have in common."""
 
-from functools import cached_property
 from typing import Self
 
 from scrapy.crawler import Crawler
 
-from crawler.scheduling.scheduler import worker_of
+from crawler.download.extension import when_built
+from crawler.download_state import DownloadStates
 from crawler.scheduling.worker import Worker
 
 
 class FleetMiddleware:
+    """A downloader middleware. An ``open`` method is handed the parts that it names, if any."""
+
     def __init__(self, crawler: Crawler) -> None:
         self.crawler = crawler
+        when_built(crawler, self._take_worker)
+        if hasattr(self, "open"):
+            when_built(crawler, self.open)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
         return cls(crawler)
 
-    @cached_property
-    def worker(self) -> Worker:
-        """Middlewares are built before the scheduler."""
-        return worker_of(self.crawler)
+    def _take_worker(self, worker: Worker, states: DownloadStates) -> None:
+        self.worker, self.states = worker, states

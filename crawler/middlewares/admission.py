@@ -8,6 +8,8 @@ from crawler.scheduling.classify import deadline_of
 
 
 class AdmissionMiddleware(FleetMiddleware):
+    """Fails a job that is past its deadline, or whose host was given up as down."""
+
     def process_request(self, request: Request) -> None:
         job = self.worker.jobs.active.get(request)
         if job is None:

@@ -1,49 +1,71 @@
-"""Gets a browser job its page before its permit, so that waiting for one bunches no requests."""
-
-from functools import cached_property
-from typing import TYPE_CHECKING
+"""Decides whether a request is rendered. ``browser/modes.py`` has the rules."""
 
 from scrapy import Request
+from scrapy.http import Response
+from scrapy.utils.httpobj import urlparse_cached
 
-from crawler.browser.chromium import NO_PLAYWRIGHT, has_playwright
-from crawler.download.extension import Fetching, fetching_of
-from crawler.download.state import DownloadState
+from crawler.browser.modes import FetchModes
+from crawler.browser.renderer import Renderer
+from crawler.config.downloads import BROWSER_POOL
+from crawler.download_state import DownloadState
 from crawler.middlewares._base import FleetMiddleware
-from crawler.outcomes import JobFailed
-
-if TYPE_CHECKING:
-    from crawler.browser.visit import Visit
 
 
 class BrowserMiddleware(FleetMiddleware):
-    @cached_property
-    def hub(self) -> Fetching:
-        return fetching_of(self.crawler)
+    """Chooses HTTP or the browser, and escalates a job whose response is only a script's shell."""
+
+    def open(self, modes: FetchModes) -> None:
+        self._modes = modes
+
+    def process_request(self, request: Request) -> Request | None:
+        state, meta = self.states.get(request), request.meta
+        if not state or urlparse_cached(request).scheme not in {"http", "https"}:
+            return None
+        if state.job is None:
+            # A host's mode is for its pages, not for its robots.txt or its images.
+            state.in_browser = bool(meta.get("playwright")) or meta.get("fetch_mode") == "browser"
+        elif state.was_escalated:
+            state.in_browser, request.dont_filter = True, state.notes["render"]
+            meta["dont_cache"] = True  # An HTTP cache has the shell under the same key.
+        elif (mode := self._modes.of(request)) == "browser":
+            pools = self.worker.config.terms.pools
+            # Queued by a worker that has other settings.
+            is_misplaced = state.job.lease.job.pool != BROWSER_POOL and "fleet_pool" not in meta
+            if is_misplaced and pools and BROWSER_POOL not in pools:
+                return _escalate(state)
+            state.in_browser = True
+        elif mode == "auto" and self._modes.skips_http(request, state.key):
+            self.crawler.stats.inc_value("fleet/escalations_foreseen")
+            return _escalate(state)
+        return None
+
+    def process_response(self, request: Request, response: Response) -> Request | Response:
+        if "playwright" in response.flags or not (job := self.worker.jobs.active.get(request)):
+            return response
+        if self._modes.of(request) != "auto" or not self._modes.judge(request, response):
+            return response
+        state = self.states.get(request) or self.states.begin(request, job)
+        # Such as when a middleware answers in the browser's place.
+        if state.was_escalated or not request.url.startswith("http"):
+            return response
+        self.crawler.stats.inc_value("fleet/escalations")
+        return _escalate(state)
+
+
+def _escalate(state: DownloadState) -> Request:
+    """The job again, for the browser. Unfiltered for this step, or it would count as a retry."""
+    state.renders_next, state.in_browser = True, False
+    return state.request.replace(dont_filter=True)
+
+
+class BrowserPageMiddleware(FleetMiddleware):
+    """Opens a browser job's page before its permit, so that waiting for one bunches no requests."""
+
+    def open(self, renderer: Renderer) -> None:
+        self._renderer = renderer
 
     async def process_request(self, request: Request) -> None:
-        way = self.hub.ways.get(request) if self.hub.ways else None
-        if way and way.in_browser and way.job:
-            # Others can use the host meanwhile. The permit gate asks for a new one.
-            self.worker.permits.give_back(way.job)
-            await prepare_visit(self.hub, request, way)
-
-
-async def prepare_visit(hub: Fetching, request: Request, way: DownloadState) -> "Visit | None":
-    """None if the project has a browser handler of its own make."""
-    if hub.crawler.settings.getbool("_FLEET_OWN_BROWSER"):
-        request.meta["playwright"] = True
-        return None
-    if way.visit is None:
-        if hub.browsers is None:
-            if not has_playwright():
-                raise JobFailed("no_browser", NO_PLAYWRIGHT)
-            if not hub.crawler.settings.getbool("TWISTED_REACTOR_ENABLED"):
-                raise JobFailed("no_browser", "scrapy-playwright needs TWISTED_REACTOR_ENABLED")
-            from crawler.browser.pool import Browsers
-
-            hub.browsers = Browsers(hub)
-        from crawler.browser.visit import Visit
-
-        way.visit = Visit(hub, hub.browsers, request, way)
-        await way.visit.open()
-    return way.visit
+        if (state := self.states.get(request)) and state.in_browser and state.job:
+            # Others can use the host meanwhile. The politeness middleware asks for a new one.
+            self.worker.permits.give_back(state.job)
+            await self._renderer.open(state)

@@ -1,30 +1,42 @@
 """Scrapy's cookie middleware, with jars that the fleet shares."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from http.cookiejar import Cookie
+from typing import Self
 
 from scrapy import Request
+from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.http.cookies import CookieJar
 from scrapy.utils.httpobj import urlparse_cached
 
 from crawler.compat.cookies import BaseCookiesMiddleware
-from crawler.download.extension import Fetching, fetching_of
-from crawler.download.state import NOTES
+from crawler.download.extension import when_built
+from crawler.download_state import DownloadStates
+from crawler.frontier.notes import NOTES
 from crawler.scheduling.job import HandBack
+from crawler.scheduling.worker import Worker
 from crawler.sessions.jar import Jar, is_public_suffix, site_of
+from crawler.sessions.named import Sessions
 from crawler.sessions.sealing import Unreadable
 
 
-class Cookies(BaseCookiesMiddleware):
-    @cached_property
-    def hub(self) -> Fetching:
-        return fetching_of(self.crawler)
+class SharedCookiesMiddleware(BaseCookiesMiddleware):
+    """Sends a request the cookies of its session or of the common jar, and saves what is set."""
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        middleware = super().from_crawler(crawler)
+        when_built(crawler, middleware.open)
+        return middleware
+
+    def open(self, worker: Worker, states: DownloadStates, sessions: Sessions) -> None:
+        self._stop, self._states, self._sessions = worker.stop, states, sessions
 
     def _jar(self, request: Request) -> Jar:
-        jar = self.hub.jar_of(request)
-        if jar is self.hub.jars.default:
+        state, common = self._states.get(request), self._sessions.common
+        jar = state.jar(common) if state else common.default
+        if jar is common.default:
             self.jars[None] = jar  # Where spiders look for it.
         return jar
 
@@ -43,24 +55,24 @@ class Cookies(BaseCookiesMiddleware):
         self, request: Request, response: Response
     ) -> Response:
         """Cookies are in Redis before the callback runs, so before any job that needs them."""
-        hub, meta = self.hub, request.meta
+        meta = request.meta
         # A browser has handed over its cookies already.
         is_set = dict.__contains__(response.headers, b"Set-Cookie")
         if is_set and not meta.get("dont_merge_cookies") and "playwright" not in response.flags:
             jar = self._jar(request)
             self._keep(jar.make_cookies(response, request), jar, request)
             self.log_received(response)
-        jars, way = hub.jars, hub.ways.get(request) if hub.ways else None
+        jars, state = self._sessions.common, self._states.get(request)
         try:
-            if way and way.session and way.session.is_changed:
-                await hub.sessions.save(way.session)
+            if state and state.session and state.session.is_changed:
+                await self._sessions.save(state.session)
             site = site_of(urlparse_cached(request).hostname or "") if jars.unsaved else ""
             if site in jars.unsaved:
                 await jars.save(site)
-            if NOTES in meta and jars.is_behind(version := meta[NOTES].get("cookies_later", 0)):
-                await jars.catch_up(version)
+            if NOTES in meta:
+                await jars.catch_up(meta[NOTES].get("cookies_later", 0))
         except Unreadable as error:
-            hub.worker.stop(error)
+            self._stop(error)
             raise HandBack from None
         return response
 

@@ -5,6 +5,7 @@ from typing import Any
 from scrapy import Request
 from scrapy.http import Response
 
+from crawler.download_state import RobotsRequest
 from crawler.frontier.jobs import Field
 from crawler.frontier.leases import Permit
 from crawler.middlewares._base import FleetMiddleware
@@ -13,11 +14,6 @@ from crawler.scheduling.classify import classify_exception, retry_after
 from crawler.scheduling.codec import DefaultSlot
 from crawler.scheduling.job import Job
 
-#: Marks the request for a robots.txt, whose failure holds the host at once.
-ROBOTS_FETCH = "_fleet_robots"
-#: Set by a middleware nearer the wire when an outcome is not the host's doing, as with a proxy.
-NOT_THE_HOST = "_fleet_not_the_host"
-
 
 class PolitenessMiddleware(FleetMiddleware):
     """Holds each request until it has a permit, and tells Redis how its host answered."""
@@ -25,13 +21,13 @@ class PolitenessMiddleware(FleetMiddleware):
     async def process_request(self, request: Request) -> None:
         worker = self.worker
         job = worker.jobs.active.get(request)
-        permit = await worker.permits.acquire(request, job, ROBOTS_FETCH in request.meta)
+        permit = await worker.permits.acquire(request, job, isinstance(request, RobotsRequest))
         request.meta.setdefault("download_slot", DefaultSlot(permit.host))
 
     def _end_use(self, request: Request) -> tuple[Permit, Job | None] | None:
         """The request's permit and job, if its outcome is to be reported."""
         used = self.worker.permits.end_use(request)
-        if request.meta.pop(NOT_THE_HOST, False) and used:
+        if used and (state := self.states.get(request)) and state.spares_host:
             self.worker.permits.release(used[0])
             return None
         return used
@@ -59,7 +55,7 @@ class PolitenessMiddleware(FleetMiddleware):
             if latency is not None and not request.meta.get("autothrottle_dont_adjust_delay"):
                 report["latency"] = latency * 1000
         # Where robots.txt redirects to decides whether the host is up.
-        is_verdict = not (300 <= status < 400 and ROBOTS_FETCH in request.meta)
+        is_verdict = not (300 <= status < 400 and isinstance(request, RobotsRequest))
         worker.permits.release(permit, answered=is_verdict, **report)
 
     def process_exception(self, request: Request, exception: Exception) -> None:
@@ -74,7 +70,7 @@ class PolitenessMiddleware(FleetMiddleware):
 def _strike(
     request: Request, job: Job | None, strike: float | None, throttled: bool = False
 ) -> dict[str, float]:
-    if ROBOTS_FETCH in request.meta and (strike or throttled):
+    if isinstance(request, RobotsRequest) and (strike or throttled):
         return {"strike": 1}
     if strike is None:
         return {}

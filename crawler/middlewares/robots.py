@@ -3,10 +3,10 @@
 import asyncio
 import logging
 import zlib
-from collections import OrderedDict
 from dataclasses import dataclass
 from time import monotonic
 
+from cachetools import LRUCache
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest, NotConfigured
@@ -15,9 +15,9 @@ from scrapy.robotstxt import RobotParser
 from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.misc import build_from_crawler, load_object
 
+from crawler.download_state import RobotsRequest
 from crawler.frontier.jobs import Field
 from crawler.middlewares._base import FleetMiddleware
-from crawler.middlewares.politeness import ROBOTS_FETCH
 from crawler.outcomes import JobFailed, Skip
 from crawler.policy.robots import explain_refusal
 from crawler.scheduling.enqueuer import host_of
@@ -41,6 +41,8 @@ class _Rules:
 
 
 class RobotsMiddleware(FleetMiddleware):
+    """Skips what a site's robots.txt refuses, and keeps to its Crawl-delay."""
+
     def __init__(self, crawler: Crawler) -> None:
         if not crawler.settings.getbool("ROBOTSTXT_OBEY"):
             raise NotConfigured
@@ -48,7 +50,7 @@ class RobotsMiddleware(FleetMiddleware):
         self._parser_class = load_object(crawler.settings["ROBOTSTXT_PARSER"])
         self._robots_agent = crawler.settings["ROBOTSTXT_USER_AGENT"]
         self._default_agent = crawler.settings["USER_AGENT"] or ""
-        self._rules: OrderedDict[str, _Rules] = OrderedDict()
+        self._rules: LRUCache[str, _Rules] = LRUCache(ORIGINS_KEPT)
         self._loading: dict[str, asyncio.Event] = {}
 
     async def process_request(self, request: Request) -> None:
@@ -84,10 +86,7 @@ class RobotsMiddleware(FleetMiddleware):
 
     def _current(self, origin: str) -> _Rules | None:
         rules = self._rules.get(origin)
-        if rules is None or rules.expires < monotonic():
-            return None
-        self._rules.move_to_end(origin)
-        return rules
+        return rules if rules and rules.expires >= monotonic() else None
 
     async def _load(self, origin: str, request: Request, job: Job | None) -> _Rules:
         while not (rules := self._current(origin)):
@@ -118,8 +117,8 @@ class RobotsMiddleware(FleetMiddleware):
         worker, host = self.worker, host_of(request)
         shard = worker.crawl.shard_of(urlparse_cached(request).hostname or "")
         keys, owner = shard.robots(origin), worker.frontier.owner
-        patience = int(self.crawler.settings.getfloat("DOWNLOAD_TIMEOUT") * 2000) + 1000
-        claim = {"owner": owner, "alive": shard.alive(""), "patience": patience}
+        timeout = int(self.crawler.settings.getfloat("DOWNLOAD_TIMEOUT") * 2000) + 1000
+        claim = {"owner": owner, "alive": shard.alive(""), "patience": timeout}
         reply = await worker.unless_stopping(worker.redis.call("robots_claim", keys, claim))
         if b"body" in reply:
             await self._keep(origin, request, reply[b"body"], reply[b"ttl"] / 1000)
@@ -136,14 +135,14 @@ class RobotsMiddleware(FleetMiddleware):
     async def _fetch(self, origin: str, host: str, cause: Request) -> bytes:
         """The rules, which are empty if the site has none. Raises if it does not say."""
         meta: dict[str, object] = {n: cause.meta[n] for n in ("proxy", "market") if n in cause.meta}
-        meta |= {"dont_obey_robotstxt": True, "allow_offsite": True, ROBOTS_FETCH: True}
+        meta |= {"dont_obey_robotstxt": True, "allow_offsite": True}
         # Through every redirect, so that a failure at its end holds this host.
         meta["download_slot"] = host
         stats = self.crawler.stats
         stats.inc_value("robotstxt/request_count")
         try:
             response = await self.crawler.engine.download_async(
-                Request(f"{origin}/robots.txt", callback=NO_CALLBACK, meta=meta)
+                RobotsRequest(f"{origin}/robots.txt", callback=NO_CALLBACK, meta=meta)
             )
         except (HandBack, JobFailed):
             raise
@@ -163,8 +162,6 @@ class RobotsMiddleware(FleetMiddleware):
     async def _keep(self, origin: str, request: Request, packed: bytes, ttl: float) -> None:
         parser = build_from_crawler(self._parser_class, self.crawler, zlib.decompress(packed))
         self._rules[origin] = _Rules(parser, packed, monotonic() + max(ttl, 1), {})
-        if len(self._rules) > ORIGINS_KEPT:
-            self._rules.popitem(last=False)
         await self.crawler.signals.send_catch_log_async(
             signals.robots_parsed, robotparser=parser, request=request
         )

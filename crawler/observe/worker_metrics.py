@@ -14,6 +14,7 @@ from scrapy.http import Response
 from scrapy.statscollectors import MemoryStatsCollector
 
 from crawler.config.table import FleetSettings
+from crawler.download_state import state_of
 from crawler.observe.labels import BoundedLabel
 from crawler.scheduling.enqueuer import host_of
 from crawler.scheduling.job import Job
@@ -83,7 +84,7 @@ class WorkerMetrics(Collector):
             if problem := _CLASS_PROBLEMS.get(label):
                 self._problems[self._host(job.lease.job.host), problem] += 1
             label = self._reason(label) if outcome == "skip" else self._failure(label)
-        elif outcome == "back" and job.request.meta.get("_fleet_407"):
+        elif outcome == "back" and (state := state_of(job)) and state.proxy_refused_login:
             # The route is blamed, so the job has no failure.
             self._problems[self._host(job.lease.job.host), "407"] += 1
         self._endings[outcome, label] += 1

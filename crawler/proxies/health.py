@@ -1,14 +1,17 @@
 """Which routes are quarantined, as the whole fleet sees it. See ``lua/routes.lua``."""
 
 import asyncio
+import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from time import monotonic
 
+from cachetools import LRUCache
+
 from crawler.policy.routes import Policy, Route
-from crawler.proxies.dialer import Dialer
+from crawler.proxies.connector import ProxyConnector
 from crawler.proxies.status import route_keys
 from crawler.scheduling.worker import Worker
 
@@ -18,29 +21,32 @@ POLL_SECONDS = 0.5
 #: A route that answers a probe is quarantined after this many jobs in a row that got nothing
 #: through it, if their host has meanwhile answered through another route.
 MOST_DOUBTS = 5
-_HOSTS_REMEMBERED = 10_000
 _REQUESTS, _ENDED, _USABLE, _TIMED, _LATENCY = range(5)
 
 
-class Health:
-    def __init__(self, worker: Worker, dialer: Dialer, policy: Policy, patience: float) -> None:
+class RouteHealth:
+    """The routes' quarantines and figures, exchanged with Redis in the background."""
+
+    def __init__(
+        self, worker: Worker, connector: ProxyConnector, policy: Policy, route_wait: float
+    ) -> None:
         self.quarantined: set[str] = set()
         #: Set once it has read the fleet's view.
         self.is_informed = asyncio.Event()
         #: When each route last brought this worker an answer, on the monotonic clock.
         self.worked_at: dict[str, float] = {}
         self._worker = worker
-        self._dialer = dialer
+        self._connector = connector
         self._routes = {route.name: route for route in policy.routes}
-        longest = max(min(patience / 4, 30), 0.5) * 1000
+        longest = max(min(route_wait / 4, 30), 0.5) * 1000
         self._terms = {"first": min(2000, longest), "longest": longest}
         #: For each route that is quarantined or on probation: why, and since when.
         self._trouble: dict[str, tuple[str, float]] = {}
         self._events: list[list[str]] = []
         self._figures: defaultdict[str, list[float]] = defaultdict(lambda: [0] * 5)
         self._doubts: dict[str, tuple[float, set[bytes]]] = {}
-        self._answered_at: dict[str, float] = {}
-        self._knocks: dict[str, asyncio.Task[str]] = {}
+        self._answered_at: LRUCache[str, float] = LRUCache(10_000)
+        self._checks: dict[str, asyncio.Task[str]] = {}
         self._probes: set[asyncio.Task[None]] = set()
         self._woken = asyncio.Event()
 
@@ -74,8 +80,6 @@ class Health:
         self._figures[route.name][_TIMED] += 1
         self._figures[route.name][_LATENCY] += seconds * 1000
         self._doubts.pop(route.name, None)
-        if len(self._answered_at) > _HOSTS_REMEMBERED:
-            self._answered_at.clear()
         self._answered_at[host] = self.worked_at[route.name] = monotonic()
         if route.name in self._trouble and route.name not in self.quarantined:
             del self._trouble[route.name]
@@ -92,13 +96,13 @@ class Health:
         return route.name in self.quarantined
 
     async def examine(self, route: Route) -> str:
-        """What is wrong with the proxy, or nothing. Callers at one time share a knock."""
+        """What is wrong with the proxy, or nothing. Callers at one time share a probe."""
         if not route.address:
             return ""
-        task = self._knocks.get(route.name)
+        task = self._checks.get(route.name)
         if task is None or task.done():
-            task = asyncio.create_task(self._dialer.knock(route))
-            self._knocks[route.name] = task
+            task = asyncio.create_task(self._connector.probe(route))
+            self._checks[route.name] = task
         return await asyncio.shield(task)
 
     async def _probe(self, route: Route) -> None:
@@ -106,28 +110,24 @@ class Health:
         self._tell(route.name, "probe_failed" if trouble else "probe_passed", trouble)
 
     async def keep_up(self) -> None:
+        announce_at = 0.0
         try:
-            await self._poll()
+            for rounds in itertools.count():
+                self._woken.clear()
+                if monotonic() >= announce_at:
+                    announce_at = monotonic() + 60
+                    self._figures.update({name: self._figures[name] for name in self._routes})
+                # A worker that has just started may have the right password at last.
+                await self.sync(eager=rounds == 1)
+                self.is_informed.set()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(POLL_SECONDS):
+                        await self._woken.wait()
         except asyncio.CancelledError:
-            await self.exchange()  # The last figures of a worker that is leaving.
+            await self.sync()  # The last figures of a worker that is leaving.
             raise
 
-    async def _poll(self) -> None:
-        rounds, announce_at = 0, 0.0
-        while True:
-            self._woken.clear()
-            if monotonic() >= announce_at:
-                announce_at = monotonic() + 60
-                self._figures.update({name: self._figures[name] for name in self._routes})
-            # A worker that has just started may have the right password at last.
-            await self.exchange(eager=rounds == 1)
-            self.is_informed.set()
-            rounds += 1
-            with suppress(TimeoutError):
-                async with asyncio.timeout(POLL_SECONDS):
-                    await self._woken.wait()
-
-    async def exchange(self, eager: bool = False) -> None:
+    async def sync(self, eager: bool = False) -> None:
         events, self._events = self._events, []
         figures = [[name, *row] for name, row in self._figures.items()]
         self._figures.clear()

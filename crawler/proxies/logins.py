@@ -4,7 +4,6 @@ import base64
 import hashlib
 import os
 import sys
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -12,18 +11,19 @@ from time import monotonic
 from typing import Any
 from urllib.parse import unquote
 
+from cachetools import LRUCache
 from scrapy import Request
 from scrapy.crawler import Crawler
 
+from crawler.frontier.notes import Notes
 from crawler.policy.route_file import split_proxy
 from crawler.policy.routes import Policy, Route
-from crawler.proxies.dialer import login_encoding
+from crawler.proxies.connector import login_encoding
 from crawler.sessions.sealing import Sealer
 
 PROXY_LOGIN = b"Proxy-Authorization"
 CONTEXT = "playwright_context_kwargs"
 _SECRET_HEADERS = (b"Authorization", b"Cookie")
-_REMEMBERED = 100_000
 
 #: A username and a password, or the value of a header that is not Basic.
 Login = list[str]
@@ -42,16 +42,18 @@ def _strings(value: Any, depth: int = 3) -> Iterator[str]:
             yield from _strings(part, depth - 1)
 
 
-class Logins:
+class ProxyLogins:
+    """Takes secrets out of a request that is queued, and puts them back for its download."""
+
     def __init__(self, crawler: Crawler, sealer: Sealer, policy: Policy | None) -> None:
         self._crawler = crawler
         self._sealer = sealer
         self._routes = policy.routes if policy else ()
         self._encoding = login_encoding(crawler.settings)
-        self._known: OrderedDict[bytes, Login] = OrderedDict()
+        self._known: LRUCache[bytes, Login] = LRUCache(100_000)
         self._search_at = 0.0
 
-    def hide(self, request: Request, notes: dict[str, Any]) -> None:
+    def hide(self, request: Request, notes: Notes) -> None:
         """Move the secrets of a request that is about to be queued into its notes."""
         meta, login = request.meta, None
         if header := request.headers.pop(PROXY_LOGIN, None):
@@ -73,7 +75,7 @@ class Logins:
         if self._sealer.encrypts:
             self._seal_cookies(request, notes)
 
-    def _seal_cookies(self, request: Request, notes: dict[str, Any]) -> None:
+    def _seal_cookies(self, request: Request, notes: Notes) -> None:
         headers = {name: request.headers.getlist(name) for name in _SECRET_HEADERS}
         headers = {name: values for name, values in headers.items() if values}
         if headers or request.cookies:
@@ -95,12 +97,9 @@ class Logins:
 
     def _remember(self, login: Login) -> bytes:
         self._known[tag := _tag(login)] = login
-        self._known.move_to_end(tag)
-        if len(self._known) > _REMEMBERED:
-            self._known.popitem(last=False)
         return tag
 
-    def restore(self, request: Request, notes: dict[str, Any]) -> bool:
+    def restore(self, request: Request, notes: Notes) -> bool:
         """Undo ``hide``. False if this worker has no way to know a proxy's login."""
         meta = request.meta
         if "private" in notes:

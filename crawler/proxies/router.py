@@ -4,23 +4,24 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from time import monotonic
-from typing import Any, NoReturn
+from typing import NoReturn
 
+from cachetools import LRUCache
 from scrapy import Request
 from scrapy.exceptions import DownloadFailedError
 from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
 from crawler.config.downloads import FetchConfig
-from crawler.download.state import NOTES, DownloadState
+from crawler.download_state import DownloadState
 from crawler.frontier.jobs import Attempt, Field, pack_payload, unpack_payload
-from crawler.middlewares.politeness import NOT_THE_HOST, ROBOTS_FETCH
+from crawler.frontier.notes import NOTES
 from crawler.outcomes import JobFailed
 from crawler.policy import routes
 from crawler.policy.failures import NO_ANSWER
 from crawler.policy.routes import DIRECT, Choices, Policy, Route
-from crawler.proxies.dialer import WRONG_LOGIN, Dialer
-from crawler.proxies.health import Health
+from crawler.proxies.connector import WRONG_LOGIN, ProxyConnector
+from crawler.proxies.health import RouteHealth
 from crawler.proxies.logins import PROXY_LOGIN
 from crawler.scheduling.classify import classify_exception, describe
 from crawler.scheduling.job import HandBack, Job
@@ -29,7 +30,7 @@ from crawler.scheduling.worker import Worker
 logger = logging.getLogger(__name__)
 
 #: A session outlives a failure of its route that is no longer than this.
-STICKY_PATIENCE = 30
+STICKY_WAIT = 30
 _PROXY_META = ("proxy", "_scheme_proxy", "_auth_proxy")
 
 
@@ -43,49 +44,50 @@ def has_own_proxy(request: Request) -> bool:
 
 
 class Router:
-    def __init__(self, worker: Worker, dialer: Dialer, config: FetchConfig) -> None:
-        self._worker = worker
-        self._encoding = dialer.encoding
-        self._policy = config.policy or Policy()
-        self._patience = config.route_wait
-        self._names = {route.name for route in self._policy.routes} | {DIRECT.name}
-        self._missing_since: dict[str, float] = {}
-        #: When each job first got a 407.
-        self._refused_at: dict[bytes, float] = {}
-        self._started = worker.redis.now()
-        self.health = Health(worker, dialer, self._policy, config.route_wait)
+    """A worker's routes: ``choose`` picks a healthy one, ``send`` uses it and judges it."""
 
-    async def choose(self, request: Request, way: DownloadState, notes: dict[str, Any]) -> Route:
+    def __init__(self, worker: Worker, connector: ProxyConnector, config: FetchConfig) -> None:
+        self._worker = worker
+        self._encoding = connector.encoding
+        self._policy = config.policy or Policy()
+        self._route_wait = config.route_wait
+        self._names = {route.name for route in self._policy.routes} | {DIRECT.name}
+        self._missing_since: LRUCache[str, float] = LRUCache(10_000)
+        #: When each job first got a 407.
+        self._refused_at: LRUCache[bytes, float] = LRUCache(10_000)
+        self._started = worker.redis.now()
+        self.health = RouteHealth(worker, connector, self._policy, config.route_wait)
+
+    async def choose(self, state: DownloadState) -> Route:
         """Raises if the request has to wait, or has waited long enough."""
-        host = urlparse_cached(request).hostname or ""
-        market = routes.market_name(request.meta.get("market"))
+        host, market = state.host, routes.market_name(state.request.meta.get("market"))
         choices = self._policy.choices(host, self._worker.spider.name, market)
         if not choices.by_name:
             self.wait_or_give_up(
-                way.job,
+                state.job,
                 f"no route serves the market {market!r} for {host}. Add one to FLEET_PROXIES",
             )
         await self.health.is_informed.wait()
         while True:
-            route, wanted, patience = self._pick(choices, host, way, notes)
+            route, wanted, most_wait = self._pick(choices, state)
             if route:
                 return route
             why, since = self.health.trouble(wanted)
-            if patience < self._patience and self._waited(None, since) >= patience:
+            if most_wait < self._route_wait and self._waited(None, since) >= most_wait:
                 raise RouteLost(why)
             try:
                 scope = f"for the market {market!r}" if market else "for it"
-                self.wait_or_give_up(way.job, f"no route {scope} works: {why}", since)
+                self.wait_or_give_up(state.job, f"no route {scope} works: {why}", since)
             except HandBack as error:
-                if way.job or ROBOTS_FETCH in request.meta or self._worker.engine.is_closing:
+                if state.may_hand_back or self._worker.engine.is_closing:
                     raise
                 await asyncio.sleep(error.wait)
 
     def _pick(
-        self, choices: Choices, host: str, way: DownloadState, notes: dict[str, Any]
+        self, choices: Choices, state: DownloadState
     ) -> tuple[Route | None, list[str], float]:
         """The route, or else those that it waits for and how long a session would."""
-        quarantined, session = self.health.quarantined, way.session
+        quarantined, session, wait = self.health.quarantined, state.session, self._route_wait
         for name in session.routes if session else ():
             if name not in self._names:
                 raise RouteLost(f"its route {name} is no longer in FLEET_PROXIES")
@@ -93,16 +95,15 @@ class Router:
                 return choices.by_name[name], [], 0
             if name in choices.by_name:
                 has_other = not choices.by_name.keys() <= quarantined
-                patience = min(STICKY_PATIENCE, self._patience / 2) if has_other else self._patience
-                return None, [name], patience
-        key = (
-            session.name.encode() if session else host.encode() if choices.rule.sticky else way.key
-        )
-        history = way.job.payload.get(Field.HISTORY) if way.job else None
-        last = (notes.get("route", ""), Attempt(*history[-1][:6]).failure) if history else ("", "")
-        route = routes.choose(choices, key, quarantined, *last)
-        is_bound = last[0] in choices.by_name and not choices.rule.change_on_retry
-        return route, [] if route else [last[0]] if is_bound else [*choices.by_name], self._patience
+                return None, [name], min(STICKY_WAIT, wait / 2) if has_other else wait
+        key = state.host.encode() if choices.rule.sticky else state.key
+        key = session.name.encode() if session else key
+        last = failure = ""
+        if state.job and (history := state.job.payload.get(Field.HISTORY)):
+            last, failure = state.notes.get("route", ""), Attempt(*history[-1][:6]).failure
+        route = routes.choose(choices, key, quarantined, last, failure)
+        is_bound = last in choices.by_name and not choices.rule.change_on_retry
+        return route, [] if route else [last] if is_bound else [*choices.by_name], wait
 
     def _waited(self, job: Job | None, since: float) -> float:
         # A new worker starts the count again, since it may have been started to mend just this.
@@ -112,24 +113,21 @@ class Router:
     def wait_or_give_up(self, job: Job | None, why: str, since: float | None = None) -> NoReturn:
         """Without ``since``, the wait began when this worker first met the reason."""
         if since is None:
-            if len(self._missing_since) > 10_000:
-                self._missing_since.clear()
             if why not in self._missing_since:
-                logger.warning("Jobs wait up to %g s, because %s.", self._patience, why)
+                logger.warning("Jobs wait up to %g s, because %s.", self._route_wait, why)
             since = self._missing_since.setdefault(why, self._worker.redis.now())
-        if (waited := self._waited(job, since)) >= self._patience:
-            raise JobFailed("no_route", f"after {self._patience:g} s, {why}")
-        raise HandBack(routes.next_look(waited, self._patience))
+        if (waited := self._waited(job, since)) >= self._route_wait:
+            raise JobFailed("no_route", f"after {self._route_wait:g} s, {why}")
+        raise HandBack(routes.next_look(waited, self._route_wait))
 
     async def send(
         self,
-        request: Request,
-        way: DownloadState,
-        download: Callable[[Request], Awaitable[Response]],
+        state: DownloadState,
+        route: Route,
+        download: Callable[[DownloadState], Awaitable[Response]],
     ) -> Response:
         """The request has the route's address and login only while it is on the wire."""
-        route, meta = way.route, request.meta
-        assert route is not None
+        request, meta = state.request, state.request.meta
         for name in _PROXY_META:
             meta.pop(name, None)
         request.headers.pop(PROXY_LOGIN, None)
@@ -137,98 +135,90 @@ class Router:
             meta["proxy"] = route.address
             if login := route.authorization(self._encoding):
                 request.headers[PROXY_LOGIN] = login
-        meta["fleet_route"], way.has_gone_by_route, began = route.name, True, monotonic()
+        meta["fleet_route"], state.has_gone_by_route, began = route.name, True, monotonic()
         self.health.note_request(route)
         try:
-            response = await download(request)
+            response = await download(state)
         except Exception as error:
-            _note_route(way)
+            _note_route(state)
             if route.address:
-                await self._judge_error(request, way, route, error, began)
+                await self._judge_error(state, route, error, began)
             raise
         finally:
             meta.pop("proxy", None)
             request.headers.pop(PROXY_LOGIN, None)
         if response.status >= 400:
-            _note_route(way)
-        if not (route.address and await self._is_doubtful(request, way, route, response, began)):
-            host = urlparse_cached(request).hostname or ""
-            self.health.note_answer(route, host, meta.get("download_latency", monotonic() - began))
-            if way.session and route.name not in way.session.routes:
-                way.session.routes.append(route.name)
-                way.session.touch()
+            _note_route(state)
+        if not (route.address and await self._is_doubtful(state, route, response, began)):
+            seconds = meta.get("download_latency", monotonic() - began)
+            self.health.note_answer(route, state.host, seconds)
+            if state.session and route.name not in state.session.routes:
+                state.session.routes.append(route.name)
+                state.session.touch()
         return response
 
     async def _judge_error(
-        self, request: Request, way: DownloadState, route: Route, error: Exception, began: float
+        self, state: DownloadState, route: Route, error: Exception, began: float
     ) -> None:
         failure = None if isinstance(error, JobFailed) else classify_exception(error)
         if failure and failure.name == "proxy_auth":
-            await self._judge_407(request, way, route)
+            await self._judge_407(state, route)
         if not failure or failure.name not in NO_ANSWER:
             return
         if trouble := await self.health.examine(route):
-            self._blame(request, way, route, trouble)
-        self._doubt(request, way, route, began)
+            self._blame(state, route, trouble)
+        self._doubt(state, route, began)
         if failure.name in {"connect", "dns"}:
             # The only connection that this worker makes is to the proxy, which is back already.
-            request.meta[NOT_THE_HOST] = True
-            if way.job:
+            state.spares_host = True
+            if state.job:
                 raise JobFailed("proxy_error", f"route {route.name}: {describe(error)}") from None
 
     async def _is_doubtful(
-        self, request: Request, way: DownloadState, route: Route, response: Response, began: float
+        self, state: DownloadState, route: Route, response: Response, began: float
     ) -> bool:
         """Only over plain HTTP can a proxy answer in a site's place."""
-        if response.status < 401 or urlparse_cached(request).scheme != "http":
+        status, headers = response.status, response.headers
+        if status < 401 or urlparse_cached(state.request).scheme != "http":
             return False
-        if response.status == 401:
-            trouble = await self.health.examine(route)
-            if trouble.startswith(WRONG_LOGIN):
-                self._blame(request, way, route, trouble)
-        headers = response.headers
-        if response.status == 407 and (
-            b"Proxy-Authenticate" in headers or await self.health.examine(route)
-        ):
-            await self._judge_407(request, way, route)
-        is_proxys_own = b"X-Squid-Error" in headers or b"error=" in (
-            headers.get(b"Proxy-Status") or b""
-        )
-        if response.status in {502, 504} or (response.status >= 500 and is_proxys_own):
-            self._doubt(request, way, route, began)
+        if status == 401 and (trouble := await self.health.examine(route)).startswith(WRONG_LOGIN):
+            self._blame(state, route, trouble)
+        if status == 407 and (b"Proxy-Authenticate" in headers or await self.health.examine(route)):
+            await self._judge_407(state, route)
+        names_error = b"error=" in (headers.get(b"Proxy-Status") or b"")
+        if status in {502, 504} or (status >= 500 and (names_error or b"X-Squid-Error" in headers)):
+            self._doubt(state, route, began)
             return True
         return False
 
-    async def _judge_407(self, request: Request, way: DownloadState, route: Route) -> NoReturn:
+    async def _judge_407(self, state: DownloadState, route: Route) -> NoReturn:
         """A proxy may answer 407 for one URL only, which must not cost the fleet its routes."""
-        if len(self._refused_at) > 10_000:
-            self._refused_at.clear()
-        first = self._refused_at.setdefault(way.key, monotonic())
+        first = self._refused_at.setdefault(state.key, monotonic())
         has_worked_since = self.health.worked_at.get(route.name, 0) > first
         if has_worked_since and not await self.health.examine(route):
-            request.meta[NOT_THE_HOST] = True
+            state.spares_host = True
             raise JobFailed("proxy_error", f"route {route.name} works, but answers 407 to this job")
-        self._blame(request, way, route, f"{WRONG_LOGIN} (407)")
+        self._blame(state, route, f"{WRONG_LOGIN} (407)")
 
-    def _doubt(self, request: Request, way: DownloadState, route: Route, began: float) -> None:
-        if self.health.note_doubt(route, urlparse_cached(request).hostname or "", way.key, began):
-            request.meta[NOT_THE_HOST] = True
+    def _doubt(self, state: DownloadState, route: Route, began: float) -> None:
+        if self.health.note_doubt(route, state.host, state.key, began):
+            state.spares_host = True
 
-    def _blame(self, request: Request, way: DownloadState, route: Route, trouble: str) -> NoReturn:
+    def _blame(self, state: DownloadState, route: Route, trouble: str) -> NoReturn:
         """Neither the job nor its host is at fault, so nothing is spent."""
         self.health.quarantine(route, trouble)
         self.health.note_ending(route, is_usable=False)
-        request.meta[NOT_THE_HOST], way.has_gone_by_route = True, False
-        request.meta["_fleet_407"] = trouble.startswith(WRONG_LOGIN)  # For the metrics.
-        if way.job or ROBOTS_FETCH in request.meta:
+        state.spares_host, state.has_gone_by_route = True, False
+        state.proxy_refused_login = trouble.startswith(WRONG_LOGIN)
+        if state.may_hand_back:
             raise HandBack from None
         raise DownloadFailedError(f"The proxy of route {route.name} {trouble}.") from None
 
 
-def _note_route(way: DownloadState) -> None:
+def _note_route(state: DownloadState) -> None:
     """A retry is made from the stored job, which must therefore know the route that was tried."""
-    if way.job and way.route:
-        stored = way.job.lease.job
+    if state.job and state.route:
+        stored = state.job.lease.job
         payload = unpack_payload(stored.payload)
-        payload.setdefault(int(Field.META), {}).setdefault(NOTES, {})["route"] = way.route.name
+        payload.setdefault(int(Field.META), {}).setdefault(NOTES, {})["route"] = state.route.name
         stored.payload = pack_payload(payload)

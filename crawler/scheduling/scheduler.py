@@ -10,6 +10,9 @@ from crawler.compat.exits import fail
 from crawler.errors import FleetError
 from crawler.scheduling.worker import Worker
 
+#: A signal, sent with ``worker`` once that has joined its run, and before anything is downloaded.
+worker_opened = object()
+
 
 class Scheduler(BaseScheduler):
     """The ``SCHEDULER`` of a fleet: queues requests in Redis, and serves the leased ones."""
@@ -34,6 +37,8 @@ class Scheduler(BaseScheduler):
             await self.worker.open()
         except FleetError as error:
             self._error = error
+        else:
+            self._crawler.signals.send_catch_log(worker_opened, worker=self.worker)
 
     def _report_error(self) -> None:
         # Any earlier, and Scrapy would add a traceback of its own while closing.

@@ -9,6 +9,7 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from redis import Redis
+from scrapy import Request
 from scrapy import signals as scrapy_signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider
@@ -91,7 +92,9 @@ class Worker:
         self.permits = jobs.permits
         output = SpiderOutput(crawler, engine, frontier, enqueuer)
         processor = Processor(crawler, engine, frontier, jobs, enqueuer, self.stop)
-        engine.guard_downloads((HandBack, JobFailed), self.permits.end_download)
+        #: Each is told when a request leaves the downloader middlewares, however it does.
+        self.download_observers = [self.permits.end_download]
+        engine.guard_downloads((HandBack, JobFailed), self._download_ended)
         engine.take_over(processor.on_downloaded, output.of_callback)
         enqueuer.dupefilter.drops_early = tuning.may_drop_links_early(crawler, engine)
         self.membership = membership = Membership(
@@ -126,6 +129,10 @@ class Worker:
             self.spawn("revisits", self._revisit())
             self.spawn("seeds", self.seeds.read_list(lease, lambda: self.engine.is_closing))
         tuning.settle_garbage_collector()
+
+    def _download_ended(self, request: Request) -> None:
+        for observe in self.download_observers:
+            observe(request)
 
     def spawn(self, name: str, work: Coroutine[Any, Any, None]) -> None:
         """Run ``work`` in the background until the worker closes. If it fails, the worker stops."""

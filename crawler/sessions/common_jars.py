@@ -21,7 +21,7 @@ _COOKIE, _STORAGE = 0, 1
 
 
 class CommonJars:
-    """The default jar has no name. Others are for scrapy-playwright's named contexts."""
+    """A run's shared jars: the default one, and one for each named Playwright context."""
 
     def __init__(self, worker: Worker, run: int, sealer: Sealer, ttl: float) -> None:
         self.run = run
@@ -45,13 +45,11 @@ class CommonJars:
             self._jars[name] = Jar(partial(self._on_cookie, name), partial(self._on_storage, name))
         return self._jars[name]
 
-    def is_behind(self, version: int) -> bool:
-        return version > max(self._map.version, self._has_caught_up_to)
-
     async def catch_up(self, version: int) -> None:
-        await self._map.sync()
-        # The version may be of a jar that has since expired.
-        self._has_caught_up_to = max(self._has_caught_up_to, version)
+        if version > max(self._map.version, self._has_caught_up_to):
+            await self._map.sync()
+            # The version may be of a jar that has since expired.
+            self._has_caught_up_to = max(self._has_caught_up_to, version)
 
     async def save(self, site: str | None = None) -> None:
         saving = {site: self.unsaved.get(site)} if site else dict(self.unsaved)
@@ -69,9 +67,9 @@ class CommonJars:
         self.unsaved[site] = self._changes
         self._map.put(derive_id(repr(place).encode()), value)
 
-    def _on_cookie(self, jar: str, crumb: StoredCookie) -> None:
-        value = partial(self._sealer.seal, [_COOKIE, jar, crumb])
-        self._put(crumb.domain, [jar, *crumb[:3]], value)
+    def _on_cookie(self, jar: str, cookie: StoredCookie) -> None:
+        value = partial(self._sealer.seal, [_COOKIE, jar, cookie])
+        self._put(cookie.domain, [jar, *cookie[:3]], value)
 
     def _on_storage(self, jar: str, origin: str, items: dict[str, str]) -> None:
         value = partial(self._sealer.seal, [_STORAGE, jar, [origin, items]])
@@ -80,8 +78,8 @@ class CommonJars:
     def _take_news(self, sealed: bytes) -> None:
         kind, name, row = self._sealer.open(sealed)[:3]
         if kind == _COOKIE:
-            self.jar(name).put(crumb := StoredCookie.read(row), quietly=True)
-            self.sites.add(site_of(crumb.domain))
+            self.jar(name).put(cookie := StoredCookie.read(row), quietly=True)
+            self.sites.add(site_of(cookie.domain))
         elif kind == _STORAGE:
             self.jar(name).storage[row[0]] = row[1]
             self.sites.add(site_of(urlsplit(row[0]).hostname or ""))

@@ -100,8 +100,8 @@ class _Watched(cookiejar.CookieJar):
             if path in {None, own_path} and name in {None, own_name}
         ]
         super().clear(domain, path, name)
-        for crumb in gone:
-            self.on_change(crumb)
+        for stored in gone:
+            self.on_change(stored)
 
 
 class Jar(CookieJar):
@@ -124,7 +124,7 @@ class Jar(CookieJar):
     def is_empty(self) -> bool:
         return not by_domain(self.jar)
 
-    def crumbs(self, site: str | None = None) -> Iterator[StoredCookie]:
+    def cookies(self, site: str | None = None) -> Iterator[StoredCookie]:
         now = time.time()
         for domain, paths in by_domain(self.jar).items():
             if site is None or (site in domain and site_of(domain) == site):
@@ -133,13 +133,13 @@ class Jar(CookieJar):
                     StoredCookie.of(one) for one in cookies if (one.expires or math.inf) > now
                 )
 
-    def put(self, crumb: StoredCookie, quietly: bool = False) -> None:
+    def put(self, stored: StoredCookie, quietly: bool = False) -> None:
         kind: Any = cookiejar.CookieJar if quietly else _Watched
-        if crumb.expires == 0:
+        if stored.expires == 0:
             with suppress(KeyError):
-                kind.clear(self.jar, crumb.domain, crumb.path, crumb.name)
+                kind.clear(self.jar, stored.domain, stored.path, stored.name)
         else:
-            kind.set_cookie(self.jar, crumb.cookie())
+            kind.set_cookie(self.jar, stored.cookie())
 
     def store(self, origin: str, items: dict[str, str]) -> None:
         if items != self.storage.get(origin, {}):

@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Coroutine
 from time import monotonic
-from typing import Any
+from typing import Any, NoReturn
 from urllib.parse import quote
 
 from scrapy import Request
@@ -13,16 +13,18 @@ from scrapy import Request
 from crawler.frontier.keys import Keys
 from crawler.scheduling.job import HandBack, Job
 from crawler.scheduling.worker import Worker
+from crawler.sessions.common_jars import CommonJars
 from crawler.sessions.jar import Jar, StoredCookie
+from crawler.sessions.restart import restart_flow
 from crawler.sessions.sealing import Sealer
 
 logger = logging.getLogger(__name__)
 
-_MERGE_PATIENCE = 30
+_MERGE_TIMEOUT = 30
 
 
 class Session:
-    """A session while a job holds it."""
+    """A named session's cookies, local storage and routes, while a job holds it."""
 
     def __init__(self, name: str, holder: str, epoch: bytes, state: dict[str, Any]) -> None:
         self.name = name
@@ -33,7 +35,7 @@ class Session:
         self.is_changed = False
         self.load(state)
         #: What a copy was made from, which tells what it has changed.
-        self.base = [] if holder else list(self.jar.crumbs())
+        self.base = [] if holder else list(self.jar.cookies())
 
     def load(self, state: dict[str, Any]) -> None:
         #: The routes that it has gone by: one for each rule that its hosts fall under.
@@ -47,16 +49,29 @@ class Session:
         self.is_changed = True
 
     def state(self) -> dict[str, Any]:
-        cookies = list(self.jar.crumbs())
+        cookies = list(self.jar.cookies())
         return {"routes": self.routes, "cookies": cookies, "storage": self.jar.storage}
 
 
 class Sessions:
+    """The named sessions that this worker's jobs hold, and the jars of jobs that name none."""
+
     def __init__(self, worker: Worker, sealer: Sealer, ttl: float) -> None:
         self.held: dict[Job, Session] = {}
         self._worker = worker
         self._sealer = sealer
         self._ttl = int(ttl * 1000)
+        self._common: CommonJars | None = None
+
+    @property
+    def common(self) -> CommonJars:
+        run = self._worker.membership.run.id
+        if self._common is None or self._common.run != run:
+            self._common = CommonJars(self._worker, run, self._sealer, self._ttl / 1000)
+        return self._common
+
+    async def restart(self, job: Job, lost_epoch: bytes, why: str) -> NoReturn:
+        await restart_flow(self._worker.spider, self._worker.enqueuer, job, lost_epoch, why)
 
     def name_of(self, request: Request) -> str | None:
         """A ``cookiejar`` lasts for one run, as in Scrapy. A ``session_key`` outlives it."""
@@ -80,15 +95,11 @@ class Sessions:
     async def take(self, name: str, job: Job) -> Session:
         """Raises HandBack if another job has it. This one then waits its turn in Redis."""
         crawl, lease = self._worker.crawl, job.lease
-        (shard, keys), own_shard = self._place(name), crawl.shard_of(lease.job.host)
+        own_shard = crawl.shard_of(lease.job.host)
         number = crawl.shards.index(own_shard)
         holder = f"{lease.owner}/{number}/{lease.token}"
-        claim = {"owner": lease.owner, "holder": holder, "alive": shard.alive(""), "shard": number}
         while not job.settled:
-            reply = await self._call(
-                "session_take", keys, epoch=os.urandom(6), ttl=self._ttl, **claim
-            )
-            if b"epoch" in reply:
+            if b"epoch" in (reply := await self._claim(name, lease.owner, holder, number)):
                 session = self.held[job] = Session(name, holder, reply[b"epoch"], {})
                 if job.settled:
                     await self.release(self.held.pop(job))
@@ -99,6 +110,11 @@ class Sessions:
             if (await self._call("session_wait", [own_shard.crawl], **place))[b"waits"]:
                 break
         raise HandBack
+
+    async def _claim(self, name: str, owner: str, holder: str, number: int) -> dict[bytes, Any]:
+        shard, keys = self._place(name)
+        claim = {"owner": owner, "holder": holder, "alive": shard.alive(""), "shard": number}
+        return await self._call("session_take", keys, epoch=os.urandom(6), ttl=self._ttl, **claim)
 
     def _open(self, sealed: bytes | None) -> dict[str, Any]:
         state: dict[str, Any] = self._sealer.open(sealed) if sealed else {}
@@ -121,11 +137,9 @@ class Sessions:
 
     async def _merge(self, copy: Session) -> None:
         """Take the session for a moment, to give it the changes that were made to a copy."""
-        (shard, keys), owner = self._place(copy.name), self._worker.frontier.owner
-        holder, give_up_at = f"{owner}/{os.urandom(4).hex()}", monotonic() + _MERGE_PATIENCE
-        claim = {"owner": owner, "holder": holder, "alive": shard.alive(""), "shard": 0}
-        claim |= {"epoch": os.urandom(6), "ttl": self._ttl}
-        while b"busy" in (reply := await self._call("session_take", keys, **claim)):
+        owner = self._worker.frontier.owner
+        holder, give_up_at = f"{owner}/{os.urandom(4).hex()}", monotonic() + _MERGE_TIMEOUT
+        while b"busy" in (reply := await self._claim(copy.name, owner, holder, 0)):
             if monotonic() > give_up_at:
                 logger.warning(
                     "The session %s stayed busy, so a download's cookies are lost.", copy.name
@@ -135,15 +149,15 @@ class Sessions:
         session = Session(copy.name, holder, reply[b"epoch"], {})
         try:
             session.load(self._open(reply.get(b"state")))
-            crumbs = set(copy.jar.crumbs())
-            for place in {crumb[:3] for crumb in copy.base} - {crumb[:3] for crumb in crumbs}:
+            cookies = set(copy.jar.cookies())
+            for place in {one[:3] for one in copy.base} - {one[:3] for one in cookies}:
                 session.jar.put(StoredCookie(*place))
-            for crumb in crumbs.difference(copy.base):
-                session.jar.put(crumb)
+            for one in cookies.difference(copy.base):
+                session.jar.put(one)
             session.jar.storage |= copy.jar.storage
             session.routes += [name for name in copy.routes if name not in session.routes]
             session.touch()
-            copy.base, copy.is_changed = list(crumbs), False
+            copy.base, copy.is_changed = list(cookies), False
         finally:
             await self.release(session)
 

@@ -19,7 +19,7 @@ class Unreadable(FleetError):
 
 
 class Sealer:
-    """The first key encrypts and any of them decrypts, so that a key can be replaced."""
+    """Packs secrets for Redis. The first key encrypts and any decrypts, so one can be replaced."""
 
     def __init__(self, keys: tuple[str, ...] = ()) -> None:
         self.encrypts = bool(keys)

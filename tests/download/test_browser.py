@@ -202,6 +202,17 @@ def test_a_fat_browser_is_replaced_after_its_last_page_and_one_context_is_enough
     assert worker.stat("fleet/browser/started") >= 2
 
 
+def test_a_rendered_download_that_is_no_job_leaves_nothing_behind(fleet, site):
+    site.script("/plain", Answer(body="<p>plain</p>"))
+    site.script("/hop", Answer(302, headers={"Location": site.url("/there", 1)}))
+    site.script("/there", Answer(body="<p>there</p>"))
+    site.script("/dropped", Answer(drop=True))
+    fleet.write_spider(project_file("download/awaiting"))
+    worker = fleet.crawl()
+    assert fleet.stored_urls() == {site.url("/plain"), site.url("/there", 1)}
+    assert (worker.stat("inner/failed"), worker.stat("inner/freed")) == (1, 3)
+
+
 def test_a_remote_browser_renders_and_never_stands_in_for_a_route(
     fleet, site, chromium, tmp_path, redis_server
 ):

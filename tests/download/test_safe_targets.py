@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from crawler.download.guard import Guard, GuardedResolver
+from crawler.download.guard import AddressGuard, GuardedResolver
 from crawler.outcomes import JobFailed
 from tests.projects import project_file
 from tests.support.site import Answer
@@ -44,7 +44,7 @@ def test_private_addresses_are_refused_by_name_number_and_redirect(
 
 
 async def test_the_answer_that_a_connection_uses_is_checked_too():
-    resolver = GuardedResolver(Guard(()))
+    resolver = GuardedResolver(AddressGuard(()))
     with pytest.raises(JobFailed, match=r"localhost is at 127\.0\.0\.1"):
         await resolver.resolve("localhost")
     await resolver.close()

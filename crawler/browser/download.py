@@ -5,36 +5,37 @@ import itertools
 import re
 from contextlib import suppress
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urldefrag, urljoin
 
+from playwright.async_api import Request as PageRequest
 from scrapy import Request, exceptions
+from scrapy.crawler import Crawler
 from scrapy.http import HtmlResponse, Response
-from scrapy.utils.httpobj import urlparse_cached
 from scrapy_playwright.page import PageMethod
 
 from crawler.browser.callables import METHODS, find_callables
-from crawler.browser.handover import Handover
+from crawler.browser.cookie_transfer import CookieTransfer
 from crawler.browser.instance import Browser
 from crawler.browser.interceptor import ResponseInterceptor
-from crawler.browser.modes import EXPECT, lacks_expected
-from crawler.browser.pool import PATIENCE, Browsers
+from crawler.browser.modes import EXPECT, FetchModes, lacks_expected
+from crawler.browser.pool import HANG_TIMEOUT, BrowserPool
 from crawler.browser.relay import Relay
-from crawler.browser.settling import Settling
-from crawler.config import options
-from crawler.download.state import NOTES, RENDER, SCREENSHOT, DownloadState
-from crawler.download.text import has_utf8_headers, is_utf8
+from crawler.browser.waiting import ContentWaiter
+from crawler.config.downloads import FetchConfig
+from crawler.config.table import FleetSettings
+from crawler.download_state import SCREENSHOT, DownloadState
+from crawler.frontier.notes import NOTES
 from crawler.outcomes import JobFailed
 from crawler.policy.rendering import is_unfilled
 from crawler.policy.routes import Route
 from crawler.policy.seeds import context_refusal
+from crawler.policy.text import are_utf8, is_utf8
 from crawler.proxies.logins import CONTEXT, PROXY_LOGIN, address_of
 from crawler.scheduling.classify import classify_response, describe
 from crawler.scheduling.job import HandBack
 from crawler.sessions.jar import site_of
-
-if TYPE_CHECKING:
-    from crawler.download.extension import Fetching
+from crawler.sessions.named import Sessions
 
 _numbers = itertools.count()
 _RESULTS = ("download_latency", "playwright_security_details", "playwright_suggested_filename")
@@ -42,27 +43,36 @@ _REDIRECTS = {"redirect_reasons", "redirect_times", "redirect_urls"}
 _NETWORK_ERROR = re.compile(r"net::(ERR_\w+)")
 
 
-class Visit:
+class BrowserDownload:
+    """A download by the browser: ``open`` makes its page, ``load`` gives the response."""
+
     def __init__(
-        self, hub: "Fetching", browsers: Browsers, request: Request, way: DownloadState
+        self,
+        state: DownloadState,
+        crawler: Crawler,
+        config: FetchConfig,
+        pool: BrowserPool,
+        sessions: Sessions,
+        modes: FetchModes,
+        relay: Relay,
     ) -> None:
-        self._hub = hub
-        self._browsers = browsers
-        self._request = request
-        self._way = way
+        assert crawler.spider is not None
+        self._spider, self._settings, self._config = crawler.spider, crawler.settings, config
+        self._pool, self._sessions, self._modes, self._relay = pool, sessions, modes, relay
+        self._state = state
+        self._request = request = state.request
         self._url = request.url
-        self._host = urlparse_cached(request).hostname or ""
         #: Written for scrapy-playwright, so the spider says what to wait for and what to block.
         self._is_spiders = bool(request.meta.get("playwright"))
-        self._patience = min(PATIENCE, max(request.meta.get("download_timeout", PATIENCE), 10))
+        self._timeout = request.meta.get("download_timeout", 180)
+        self._hang_timeout = min(HANG_TIMEOUT, max(self._timeout, 10))
         self._name = f"fleet-{next(_numbers)}"
         self._browser: Browser | None = None
         self._page: Any = None
-        self._relay: Relay | None = None
         self._context_proxy: dict[str, str] | None = None
-        self._handover: Handover | None = None
-        login_host = self._host if b"Authorization" in request.headers else None
-        self._arrival = ResponseInterceptor(self._is_spiders, login_host)
+        self._transfer: CookieTransfer | None = None
+        login_host = state.host if b"Authorization" in request.headers else None
+        self._interceptor = ResponseInterceptor(self._is_spiders, login_host)
         self._is_persistent = self._is_lent = self._lacks_parts = False
         self._opening = asyncio.Lock()
         self._closing: asyncio.Task[None] | None = None
@@ -70,20 +80,20 @@ class Visit:
     async def open(self) -> None:
         meta = self._request.meta
         # scrapy-playwright would fail in a listener, and Playwright raise that in another job.
-        if not (is_utf8(self._request.body) and has_utf8_headers(self._request)):
+        if not (is_utf8(self._request.body) and are_utf8(self._request.headers)):
             raise JobFailed(
                 "bad_request",
                 "a browser cannot send a body or header that is not UTF-8. Set fetch_mode to http",
             )
         try:
-            find_callables(meta, self._hub.worker.spider)
+            find_callables(meta, self._spider)
         except ValueError as error:
             raise JobFailed("bad_request", str(error)) from None
-        self._browser = browser = await self._browsers.take(self._way.job)
+        self._browser = browser = await self._pool.take(self._state.job)
         try:
             async with self._opening:
-                await self._browsers.unless_hung(browser, self._open_page(browser), self._patience)
-            if self._way.job and self._way.job.settled:
+                await self._pool.unless_hung(browser, self._open_page(browser), self._hang_timeout)
+            if self._state.job and self._state.job.settled:
                 raise HandBack
         except BaseException as error:
             await self.close()
@@ -92,7 +102,7 @@ class Visit:
             raise JobFailed("browser_error", describe(error)) from None
 
     async def _open_page(self, browser: Browser) -> None:
-        hub, meta = self._hub, self._request.meta
+        meta = self._request.meta
         name = meta.get("playwright_context", "default")
         given = dict(browser.handler.context_options.get(name) or meta.get(CONTEXT) or {})
         if meta.get("fleet_seed") and (why := context_refusal(meta.get(CONTEXT))):
@@ -101,50 +111,51 @@ class Visit:
         if self._is_persistent:
             self._name, given = name, browser.launch_options(given)
         await self._connect(browser, given)
-        verifies = hub.crawler.settings.getbool("DOWNLOAD_VERIFY_CERTIFICATES")
+        verifies = self._settings.getbool("DOWNLOAD_VERIFY_CERTIFICATES")
         defaults: dict[str, Any] = {"ignore_https_errors": not verifies}
         if agent := self._request.headers.get(b"User-Agent"):
             defaults["user_agent"] = agent.decode("latin-1")
         if not self._is_spiders:
             defaults["service_workers"] = "block"
-        has_jar = hub.crawler.settings.getbool("COOKIES_ENABLED") or self._is_spiders
+        has_jar = self._settings.getbool("COOKIES_ENABLED") or self._is_spiders
         if has_jar and not (self._is_persistent or meta.get("dont_merge_cookies")):
-            site = None if self._way.session else site_of(self._host)
+            site = None if self._state.session else site_of(self._state.host)
             with_storage = self._is_spiders or site is None
-            self._handover = Handover(hub.jar_of(self._request), self._host, site, with_storage)
-            defaults["storage_state"] = self._handover.storage_state()
-        self._page = await browser.handler.new_page(self._name, defaults | given, hub.worker.spider)
-        if not self._is_spiders or hub.crawler.settings.get("FLEET_BROWSER_BLOCK"):
+            jar = self._state.jar(self._sessions.common)
+            self._transfer = CookieTransfer(jar, self._state.host, site, with_storage)
+            defaults["storage_state"] = self._transfer.storage_state()
+        self._page = await browser.handler.new_page(self._name, defaults | given, self._spider)
+        if not self._is_spiders or self._settings.get("FLEET_BROWSER_BLOCK"):
             browser.sparing.add(self._page)
         self._page.on("requestfailed", self._part_failed)
-        if self._handover:
-            await self._handover.give(self._page.context)
+        if self._transfer:
+            await self._transfer.give(self._page.context)
         elif header := self._request.headers.get(b"Cookie"):
             pairs = (pair.strip().partition("=") for pair in header.decode("latin-1").split(";"))
             url = urljoin(self._request.url, "/")
             cookies = [{"name": name, "value": value, "url": url} for name, _, value in pairs]
             await self._page.context.add_cookies(cookies)
         if browser.is_chromium:
-            await self._arrival.attach(self._page)
+            await self._interceptor.attach(self._page)
         if self._request.method != "GET":
             # scrapy-playwright sends a GET unless the URL is as the browser would write it.
             url = urldefrag(self._url).url
             self._url = await self._page.evaluate("url => new URL(url).href", url)
 
-    def _part_failed(self, part: Any) -> None:
+    def _part_failed(self, part: PageRequest) -> None:
         # ERR_FAILED is what a blocked image gets.
         self._lacks_parts |= "ERR_FAILED" not in (part.failure or "")
 
     async def _connect(self, browser: Browser, given: dict[str, Any]) -> None:
         """Put the relay between the context and the network, wherever that is possible."""
-        hub, route = self._hub, self._way.route
+        route = self._state.route
         # A persistent context is launched without PLAYWRIGHT_LAUNCH_OPTIONS.
         own = given.get("proxy") or (None if self._is_persistent else browser.own_proxy)
         is_exotic = own and (own.get("bypass") or own["server"].startswith("socks"))
         if not (browser.is_remote or self._is_persistent or is_exotic):
-            self._relay, self._context_proxy = Relay(hub.guard, hub.dialer), own
+            self._context_proxy = own
             given["proxy"] = {"server": await self._relay.open()}
-        elif hub.guard or (
+        elif self._config.public_only or (
             not own and ((route and route.address) or self._request.meta.get("proxy"))
         ):
             raise JobFailed(
@@ -153,21 +164,20 @@ class Visit:
                 "nor FLEET_PUBLIC_ONLY",
             )
         if own:
-            self._way.route = None
+            self._state.route = None
 
-    def _aim_relay(self, relay: Relay) -> None:
+    def _aim_relay(self) -> None:
         proxy, login = self._request.meta.get("proxy"), self._request.headers.get(PROXY_LOGIN)
         if own := self._context_proxy:
             proxy = own["server"]
             login = Route("", "", own.get("username", ""), own.get("password", "")).authorization()
         if proxy:
             scheme = "https" if proxy.startswith("https://") else "http"
-            relay.proxy, relay.login = f"{scheme}://{address_of(proxy)}", login
+            self._relay.proxy, self._relay.login = f"{scheme}://{address_of(proxy)}", login
 
     async def load(self) -> Response:
-        request, meta = self._request, self._request.meta
-        if self._relay:
-            self._aim_relay(self._relay)
+        meta = self._request.meta
+        self._aim_relay()
         if not self._is_spiders:
             # The stores read it. The note keeps it from requests that are made from this one.
             meta["playwright"] = meta.setdefault(NOTES, {})["rendered"] = True
@@ -175,17 +185,17 @@ class Visit:
         try:
             response = await self._render()
             meta.setdefault("download_latency", monotonic() - began)
-            most = meta.get("download_maxsize", self._hub.crawler.settings["DOWNLOAD_MAXSIZE"])
+            most = meta.get("download_maxsize", self._settings["DOWNLOAD_MAXSIZE"])
             if 0 < int(most) < len(response.body):
                 raise exceptions.DownloadCancelledError(f"The page is larger than {most} bytes.")
             await self._keep_state()
             if not 300 <= response.status < 400:
                 await self._review(response)
-            elif self._way.was_escalated:
-                meta[RENDER] = [self._way.key, request.dont_filter]
+            elif self._state.was_escalated:
+                self._state.renders_next = True
             return response
         finally:
-            if meta.get("playwright_include_page") and not self._arrival.response:
+            if meta.get("playwright_include_page") and not self._interceptor.response:
                 self._lend()
             else:
                 await self.close()
@@ -196,13 +206,12 @@ class Visit:
         own = {"playwright": True, "playwright_include_page": True, "playwright_page": self._page}
         meta = {name: value for name, value in request.meta.items() if name not in _REDIRECTS}
         meta |= own | {"playwright_context": self._name}
-        timeout = meta.get("download_timeout", 180)
         if not self._is_spiders:
-            patience = min(self._hub.config.browser.settle_for, timeout / 2)
-            wait = PageMethod(Settling(self._page).wait, meta.get(EXPECT), patience)
+            most_wait = min(self._config.browser.settle_for, self._timeout / 2)
+            wait = PageMethod(ContentWaiter(self._page).wait, meta.get(EXPECT), most_wait)
             steps = meta.get(METHODS) or ()
             meta[METHODS] = [wait, *(steps.values() if isinstance(steps, dict) else steps)]
-            meta.setdefault("playwright_page_goto_kwargs", {"timeout": timeout * 1000})
+            meta.setdefault("playwright_page_goto_kwargs", {"timeout": self._timeout * 1000})
         headers = request.headers.copy()
         for name in (PROXY_LOGIN, b"Cookie"):
             headers.pop(name, None)
@@ -213,17 +222,17 @@ class Visit:
         inner, meta, relay = self._inner_request(), self._request.meta, self._relay
         try:
             # Playwright's own limits do not cover a page whose script never ends.
-            async with asyncio.timeout(timeout := meta.get("download_timeout", 180)):
+            async with asyncio.timeout(self._timeout):
                 response: Response = await self._browser.handler.download_request(inner)
         except Exception as error:
-            if self._arrival.response:
-                return self._arrival.response
-            if self._arrival.head and "ERR_HTTP_RESPONSE_CODE_FAILURE" in str(error):
-                return self._arrival.head  # An error with no body.
-            raise self._explain(error, timeout) from None
-        if relay and self._lacks_parts:
+            if self._interceptor.response:
+                return self._interceptor.response
+            if self._interceptor.head and "ERR_HTTP_RESPONSE_CODE_FAILURE" in str(error):
+                return self._interceptor.head  # An error with no body.
+            raise self._explain(error) from None
+        if self._lacks_parts:
             await relay.check_proxy()
-        if relay and relay.proxy_error:
+        if relay.proxy_error:
             raise relay.proxy_error
         meta |= {name: inner.meta[name] for name in _RESULTS if name in inner.meta}
         for name in inner.meta.keys() & _REDIRECTS:
@@ -235,15 +244,15 @@ class Visit:
         response.request = self._request
         return response
 
-    def _explain(self, error: Exception, timeout: float) -> Exception:
+    def _explain(self, error: Exception) -> Exception:
         """The error that an HTTP handler would have raised, if the network is at fault."""
         assert self._browser is not None
         relay, text = self._relay, str(error).strip().partition("\n")[0]
         network = _NETWORK_ERROR.search(text)
-        if relay and relay.proxy_error:
+        if relay.proxy_error:
             return relay.proxy_error
-        if network and relay and relay.errors:
-            return relay.errors.get(self._host) or [*relay.errors.values()][-1]
+        if network and relay.errors:
+            return relay.errors.get(self._state.host) or [*relay.errors.values()][-1]
         if network and "TOO_MANY_REDIRECTS" in network[1]:
             return JobFailed("redirect_loop", text)
         if network and self._browser.is_alive:
@@ -251,35 +260,35 @@ class Visit:
                 return JobFailed("tls", text)
             return exceptions.DownloadFailedError(text)
         if isinstance(error, TimeoutError) or ("goto" in text and "Timeout" in text):
-            if self._arrival.head is None:
-                return exceptions.DownloadTimeoutError(f"No page came within {timeout:g} s.")
-            text = f"the page did not finish within {timeout:g} s"
+            if self._interceptor.head is None:
+                return exceptions.DownloadTimeoutError(f"No page came within {self._timeout:g} s.")
+            text = f"the page did not finish within {self._timeout:g} s"
         return JobFailed("browser_error", text[:500] or type(error).__name__)
 
     async def _keep_state(self) -> None:
-        if not self._handover:
+        if not self._transfer:
             return
         try:
-            await asyncio.wait_for(self._handover.take_back(self._page.context), self._patience)
+            await asyncio.wait_for(self._transfer.take_back(self._page.context), self._hang_timeout)
         except Exception as error:
             raise JobFailed("browser_error", describe(error)) from None
-        if self._way.session and self._way.session.is_changed:
-            await self._hub.sessions.save(self._way.session)
-        elif not self._way.session and self._hub.jars.unsaved:
-            await self._hub.jars.save()
+        if self._state.session and self._state.session.is_changed:
+            await self._sessions.save(self._state.session)
+        elif not self._state.session and self._sessions.common.unsaved:
+            await self._sessions.common.save()
 
     async def _review(self, response: Response) -> None:
-        request, settings = self._request, self._hub.crawler.settings
+        request, settings = self._request, self._settings
         is_bad = classify_response(request, response) is not None
         if isinstance(response, HtmlResponse) and not (is_bad or self._is_spiders):
             expects = request.meta.get(EXPECT)
             is_bad = lacks_expected(request, response) if expects else is_unfilled(response.body)
         if not is_bad:
             return
-        if self._way.was_escalated and response.status not in {404, 410}:
-            self._hub.modes.learn(request, needed_browser=False)
-        evidence = options.choice(settings, "FLEET_EVIDENCE", ("failures", "all", "off"))
-        if settings.get("FLEET_STORE") and evidence != "off" and not self._arrival.response:
+        if self._state.was_escalated and response.status not in {404, 410}:
+            self._modes.learn(request, needed_browser=False)
+        evidence = FleetSettings(settings).FLEET_EVIDENCE
+        if settings.get("FLEET_STORE") and evidence != "off" and not self._interceptor.response:
             with suppress(Exception):
                 request.meta[SCREENSHOT] = await self._page.screenshot(timeout=5000)
 
@@ -312,8 +321,7 @@ class Visit:
             if target := self._page if self._is_persistent else context:
                 with suppress(Exception):
                     closing = type(target).close(target)
-                    await self._browsers.unless_hung(browser, closing, self._patience)
+                    await self._pool.unless_hung(browser, closing, self._hang_timeout)
         finally:
-            if self._relay:
-                self._relay.close()
-            self._browsers.give_back(browser, self._way.job)
+            self._relay.close()
+            self._pool.give_back(browser, self._state.job)

@@ -1,11 +1,11 @@
 """Cookies and local storage on their way into a browser context, and out of it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from playwright.async_api import Error
+from playwright.async_api import BrowserContext, Error
 
 from crawler.sessions.jar import Jar, StoredCookie, site_of
 
@@ -15,24 +15,24 @@ def _jar_domain(domain: str) -> str:
     return domain if "." in domain else f"{domain}.local"
 
 
-def _for_browser(crumb: StoredCookie, host: str) -> dict[str, Any]:
-    is_own = crumb.domain.removeprefix(".") == _jar_domain(host) and "." not in host
+def _for_browser(stored: StoredCookie, host: str) -> Any:
+    is_own = stored.domain.removeprefix(".") == _jar_domain(host) and "." not in host
     cookie = {
-        "name": crumb.name,
-        "value": crumb.value or "",
-        "domain": host if is_own else crumb.domain,
-        "path": crumb.path or "/",
-        "expires": crumb.expires or -1,
-        "secure": crumb.secure,
-        "httpOnly": crumb.http_only,
+        "name": stored.name,
+        "value": stored.value or "",
+        "domain": host if is_own else stored.domain,
+        "path": stored.path or "/",
+        "expires": stored.expires or -1,
+        "secure": stored.secure,
+        "httpOnly": stored.http_only,
     }
-    same_site = (crumb.same_site or "").title()
-    is_valid = same_site in {"Lax", "Strict"} or (same_site == "None" and crumb.secure)
+    same_site = (stored.same_site or "").title()
+    is_valid = same_site in {"Lax", "Strict"} or (same_site == "None" and stored.secure)
     return cookie | ({"sameSite": same_site} if is_valid else {})
 
 
-def _from_browser(cookies: Iterable[dict[str, Any]]) -> dict[tuple[str, ...], StoredCookie]:
-    crumbs = (
+def _from_browser(cookies: Iterable[Mapping[str, Any]]) -> dict[tuple[str, ...], StoredCookie]:
+    stored = (
         StoredCookie(
             *(_jar_domain(one["domain"]), one["path"], one["name"], one["value"]),
             int(one["expires"]) if one["expires"] > 0 else None,
@@ -40,12 +40,13 @@ def _from_browser(cookies: Iterable[dict[str, Any]]) -> dict[tuple[str, ...], St
         )
         for one in cookies
     )
-    return {crumb[:3]: crumb for crumb in crumbs}
+    return {cookie[:3]: cookie for cookie in stored}
 
 
-class Handover:
-    """Only what a page changes goes back, so pages that share a jar undo nothing of each other.
+class CookieTransfer:
+    """Copies a jar into a browser context, and what the page changes back into the jar.
 
+    Only changes go back, so pages that share a jar undo nothing of each other.
     With ``site``, the jar is a whole crawl's, and the page gets only that site's part of it.
     """
 
@@ -69,8 +70,8 @@ class Handover:
         ]
         return {"cookies": [], "origins": origins} if origins else None
 
-    async def give(self, context: Any) -> None:
-        cookies = [_for_browser(crumb, self._host) for crumb in self._jar.crumbs(self._site)]
+    async def give(self, context: BrowserContext) -> None:
+        cookies = [_for_browser(one, self._host) for one in self._jar.cookies(self._site)]
         if not cookies:
             return
         try:
@@ -82,19 +83,19 @@ class Handover:
                     await context.add_cookies([cookie])
         self._cookies = _from_browser(await context.cookies())
 
-    async def take_back(self, context: Any) -> None:
+    async def take_back(self, context: BrowserContext) -> None:
         if self._with_storage:
-            state = await context.storage_state()
+            state: Mapping[str, Any] = await context.storage_state()
         else:
             state = {"cookies": await context.cookies(), "origins": []}
         before, self._cookies = self._cookies, _from_browser(state["cookies"])
         for place in before.keys() - self._cookies.keys():
             self._jar.put(StoredCookie(place[0], place[1], place[2]))
-        for place, crumb in self._cookies.items():
+        for place, cookie in self._cookies.items():
             # Unless the spider drives the page, what trackers set is not worth a crawl's memory.
-            is_wanted = self._with_storage or site_of(crumb.domain) == self._site
-            if is_wanted and crumb != before.get(place):
-                self._jar.put(crumb)
+            is_wanted = self._with_storage or site_of(cookie.domain) == self._site
+            if is_wanted and cookie != before.get(place):
+                self._jar.put(cookie)
         stored = {
             one["origin"]: {item["name"]: item["value"] for item in one["localStorage"]}
             for one in state["origins"]

@@ -14,8 +14,8 @@ from crawler.compat.tls import make_ssl_context
 from crawler.policy.routes import Route
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
-PATIENCE = 5
-#: What ``knock`` says begins with one of these, if that is the trouble.
+PROBE_TIMEOUT = 5
+#: What ``probe`` says begins with one of these, if that is the trouble.
 WRONG_LOGIN = "refuses the credentials"
 UNTRUSTED = "has a certificate that is not trusted"
 
@@ -34,7 +34,9 @@ def login_encoding(settings: BaseSettings) -> str:
     return str(settings.get("HTTPPROXY_AUTH_ENCODING") or "latin-1")
 
 
-class Dialer:
+class ProxyConnector:
+    """Opens connections to proxies, for a health probe or for the browser's relay."""
+
     def __init__(self, settings: BaseSettings) -> None:
         self.encoding = login_encoding(settings)
         self._settings = settings
@@ -51,17 +53,17 @@ class Dialer:
             parts.hostname, parts.port or (443 if tls else 80), ssl=tls
         )
 
-    async def knock(self, route: Route) -> str:
+    async def probe(self, route: Route) -> str:
         """What is wrong with the proxy, or nothing. It is asked for its own address."""
         try:
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(PROBE_TIMEOUT):
                 head = await self._ask(route, b"HEAD http://%s/")
                 if status_of(head) == 401:
                     # Tinyproxy's word for a wrong login, or a page at the proxy's address. The
                     # answer to a CONNECT is never a page's.
                     head = await self._ask(route, b"CONNECT %s")
         except TimeoutError:
-            return f"does not answer within {PATIENCE} s"
+            return f"does not answer within {PROBE_TIMEOUT} s"
         except ssl.SSLCertVerificationError as error:
             return f"{UNTRUSTED} ({error.verify_message})"
         except OSError as error:

@@ -2,9 +2,8 @@
 
 import asyncio
 from time import monotonic
-from typing import Any
 
-from playwright.async_api import Error, Page
+from playwright.async_api import Error, Page, Request
 from scrapy import Selector
 
 from crawler.browser.modes import finds
@@ -14,32 +13,34 @@ from crawler.policy.rendering import has_scripts, is_unfilled
 #: A page is taken to be finished when it has had no request under way for this long.
 QUIET_SECONDS = 0.1
 #: A page that has its content is not kept waiting for requests that never end.
-_PATIENCE_IF_FILLED = 2
+_WAIT_IF_FILLED = 2
 _POLL_SECONDS = 0.025
 
 
-class Settling:
+class ContentWaiter:
+    """Watches a page's requests, to tell when its scripts have filled it."""
+
     def __init__(self, page: Page) -> None:
-        self._under_way: set[Any] = set()
+        self._under_way: set[Request] = set()
         self._busy_at = monotonic()
         page.on("request", self._began)
         page.on("requestfinished", self._ended)
         page.on("requestfailed", self._ended)
 
-    def _began(self, request: Any) -> None:
+    def _began(self, request: Request) -> None:
         if request.resource_type != "eventsource":
             self._under_way.add(request)
 
-    def _ended(self, request: Any) -> None:
+    def _ended(self, request: Request) -> None:
         self._under_way.discard(request)
         self._busy_at = monotonic()
 
-    async def wait(self, page: Page, expected: str | None, patience: float) -> None:
-        """Until the page is quiet and has its content, or for ``patience`` at most."""
+    async def wait(self, page: Page, expected: str | None, timeout: float) -> None:
+        """Until the page is quiet and has its content, or for ``timeout`` at most."""
         began = monotonic()
-        while monotonic() - began < patience:
+        while monotonic() - began < timeout:
             is_quiet = not self._under_way and monotonic() - self._busy_at >= QUIET_SECONDS
-            if is_quiet or monotonic() - began > _PATIENCE_IF_FILLED:
+            if is_quiet or monotonic() - began > _WAIT_IF_FILLED:
                 try:
                     if await _is_filled(page, expected):
                         return
