@@ -14,7 +14,7 @@ from crawler.config.fleet import Config, redis_address
 from crawler.config.table import FleetSettings
 from crawler.config.unused import misspelt
 from crawler.errors import FleetError
-from crawler.evidence.storage import shelf_of
+from crawler.evidence.storage import warc_storage
 from crawler.frontier.connection import RedisConnection, connected
 from crawler.frontier.crawl import Crawl
 from crawler.stores import Store
@@ -162,10 +162,10 @@ async def _evidence(settings: BaseSettings) -> list[Result]:
     values = FleetSettings(settings)
     if values.FLEET_EVIDENCE == "off" or not values.FLEET_STORE:
         return []
-    shelf = shelf_of(settings, "doctor")
-    place = shelf.location.removesuffix("/doctor")
+    storage = warc_storage(settings, "doctor")
+    place = storage.location.removesuffix("/doctor")
     try:
-        await asyncio.to_thread(shelf.names)
+        await asyncio.to_thread(storage.names)
     except OSError as error:
         advice = "Check FLEET_EVIDENCE_STORE and, for S3, the AWS_* settings."
         return [(BROKEN, f"Cannot read the evidence in {place} ({error}). {advice}")]

@@ -63,7 +63,7 @@ class Command(ScrapyCommand):
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         # Scrapy imports every command at each start, so the rest is loaded only here.
         from crawler.evidence.offline import Offline, OfflineAndDry
-        from crawler.evidence.storage import shelf_of
+        from crawler.evidence.storage import warc_storage
 
         assert self.crawler_process is not None
         self._opts, self._arguments = opts, arglist_to_dict(opts.a)
@@ -73,7 +73,7 @@ class Command(ScrapyCommand):
             crawler = self.crawler_process.create_crawler(spider_class)
             # Found here, a bad setting is a message rather than a traceback from inside Scrapy.
             describe_stores(crawler.settings)
-            shelf_of(crawler.settings, args[0])
+            warc_storage(crawler.settings, args[0])
         except FleetError as error:
             self._fail(error)
             return
@@ -129,7 +129,7 @@ class Command(ScrapyCommand):
         if self._opts.json:
             print(json.dumps({"dry_run": self._opts.dry_run, **totals}))
         elif not totals["responses"] + totals["damaged"]:
-            print(f"There is no evidence to reparse in {self._reparse.shelf.location}.")
+            print(f"There is no evidence to reparse in {self._reparse.storage.location}.")
         else:
             print((_DRY_SUMMARY if self._opts.dry_run else _SUMMARY).format_map(totals))
 

@@ -1,4 +1,4 @@
-"""The extension that keeps responses as evidence, and deletes it when it expires."""
+"""Keeps responses as evidence, and deletes it when it expires."""
 
 import asyncio
 import logging
@@ -17,7 +17,7 @@ from crawler.config.table import FleetSettings
 from crawler.errors import ConfigError
 from crawler.evidence.exchange import to_exchange
 from crawler.evidence.redact import Redactor
-from crawler.evidence.storage import WarcStorage, shelf_of
+from crawler.evidence.storage import WarcStorage, warc_storage
 from crawler.evidence.warc import Exchange, write_warc
 from crawler.scheduling.job import current_source
 from crawler.scheduling.scheduler import worker_of
@@ -31,7 +31,10 @@ _PATIENCE_AT_EXIT = 5
 
 
 class EvidenceKeeper:
-    """A job waits for its evidence, but never for an evidence store that is away."""
+    """The extension that writes responses to WARC files.
+
+    A job waits for its evidence, but never for an evidence store that is away.
+    """
 
     def __init__(self, crawler: Crawler) -> None:
         assert crawler.spider is not None
@@ -63,7 +66,7 @@ class EvidenceKeeper:
         self._mode, sample = values.FLEET_EVIDENCE, values.FLEET_EVIDENCE_SAMPLE
         self._sample = {"failures": sample, "all": 1, "off": 0}[self._mode]
         self._secret_names = values.FLEET_EVIDENCE_REDACT
-        self._shelf: WarcStorage = shelf_of(settings, spider)
+        self._storage: WarcStorage = warc_storage(settings, spider)
         self.wants_successes = self._sample > 0
 
     def _refuse_to_start(self) -> None:
@@ -72,10 +75,10 @@ class EvidenceKeeper:
     def _started(self) -> None:
         if self._mode != "off":
             share = f" and {self._sample * 100:g}% of successes" if self._sample else ""
-            days = self._shelf.retention / 86400
+            days = self._storage.retention / 86400
             logger.info(
                 "Keeping evidence of failures%s in %s for %.3g days.",
-                *(share, self._shelf.location, days),
+                *(share, self._storage.location, days),
             )
         # A daemon, so that a store that does not answer cannot keep the process alive.
         self._sweeper = threading.Thread(target=self._sweep, name="evidence", daemon=True)
@@ -89,12 +92,12 @@ class EvidenceKeeper:
     def _sweep(self) -> None:
         pause = 0.0
         while not pause or not self._stopping.wait(pause):
-            pause = min(_SWEEP_SECONDS, self._shelf.retention)
+            pause = min(_SWEEP_SECONDS, self._storage.retention)
             try:
-                if count := self._shelf.expire():
+                if count := self._storage.expire():
                     logger.info("Deleted %d expired files of evidence.", count)
             except OSError as error:
-                logger.warning("Cannot expire evidence in %s (%s).", self._shelf.location, error)
+                logger.warning("Cannot expire evidence in %s (%s).", self._storage.location, error)
 
     async def _job_concluding(
         self,
@@ -112,7 +115,7 @@ class EvidenceKeeper:
         }
         pointer = await self._batches.add((request, response, context))
         self._crawler.stats.inc_value(f"fleet/evidence/{'kept' if pointer else 'lost'}")
-        notes["evidence"] = pointer or f"not kept: {self._shelf.location} was unavailable"
+        notes["evidence"] = pointer or f"not kept: {self._storage.location} was unavailable"
 
     async def _write(self, batch: list[tuple[Request, Response, dict[str, Any]]]) -> list[str]:
         if self._away_until is None or time.monotonic() >= self._away_until:
@@ -122,7 +125,7 @@ class EvidenceKeeper:
                 if self._away_until is None:
                     logger.warning(
                         "Cannot keep evidence in %s (%s). The crawl goes on without it for now.",
-                        *(self._shelf.location, error),
+                        *(self._storage.location, error),
                     )
                 self._away_until = time.monotonic() + _REST_SECONDS
             else:
@@ -138,5 +141,5 @@ class EvidenceKeeper:
             for request, response, context in batch
         ]
         content, offsets = write_warc(exchanges)
-        file = self._shelf.add(content)
+        file = self._storage.add(content)
         return [f"{file}#{offset}" for offset in offsets]

@@ -15,12 +15,14 @@ _ABOVE_ALL = 100
 
 
 class NoDownloads:
+    """A downloader middleware that refuses every request."""
+
     def process_request(self, request: Request) -> NoReturn:
         raise IgnoreRequest(f"reparse downloads nothing, and so not {request.url}")
 
 
 class Offline:
-    """Runs after every other add-on. Leaves no Redis, no downloads, no feeds and no extensions."""
+    """An add-on that runs after all others, and leaves no Redis, downloads, feeds or extensions."""
 
     def update_settings(self, settings: Settings) -> None:
         for name, value in {
@@ -36,7 +38,7 @@ class Offline:
 
 
 class OfflineAndDry(Offline):
-    """Also leaves out the project's own pipelines, any of which may write somewhere."""
+    """The add-on of a dry run. It also leaves out the project's pipelines, which may write."""
 
     def update_settings(self, settings: Settings) -> None:
         super().update_settings(settings)

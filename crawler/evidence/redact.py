@@ -33,7 +33,7 @@ def _is_word(value: bytes) -> bool:
 
 
 class Redactor:
-    """Serves one exchange. It remembers what it took out, so that ``echoes`` can go as well."""
+    """Takes the secrets out of one request and its response, and remembers them for ``echoes``."""
 
     def __init__(self, also: Iterable[str] = ()) -> None:
         self._also = frozenset(name.lower() for name in also)

@@ -1,4 +1,4 @@
-"""The stores as ``reparse`` uses them: it says what each write changes, and may write nothing."""
+"""The stores as ``reparse`` uses them."""
 
 import json
 from collections import Counter
@@ -20,7 +20,7 @@ from crawler.stores.urls import build_stores
 Event = dict[str, Any]
 
 
-class _Reading:
+class _ReadOnlyNotes:
     """A store whose notes stay as they are: a callback must not mark work as planned or done."""
 
     def __init__(self, store: Store) -> None:
@@ -33,7 +33,9 @@ class _Reading:
         pass
 
 
-class Repairs(CrawlerStores):
+class ReparseStores(CrawlerStores):
+    """A crawler's stores that report what each write changes, and write nothing in a dry run."""
+
     def __init__(self, crawler: Crawler, dry_run: bool, report: Callable[[Event], None]) -> None:
         super().__init__(crawler, build_stores(crawler.settings), MergeRule(reparsing=True))
         self.counts: Counter[str] = Counter()
@@ -47,7 +49,7 @@ class Repairs(CrawlerStores):
                 store.create = False
 
     def reader(self) -> Store:
-        return cast(Store, _Reading(super().reader()))
+        return cast(Store, _ReadOnlyNotes(super().reader()))
 
     def _outage_policy_for(self, store: Sink) -> OutagePolicy:
         return OutagePolicy()

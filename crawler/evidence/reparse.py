@@ -14,9 +14,9 @@ from crawler.compat.engine import Scraper
 from crawler.errors import ConfigError, FleetError
 from crawler.evidence.exchange import to_response
 from crawler.evidence.redact import MARK
-from crawler.evidence.repairs import Event, Repairs
-from crawler.evidence.storage import shelf_of
-from crawler.evidence.warc import Damaged, Exchange, read_warc
+from crawler.evidence.repairs import Event, ReparseStores
+from crawler.evidence.storage import warc_storage
+from crawler.evidence.warc import DamagedWarc, Exchange, read_warc
 from crawler.outcomes import DuplicateItem, InvalidItem
 from crawler.pipelines.persist import Persist
 from crawler.scheduling.origin import item_response
@@ -30,7 +30,7 @@ COUNTS = (
 
 
 class Reparse:
-    """``arguments`` are the operator's, which win over those that the evidence recorded."""
+    """One pass over a spider's evidence. ``arguments`` win over those that it recorded."""
 
     def __init__(
         self,
@@ -44,9 +44,9 @@ class Reparse:
         self._arguments = self._applied = arguments
         self._dry_run = dry_run
         self._report = report
-        self._repairs = Repairs(crawler, dry_run, report)
-        self._counts = self._repairs.counts
-        self.shelf = shelf_of(crawler.settings, self._spider.name)
+        self._stores = ReparseStores(crawler, dry_run, report)
+        self._counts = self._stores.counts
+        self.storage = warc_storage(crawler.settings, self._spider.name)
         # The quarantine's URLs and ids, by the time of the response that each came from.
         self._quarantine: dict[str, list[tuple[str | None, str]]] = defaultdict(list)
         self._recovered: list[str] = []
@@ -58,7 +58,7 @@ class Reparse:
                 'reparse writes through the fleet\'s pipelines. Set ADDONS = {"crawler.Fleet": 0} '
                 "and FLEET_STORE, as for the crawl."
             )
-        async for entries in self._repairs.reader().quarantined(self._spider.name):
+        async for entries in self._stores.reader().quarantined(self._spider.name):
             self._counts["quarantined"] += len(entries)
             for entry in entries:
                 self._quarantine[entry.captured_at].append((entry.source_url, entry.id))
@@ -75,18 +75,20 @@ class Reparse:
 
     async def _exchanges(self) -> AsyncIterator[Exchange]:
         try:
-            for name in await asyncio.to_thread(self.shelf.names):
-                file = f"{self.shelf.location}/{name}"
+            for name in await asyncio.to_thread(self.storage.names):
+                file = f"{self.storage.location}/{name}"
                 try:
-                    for exchange in read_warc(await asyncio.to_thread(self.shelf.read, name), file):
+                    for exchange in read_warc(
+                        await asyncio.to_thread(self.storage.read, name), file
+                    ):
                         # An error or a challenge was kept from the callback then, and is now.
                         if exchange.context["reached_callback"]:
                             yield exchange
-                except (Damaged, FileNotFoundError) as error:
+                except (DamagedWarc, FileNotFoundError) as error:
                     self._note("damaged", file, str(error))
         except OSError as error:
             raise FleetError(
-                f"Cannot read the evidence in {self.shelf.location} ({error}). "
+                f"Cannot read the evidence in {self.storage.location} ({error}). "
                 "Check FLEET_EVIDENCE_STORE."
             ) from None
 
@@ -99,7 +101,7 @@ class Reparse:
             self._applied = wanted
         await asyncio.gather(*map(self._parse, batch))
         if self._recovered and not self._dry_run:
-            await self._repairs.reader().release(self._spider.name, self._recovered)
+            await self._stores.reader().release(self._spider.name, self._recovered)
         self._counts["recovered"] += len(self._recovered)
         self._recovered = []
 

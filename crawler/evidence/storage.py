@@ -33,7 +33,7 @@ def _stamp(moment: datetime) -> str:
 
 
 class WarcStorage(ABC):
-    """Its methods block, and raise OSError when it cannot be used."""
+    """The place of one spider's WARC files. Its methods block, and raise OSError if it is away."""
 
     def __init__(self, location: str, retention: float) -> None:
         self.location = location
@@ -81,7 +81,9 @@ class WarcStorage(ABC):
     def _delete(self, names: Sequence[str]) -> None: ...
 
 
-class Folder(WarcStorage):
+class FolderStorage(WarcStorage):
+    """WARC files in a folder, with a subfolder a day."""
+
     def __init__(self, path: Path, retention: float) -> None:
         super().__init__(str(path), retention)
         self._path = path
@@ -121,7 +123,9 @@ def _entries(folder: Path) -> list[str]:
         return []
 
 
-class Bucket(WarcStorage):
+class S3Storage(WarcStorage):
+    """WARC files under a prefix in an S3 bucket."""
+
     def __init__(self, url: str, retention: float, settings: BaseSettings) -> None:
         super().__init__(url, retention)
         self._bucket, _, prefix = url.removeprefix("s3://").partition("/")
@@ -190,16 +194,18 @@ class Bucket(WarcStorage):
             raise OSError(f"cannot delete {refused[0]['Key']}: {refused[0]['Message']}")
 
 
-def shelf_of(settings: BaseSettings, spider: str) -> WarcStorage:
+def warc_storage(settings: BaseSettings, spider: str) -> WarcStorage:
     values = FleetSettings(settings)
     retention = values.FLEET_EVIDENCE_RETENTION
     place = str(values.FLEET_EVIDENCE_STORE or values.FLEET_DIR / "evidence").strip()
     folder = quote(spider, safe="")
     if re.fullmatch(r"s3://[\w.-]+(/[^@?]*)?", place):
-        return Bucket(f"{place.rstrip('/')}/{folder}", retention, settings)
+        return S3Storage(f"{place.rstrip('/')}/{folder}", retention, settings)
     if "://" in place.removeprefix("file://"):
         raise ConfigError(
             f"FLEET_EVIDENCE_STORE is {describe(place)!r}. Set it to a folder or to "
             "s3://BUCKET/PREFIX, with any login in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         )
-    return Folder(Path(place.removeprefix("file://")).expanduser().resolve() / folder, retention)
+    return FolderStorage(
+        Path(place.removeprefix("file://")).expanduser().resolve() / folder, retention
+    )

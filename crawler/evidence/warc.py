@@ -43,8 +43,8 @@ class Exchange:
     screenshot: bytes | None = None
 
 
-class Damaged(Exception):
-    """The file is not what was written."""
+class DamagedWarc(Exception):
+    """A WARC file that is cut short or fails its digests."""
 
 
 class _Head(StatusAndHeaders):
@@ -100,7 +100,7 @@ def _write_exchange(writer: WARCWriter, exchange: Exchange) -> None:
 
 
 def read_warc(content: bytes, name: str) -> Iterator[Exchange]:
-    """The exchanges of a file that ``write_warc`` made. Raises ``Damaged``."""
+    """The exchanges of a file that ``write_warc`` made. Raises ``DamagedWarc``."""
     exchange = None
     found = 0
     try:
@@ -132,9 +132,9 @@ def read_warc(content: bytes, name: str) -> Iterator[Exchange]:
         KeyError,
         ValueError,
     ) as error:
-        raise Damaged(" ".join(str(error).split())[:100]) from None
+        raise DamagedWarc(" ".join(str(error).split())[:100]) from None
     if exchange or not found:
-        raise Damaged("it ends too soon")
+        raise DamagedWarc("it ends too soon")
 
 
 def _head_of(record: ArcWarcRecord) -> Any:

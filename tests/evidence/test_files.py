@@ -14,8 +14,8 @@ from warcio.archiveiterator import ArchiveIterator
 from crawler.errors import ConfigError, FleetError
 from crawler.evidence.exchange import to_exchange, to_response
 from crawler.evidence.redact import Redactor
-from crawler.evidence.storage import shelf_of
-from crawler.evidence.warc import Damaged, read_warc, write_warc
+from crawler.evidence.storage import warc_storage
+from crawler.evidence.warc import DamagedWarc, read_warc, write_warc
 from crawler.scheduling.values import Values
 from crawler.stores.capture import captured_at
 
@@ -105,7 +105,7 @@ def test_a_header_in_utf_8_comes_back_as_it_was(name, value):
 @pytest.mark.parametrize("keep", [0, 0.1, 0.4, 0.7, 0.95])
 def test_a_file_that_was_cut_short_is_called_damaged(keep):
     content, _ = write_warc([exchange_of(Response("http://shop.test/", body=b"x" * 500))])
-    with pytest.raises(Damaged):
+    with pytest.raises(DamagedWarc):
         list(read_warc(content[: int(len(content) * keep)], "file"))
 
 
@@ -138,42 +138,44 @@ def test_only_this_spiders_expired_files_are_deleted(place, request, tmp_path):
     for name in (old, f"{old}.partial", young, "2001-01-01/mine.warc.gz"):
         put(f"shop/{name}")
     put(f"shop2/{old}")
-    shelf, other = (shelf_of(Settings(settings), name) for name in ("shop", "shop2"))
-    fresh = shelf.add(b"new").removeprefix(f"{shelf.location}/")
-    assert shelf.names() == [young, fresh]
-    assert shelf.expire() == 2
+    storage, other = (warc_storage(Settings(settings), name) for name in ("shop", "shop2"))
+    fresh = storage.add(b"new").removeprefix(f"{storage.location}/")
+    assert storage.names() == [young, fresh]
+    assert storage.expire() == 2
     # Reparse passes over a file that expired after it was listed, and stops at other errors.
     with pytest.raises(FileNotFoundError):
-        shelf.read(old)
-    assert shelf.read(young) == shelf.read("2001-01-01/mine.warc.gz") == other.read(old) == b"kept"
+        storage.read(old)
+    assert (
+        storage.read(young) == storage.read("2001-01-01/mine.warc.gz") == other.read(old) == b"kept"
+    )
 
 
 def test_evidence_expires_on_a_server_that_refuses_to_delete_in_bulk(minio):
     key = "single/shop/2001-01-01/000000.000000-0badcafe.warc.gz"
     minio.client().put_object(Bucket="evidence", Key=key, Body=b"old")
     settings = Settings(minio.settings | {"FLEET_EVIDENCE_STORE": "s3://evidence/single"})
-    shelf = shelf_of(settings, "shop")
+    storage = warc_storage(settings, "shop")
 
     def without_checksum(request, **_):
         """How the request looks to a server that knows only the MD5 that boto3 once sent."""
         for name in ("Content-MD5", "x-amz-checksum-crc32", "x-amz-sdk-checksum-algorithm"):
             del request.headers[name]
 
-    shelf._client.meta.events.register("before-sign.s3.DeleteObjects", without_checksum)
-    assert shelf.expire() == 1
+    storage._client.meta.events.register("before-sign.s3.DeleteObjects", without_checksum)
+    assert storage.expire() == 1
     assert minio.client().list_objects_v2(Bucket="evidence", Prefix="single/")["KeyCount"] == 0
 
 
 @pytest.mark.parametrize("place", ["gs://bucket", "s3://", "s3://key:secret@bucket/x"])
 def test_a_bad_evidence_store_is_explained(place):
     with pytest.raises(ConfigError, match="Set it to a folder or to s3://") as raised:
-        shelf_of(Settings({"FLEET_EVIDENCE_STORE": place}), "shop")
+        warc_storage(Settings({"FLEET_EVIDENCE_STORE": place}), "shop")
     assert "secret@" not in str(raised.value)
 
 
 def test_evidence_leaves_the_last_of_a_disk_to_the_records(tmp_path, monkeypatch):
     monkeypatch.setattr("crawler.evidence.storage._SPARE_BYTES", 2**62)
-    shelf = shelf_of(Settings({"FLEET_DIR": tmp_path}), "shop")
+    storage = warc_storage(Settings({"FLEET_DIR": tmp_path}), "shop")
     with pytest.raises(OSError, match="of the disk is free"):
-        shelf.add(b"x")
-    assert shelf.names() == []
+        storage.add(b"x")
+    assert storage.names() == []
