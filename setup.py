@@ -14,7 +14,7 @@ setup(
     name="scrapy-fleet-egg",
     version="0",  # Scrapyd keeps versions of its own.
     packages=find_packages(include=["crawler*", "pipelines*", "spiders*"]),
-    package_data={"": ["lua/**/*.lua", "schemas/*.json", "static/*"]},
+    package_data={"": ["lua/**/*.lua", "schemas/*.json", "static/*", "py.typed"]},
     entry_points={"scrapy": ["settings = crawler.settings"]},
     zip_safe=True,
 )

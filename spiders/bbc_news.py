@@ -45,7 +45,7 @@ class BbcNews(ArticleSpider):
     @classmethod
     def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> Self:
         spider = super().from_crawler(crawler, *args, **kwargs)
-        crawler.signals.connect(spider._close_run, run_finished)
+        crawler.signals.connect(spider.close_run, run_finished)
         return spider
 
     def run_arguments(self, given: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
@@ -159,7 +159,7 @@ class BbcNews(ArticleSpider):
         level = logging.DEBUG if ordinary or ending is Ending.REFUSED else logging.WARNING
         self.logger.log(level, "Going on without the listing %s: %s.", request.url, ending.value)
 
-    async def _close_run(self, dead: int) -> None:
+    async def close_run(self, dead: int) -> None:
         await (await self._ledger()).close_run(dead)
 
     def _announce(self, work: list[Coverage], planned_on: date) -> None:

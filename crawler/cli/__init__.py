@@ -4,24 +4,29 @@ import os
 import sys
 
 from scrapy import cmdline
-from scrapy.commands import ScrapyCommand
-from scrapy.settings import BaseSettings
-from scrapy.utils.conf import closest_scrapy_cfg
+from scrapy.utils.conf import closest_scrapy_cfg, init_env
 from scrapy.utils.project import ENVVAR
+
+from crawler.compat.check import check_library
+from crawler.compat.commands import add_commands
+from crawler.compat.name_clash import ADVICE, hidden_project
+from crawler.errors import ConfigError
 
 
 def main() -> None:
-    if ENVVAR not in os.environ and not closest_scrapy_cfg():
-        os.environ[ENVVAR] = "crawler.settings"
-    stock = cmdline._get_commands_dict
-
-    # COMMANDS_MODULE names only one module, which the project may need for its own commands.
-    def commands(settings: BaseSettings, inproject: bool) -> dict[str, ScrapyCommand]:
-        found = stock(settings, inproject)
-        for name, ours in cmdline._get_commands_from_module("crawler.commands", inproject).items():
-            if name not in found or type(found[name]).__module__.startswith("scrapy."):
-                found[name] = ours
-        return found
-
-    cmdline._get_commands_dict = commands
+    try:
+        check_library("scrapy")
+        _find_settings()
+    except ConfigError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_code)
+    add_commands("crawler.commands")
     cmdline.execute(sys.argv)
+
+
+def _find_settings() -> None:
+    if not (folder := os.path.dirname(closest_scrapy_cfg())):
+        os.environ.setdefault(ENVVAR, "crawler.settings")
+    init_env(os.environ.get("SCRAPY_PROJECT", "default"))
+    if folder and hidden_project([folder]):
+        raise ConfigError(ADVICE.format(os.path.join(folder, "crawler")))

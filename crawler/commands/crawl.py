@@ -6,7 +6,6 @@ import os
 import sys
 from functools import partial
 
-from scrapy.commands import crawl
 from scrapy.crawler import Crawler
 from scrapy.exceptions import UsageError
 from scrapy.settings import Settings
@@ -16,12 +15,13 @@ from scrapy.utils.misc import load_object
 from crawler.addon import Fleet
 from crawler.cli.supervised import LEAVING, Supervised
 from crawler.cli.supervisor import Supervisor
+from crawler.compat.commands import CrawlCommand
 from crawler.config.fleet import crawl_name, redis_address
 from crawler.config.table import apply_environment
 from crawler.errors import ConfigError, FleetError
 
 
-class Command(crawl.Command):
+class Command(CrawlCommand):
     _supervised: Supervised | None = None
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
@@ -59,15 +59,14 @@ class Command(crawl.Command):
             known = ", ".join(sorted(loader.list())) or "none"
             raise ConfigError(f"Spider not found: {name}. This project has: {known}.") from None
 
-    def _create_crawler(self, spidercls: type | str) -> Crawler:
-        crawler = super()._create_crawler(spidercls)
+    def crawler_created(self, crawler: Crawler) -> None:
         if (descriptor := self._opts.supervisor_socket) is not None:
             self._supervised = Supervised(crawler, descriptor, self._opts.follow_run)
-        return crawler
 
     def _supervise(self, spider: str, opts: argparse.Namespace) -> int:
+        assert self.crawler_process is not None
         # Never started: it is made for its settings, which include the spider's own.
-        settings = self._create_crawler(spider).settings
+        settings = self.crawler_process.create_crawler(spider).settings
         apply_environment(settings)
         _check_supervisable(settings, opts)
         supervisor = Supervisor(

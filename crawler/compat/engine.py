@@ -1,13 +1,16 @@
-"""Every use of the inside of Scrapy's engine. ``tests/test_internals.py`` pins each one.
+"""Every use of the inside of Scrapy's engine. ``check.py`` lists their names.
 
 Scrapy has no hook for "this request is finished", nor for "this came from that request".
 """
 
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
+from inspect import currentframe
+from traceback import walk_stack
 from typing import Any
 
 from scrapy import Request
+from scrapy.core.scraper import Slot
 from scrapy.crawler import Crawler
 from scrapy.http import Response, TextResponse
 from scrapy.utils.defer import deferred_from_coro, ensure_awaitable
@@ -18,9 +21,7 @@ Downloaded = Response | Request | Failure
 
 def spider_arguments(crawler: Crawler) -> dict[str, Any]:
     """The arguments that the spider was made with, read from the call that is starting it."""
-    frame = sys._getframe()
-    while frame.f_back is not None:
-        frame = frame.f_back
+    for frame, _ in walk_stack(currentframe()):
         if (
             frame.f_code.co_name in {"crawl", "crawl_async"}
             and frame.f_locals.get("self") is crawler
@@ -29,11 +30,15 @@ def spider_arguments(crawler: Crawler) -> dict[str, Any]:
     return {}
 
 
+def _replace(component: object, **methods: Callable[..., object]) -> None:
+    vars(component).update(methods)
+
+
 class Scraper:
-    """Callbacks and pipelines for a response that was not downloaded. Errors reach the caller."""
+    """Runs callbacks and pipelines for a response from elsewhere. Errors reach the caller."""
 
     def __init__(self, crawler: Crawler) -> None:
-        self._scraper: Any = crawler.engine.scraper
+        self._scraper = crawler.engine.scraper
 
     @property
     def pipelines(self) -> tuple[Any, ...]:
@@ -41,6 +46,7 @@ class Scraper:
 
     async def output(self, response: Response) -> list[Any]:
         """What its request's callback yields, through the spider middlewares."""
+        assert response.request is not None
         output = await self._scraper.spidermw.scrape_response_async(
             self._scraper.call_spider_async, response, response.request
         )
@@ -51,13 +57,19 @@ class Scraper:
 
 
 class Engine:
-    """The running engine, as far as a worker needs it."""
+    """Scrapy's running engine, as far as a worker needs it."""
 
     def __init__(self, crawler: Crawler) -> None:
-        self._engine: Any = crawler.engine
-        self._slot: Any = self._engine._slot
-        self._scraper: Any = self._engine.scraper
-        self._downloader: Any = self._engine.downloader
+        self._engine = engine = crawler.engine
+        assert engine._slot is not None
+        self._slot = engine._slot
+        self._scraper, self._downloader = engine.scraper, engine.downloader
+
+    @property
+    def _scraper_slot(self) -> Slot:
+        # It is made after the scheduler has opened.
+        assert self._scraper.slot is not None
+        return self._scraper.slot
 
     def take_over(
         self,
@@ -70,8 +82,8 @@ class Engine:
             completion = on_downloaded(request, result)
             return completion and deferred_from_coro(completion)
 
-        self._engine._handle_downloader_output = handle
-        self._scraper.handle_spider_output_async = on_output
+        _replace(self._engine, _handle_downloader_output=handle)
+        _replace(self._scraper, handle_spider_output_async=on_output)
         # One worker of the run executes start(), and only under a lease.
         self._engine._start = None
         # Permits pace the requests, so Scrapy's per-worker slots must not pace them again.
@@ -88,7 +100,7 @@ class Engine:
         manager = self._downloader.middleware
         download, process_exception = manager.download_async, manager._process_exception
         methods = manager.methods["process_exception"]
-        ours = [method for method in methods if method.__module__.startswith("crawler.")]
+        ours = [method for method in methods if method and method.__module__.startswith("crawler.")]
 
         async def guarded_download(download_func: Any, request: Request) -> Any:
             try:
@@ -104,7 +116,7 @@ class Engine:
                     return result
             raise exception
 
-        manager.download_async, manager._process_exception = guarded_download, guarded_exception
+        _replace(manager, download_async=guarded_download, _process_exception=guarded_exception)
 
     def wake(self) -> None:
         """Left alone, the engine looks at an empty scheduler only every five seconds."""
@@ -112,7 +124,7 @@ class Engine:
 
     @property
     def is_running(self) -> bool:
-        return bool(self._engine.running)
+        return self._engine.running
 
     @property
     def is_closing(self) -> bool:
@@ -126,7 +138,7 @@ class Engine:
     def takes_work(self) -> bool:
         if not self.is_running or self.is_closing or self._engine.paused:
             return False
-        return not self._scraper.slot.needs_backout()
+        return not self._scraper_slot.needs_backout()
 
     @property
     def spider_middlewares(self) -> tuple[Any, ...]:
@@ -134,12 +146,13 @@ class Engine:
 
     async def start(self) -> AsyncIterator[Any]:
         """A new pass of the spider's ``start()``, through the spider middlewares."""
-        output: AsyncIterator[Any] = await self._scraper.spidermw.process_start()
+        output = await self._scraper.spidermw.process_start()
+        assert output is not None
         return output
 
     async def scrape(self, result: Response | Failure, request: Request) -> None:
         """Run the callback or errback. Returns when all its output has been dealt with."""
-        slot = self._scraper.slot
+        slot = self._scraper_slot
         slot.add_response_request(result, request)
         slot.next_response_request_deferred()
         try:
@@ -155,7 +168,7 @@ class Engine:
             await self._scraper.start_itemproc_async(item, response=source)
         finally:
             # An item of start() belongs to no request, so a closing scraper may be waiting for it.
-            if (closing := self._scraper.slot.closing) and not closing.called:
+            if (closing := self._scraper_slot.closing) and not closing.called:
                 self._scraper._check_if_closing()
 
     def report_spider_error(self, request: Request, source: Response | Failure) -> None:

@@ -1,7 +1,8 @@
 """Gives a worker that cannot go on a clear message and an exit code."""
 
 import logging
-import sys
+from inspect import currentframe
+from traceback import walk_stack
 
 from scrapy.commands import ScrapyCommand
 from scrapy.crawler import Crawler
@@ -14,9 +15,7 @@ logger = logging.getLogger(__name__)
 
 def running_command() -> ScrapyCommand | None:
     """The command that this process runs, or None in a script. Scrapy offers no way to ask."""
-    frame = sys._getframe()
-    while frame.f_back is not None:
-        frame = frame.f_back
+    for frame, _ in walk_stack(currentframe()):
         if frame.f_globals.get("__name__") == "scrapy.cmdline":
             command = frame.f_locals.get("cmd")
             if isinstance(command, ScrapyCommand):

@@ -7,11 +7,15 @@ from scrapy import Request, Spider
 from scrapy.crawler import Crawler
 from scrapy_playwright.handler import ScrapyPlaywrightDownloadHandler
 
+from crawler.compat.check import check_library
+
 
 class PlaywrightHandler(ScrapyPlaywrightDownloadHandler):
     """A scrapy-playwright handler that starts, opens and retries nothing unless it is told to."""
 
     def __init__(self, crawler: Crawler) -> None:
+        # Any job may ask for a browser, whatever the settings were at the start.
+        check_library("scrapy_playwright")
         super().__init__(crawler)
         config = self.config
         #: The options of PLAYWRIGHT_CONTEXTS.
@@ -20,10 +24,14 @@ class PlaywrightHandler(ScrapyPlaywrightDownloadHandler):
         config.target_closed_max_retries = 0
         config.restart_disconnected_browser = False
         # The caller keeps to PLAYWRIGHT_MAX_CONTEXTS. A wait in here would be taken for a hang.
-        vars(self).pop("context_semaphore", None)
+        if config.max_contexts:
+            del self.context_semaphore
 
-    start_driver = ScrapyPlaywrightDownloadHandler._launch
-    start_browser = ScrapyPlaywrightDownloadHandler._maybe_launch_browser
+    async def start_driver(self) -> None:
+        await self._launch()
+
+    async def start_browser(self) -> None:
+        await self._maybe_launch_browser()
 
     async def new_page(self, context: str, options: dict[str, Any], spider: Spider) -> Page:
         """A page in the context of that name, which is made with ``options`` if there is none."""

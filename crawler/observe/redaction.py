@@ -70,8 +70,8 @@ class LogRedactor:
             kept, end = [], 0
             # An ordinary value is not skipped: it may be a URL with secrets of its own.
             for found in names.finditer(text):
-                secret = is_secret(unquote(found["name"]), found["wire"] is not None, self._also)
-                if secret and found.end() > end and (value := values.match(text, found.end())):
+                hides = is_secret(unquote(found["name"]), found["wire"] is not None, self._also)
+                if hides and found.end() > end and (value := values.match(text, found.end())):
                     kept += [text[end : found.end()], hidden]
                     end = value.end()
             text = "".join([*kept, text[end:]])
