@@ -10,6 +10,7 @@ from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings, Settings
 
 from crawler.brokers.config import BrokerConfig
+from crawler.compat.check import check_libraries
 from crawler.compat.exits import running_command
 from crawler.config import handlers, unused
 from crawler.config.downloads import FetchConfig
@@ -74,7 +75,7 @@ COMPONENTS = (
     Component(PIPELINE, "pipelines.dedupe.Dedupe", 980, _has_store),
     Component(PIPELINE, "pipelines.persist.Persist", 990, _has_store),
     Component(EXTENSION, "observe.report.Report"),
-    Component(EXTENSION, "evidence.extension.EvidenceKeeper", when=_has_store),
+    Component(EXTENSION, "evidence.extension.EvidenceWriter", when=_has_store),
     Component(EXTENSION, "pipelines.drift.DriftGuard", when=_guards_drift),
     Component(EXTENSION, "download.extension.DownloadExtension"),
     Component(EXTENSION, "brokers.extension.Brokers", when=_has_brokers),
@@ -105,6 +106,7 @@ class Fleet(Startup):
         apply_environment(settings)
         command = running_command()
         try:
+            check_libraries(settings)
             if _OFFLINE_COMMANDS & {kind.__module__ for kind in type(command).__mro__}:
                 _set_up_offline(settings)
             else:

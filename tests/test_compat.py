@@ -112,7 +112,7 @@ def test_a_worker_stops_before_its_first_request_if_scrapy_has_changed(fleet, si
     source.write_text(source.read_text().replace("_handle_downloader_output", "_downloaded"))
     fleet.environment["PYTHONPATH"] += f":{copy.parent}"
     start = {"START_URL": site.start_url}
-    workers = [fleet.start("crawl", fleet.name, "--workers=2", **start)]
+    workers = fleet.start_worker(**start), fleet.start("crawl", fleet.name, "--workers=2", **start)
     for worker in workers:
         assert worker.wait() == 2
         assert "lacks _handle_downloader_output" in worker.log

@@ -15,10 +15,10 @@ from crawler.batching import GroupCommit
 from crawler.compat.exits import fail
 from crawler.config.table import FleetSettings
 from crawler.errors import ConfigError
-from crawler.evidence.exchange import to_exchange
-from crawler.evidence.redact import Redactor
+from crawler.evidence.redact import EvidenceRedactor
+from crawler.evidence.responses import to_archived
 from crawler.evidence.storage import WarcStorage, warc_storage
-from crawler.evidence.warc import Exchange, write_warc
+from crawler.evidence.warc import ArchivedResponse, write_warc
 from crawler.scheduling.job import current_source
 from crawler.scheduling.scheduler import worker_of
 from crawler.scheduling.values import Values
@@ -30,7 +30,7 @@ _SWEEP_SECONDS = 3600
 _PATIENCE_AT_EXIT = 5
 
 
-class EvidenceKeeper:
+class EvidenceWriter:
     """The extension that writes responses to WARC files.
 
     A job waits for its evidence, but never for an evidence store that is away.
@@ -136,10 +136,12 @@ class EvidenceKeeper:
         return [""] * len(batch)
 
     def _write_now(self, batch: list[tuple[Request, Response, dict[str, Any]]]) -> list[str]:
-        exchanges: list[Exchange] = [
-            to_exchange(request, response, self._values, Redactor(self._secret_names), context)
+        responses: list[ArchivedResponse] = [
+            to_archived(
+                request, response, self._values, EvidenceRedactor(self._secret_names), context
+            )
             for request, response, context in batch
         ]
-        content, offsets = write_warc(exchanges)
+        content, offsets = write_warc(responses)
         file = self._storage.add(content)
         return [f"{file}#{offset}" for offset in offsets]

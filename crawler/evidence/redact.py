@@ -1,4 +1,4 @@
-"""Takes secrets out of an exchange before it is kept."""
+"""Takes secrets out of evidence before it is kept."""
 
 import copy
 import re
@@ -32,7 +32,7 @@ def _is_word(value: bytes) -> bool:
     return value.isalpha() and len(value) < 16
 
 
-class Redactor:
+class EvidenceRedactor:
     """Takes the secrets out of one request and its response, and remembers them for ``echoes``."""
 
     def __init__(self, also: Iterable[str] = ()) -> None:

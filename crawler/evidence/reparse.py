@@ -12,11 +12,11 @@ from scrapy.http import Response
 
 from crawler.compat.engine import Scraper
 from crawler.errors import ConfigError, FleetError
-from crawler.evidence.exchange import to_response
 from crawler.evidence.redact import MARK
 from crawler.evidence.repairs import Event, ReparseStores
+from crawler.evidence.responses import to_response
 from crawler.evidence.storage import warc_storage
-from crawler.evidence.warc import DamagedWarc, Exchange, read_warc
+from crawler.evidence.warc import ArchivedResponse, DamagedWarc, read_warc
 from crawler.outcomes import DuplicateItem, InvalidItem
 from crawler.pipelines.persist import Persist
 from crawler.scheduling.origin import item_response
@@ -62,28 +62,28 @@ class Reparse:
             self._counts["quarantined"] += len(entries)
             for entry in entries:
                 self._quarantine[entry.captured_at].append((entry.source_url, entry.id))
-        batch: list[Exchange] = []
-        async for exchange in self._exchanges():
-            if len(batch) == _AT_ONCE or (batch and _arguments(batch[0]) != _arguments(exchange)):
+        batch: list[ArchivedResponse] = []
+        async for archived in self._responses():
+            if len(batch) == _AT_ONCE or (batch and _arguments(batch[0]) != _arguments(archived)):
                 await self._parse_all(batch)
                 batch = []
-            batch.append(exchange)
+            batch.append(archived)
         if batch:
             await self._parse_all(batch)
         counts = self._counts - Counter(quarantined=self._counts["recovered"])
         return {name: counts[name] for name in COUNTS}
 
-    async def _exchanges(self) -> AsyncIterator[Exchange]:
+    async def _responses(self) -> AsyncIterator[ArchivedResponse]:
         try:
             for name in await asyncio.to_thread(self.storage.names):
                 file = f"{self.storage.location}/{name}"
                 try:
-                    for exchange in read_warc(
+                    for archived in read_warc(
                         await asyncio.to_thread(self.storage.read, name), file
                     ):
                         # An error or a challenge was kept from the callback then, and is now.
-                        if exchange.context["reached_callback"]:
-                            yield exchange
+                        if archived.context["reached_callback"]:
+                            yield archived
                 except (DamagedWarc, FileNotFoundError) as error:
                     self._note("damaged", file, str(error))
         except OSError as error:
@@ -92,7 +92,7 @@ class Reparse:
                 "Check FLEET_EVIDENCE_STORE."
             ) from None
 
-    async def _parse_all(self, batch: list[Exchange]) -> None:
+    async def _parse_all(self, batch: list[ArchivedResponse]) -> None:
         if (wanted := _arguments(batch[0]) | self._arguments) != self._applied:
             try:
                 type(self._spider).__init__(self._spider, **wanted)
@@ -105,28 +105,28 @@ class Reparse:
         self._counts["recovered"] += len(self._recovered)
         self._recovered = []
 
-    async def _parse(self, exchange: Exchange) -> None:
+    async def _parse(self, archived: ArchivedResponse) -> None:
         self._counts["responses"] += 1
         entries = [
             (url, id_)
-            for url, id_ in self._quarantine.get(exchange.captured_at, ())
-            if url == exchange.url or MARK in exchange.url
+            for url, id_ in self._quarantine.get(archived.captured_at, ())
+            if url == archived.url or MARK in archived.url
         ]
         # The quarantine has the URL with its secrets, as the record should.
-        url = (entries and entries[0][0]) or exchange.url
+        url = (entries and entries[0][0]) or archived.url
         try:
-            response = to_response(exchange, self._spider, url)
+            response = to_response(archived, self._spider, url)
             item_response.set(response)
             ends = await asyncio.gather(*map(self._store, await self._items(response)))
         except FleetError:
             raise
         except Exception as error:
-            logger.debug("Cannot reparse %s", exchange.url, exc_info=True)
-            self._note("failed", exchange.url, f"{type(error).__name__}: {error}")
+            logger.debug("Cannot reparse %s", archived.url, exc_info=True)
+            self._note("failed", archived.url, f"{type(error).__name__}: {error}")
             return
         refusals = [end for end in ends if isinstance(end, InvalidItem)]
         for refusal in refusals:
-            self._note("invalid", exchange.url, str(refusal))
+            self._note("invalid", archived.url, str(refusal))
         if not refusals and None in ends:
             self._recovered += [id_ for _, id_ in entries]
         elif not refusals:
@@ -152,5 +152,5 @@ class Reparse:
         self._report({"outcome": outcome, "url": url, "detail": detail})
 
 
-def _arguments(exchange: Exchange) -> dict[str, Any]:
-    return dict(exchange.context["arguments"])
+def _arguments(archived: ArchivedResponse) -> dict[str, Any]:
+    return dict(archived.context["arguments"])

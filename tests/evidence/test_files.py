@@ -12,8 +12,8 @@ from scrapy.settings import Settings
 from warcio.archiveiterator import ArchiveIterator
 
 from crawler.errors import ConfigError, FleetError
-from crawler.evidence.exchange import to_exchange, to_response
-from crawler.evidence.redact import Redactor
+from crawler.evidence.redact import EvidenceRedactor
+from crawler.evidence.responses import to_archived, to_response
 from crawler.evidence.storage import warc_storage
 from crawler.evidence.warc import DamagedWarc, read_warc, write_warc
 from crawler.scheduling.values import Values
@@ -31,7 +31,9 @@ SPIDER = Shop()
 
 
 def exchange_of(response, request=None):
-    return to_exchange(request or Request(response.url), response, Values(SPIDER), Redactor(), {})
+    return to_archived(
+        request or Request(response.url), response, Values(SPIDER), EvidenceRedactor(), {}
+    )
 
 
 def test_a_response_comes_back_as_its_callback_saw_it_and_warcio_accepts_the_file(tmp_path):

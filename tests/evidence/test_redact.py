@@ -4,7 +4,7 @@ from datetime import date
 import pytest
 import scrapy
 
-from crawler.evidence.redact import MARK, Redactor
+from crawler.evidence.redact import MARK, EvidenceRedactor
 
 
 def shown(data):
@@ -37,7 +37,7 @@ def shown(data):
     ],
 )
 def test_secrets_in_a_url_are_redacted_and_nothing_else(url, kept):
-    assert shown(Redactor(["ticket"]).urls(url.encode())) == (kept or url)
+    assert shown(EvidenceRedactor(["ticket"]).urls(url.encode())) == (kept or url)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_secrets_in_a_url_are_redacted_and_nothing_else(url, kept):
     ],
 )
 def test_secret_headers_are_redacted(name, value, kept):
-    assert shown(Redactor().header(name.encode(), value.encode())) == kept
+    assert shown(EvidenceRedactor().header(name.encode(), value.encode())) == kept
 
 
 @pytest.mark.parametrize(
@@ -66,11 +66,11 @@ def test_secret_headers_are_redacted(name, value, kept):
     ],
 )
 def test_secrets_in_a_requests_body_are_redacted(body, kept):
-    assert shown(Redactor().request_body(body.encode())) == kept
+    assert shown(EvidenceRedactor().request_body(body.encode())) == kept
 
 
 def test_a_secret_that_the_page_repeats_goes_but_an_ordinary_cookies_value_stays():
-    redactor = Redactor()
+    redactor = EvidenceRedactor()
     redactor.header(b"Cookie", b"region=scotland; u=0123456789abcdef; sid=open-sesame")
     redactor.header(b"Set-Cookie", b"cookie_choice=accepted; Path=/")
     redactor.header(b"Authorization", b"Bearer abc/defgh")
@@ -81,7 +81,7 @@ def test_a_secret_that_the_page_repeats_goes_but_an_ordinary_cookies_value_stays
 
 def test_links_in_a_page_are_redacted_and_its_scripts_are_not():
     page = '<a href="/a?p=1&amp;token=%s">a</a><script>x=1;window.session={a:1}</script>'
-    assert shown(Redactor().links((page % "t").encode())) == page % "*"
+    assert shown(EvidenceRedactor().links((page % "t").encode())) == page % "*"
 
 
 def test_a_spiders_own_values_are_redacted_in_a_copy():
@@ -101,7 +101,7 @@ def test_a_spiders_own_values_are_redacted_in_a_copy():
         "login": Login("ada", "pw"),
         "redirect_urls": ["http://a.test/?token=t"],
     }
-    assert Redactor().data(meta) == meta | {
+    assert EvidenceRedactor().data(meta) == meta | {
         "form": Form(token=MARK),
         "auth": {"user": MARK},
         "login": Login("ada", MARK),

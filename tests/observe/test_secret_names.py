@@ -7,7 +7,7 @@ import pytest
 from scrapy.settings import Settings
 from scrapy.utils import log as scrapy_log
 
-from crawler.evidence.redact import Redactor
+from crawler.evidence.redact import EvidenceRedactor
 from crawler.observe import logs
 from crawler.observe.redaction import LogRedactor
 
@@ -21,7 +21,7 @@ ORDINARY = "page author monkey passenger cookiejar design side"
 @pytest.mark.parametrize("name", f"{SECRET} {ORDINARY}".split())
 def test_a_parameter_is_hidden_in_both_or_in_neither(name):
     url = f"https://a.example/?x=1&{name}=hunter2&y=2"
-    logged, kept = LogRedactor().redact(url), Redactor().urls(url.encode()).decode()
+    logged, kept = LogRedactor().redact(url), EvidenceRedactor().urls(url.encode()).decode()
     if name in SECRET.split():
         assert logged == url.replace("hunter2", "(hidden)")
         assert kept == url.replace("hunter2", "FLEET-REDACTED")

@@ -9,7 +9,7 @@ from scrapy import Spider
 from scrapy.utils.test import get_crawler
 
 from crawler.brokers import envelopes
-from crawler.evidence.exchange import to_response
+from crawler.evidence.responses import to_response
 from crawler.evidence.warc import read_warc
 from crawler.scheduling.codec import Codec
 from crawler.stores import WriteResult

@@ -1,4 +1,4 @@
-"""From Scrapy's request and response to an exchange without secrets, and back."""
+"""From Scrapy's request and response to an archived response without secrets, and back."""
 
 import base64
 from collections.abc import Mapping
@@ -16,8 +16,8 @@ from scrapy.http import (
 )
 
 from crawler.download_state import SCREENSHOT
-from crawler.evidence.redact import Redactor
-from crawler.evidence.warc import Exchange, HeaderList
+from crawler.evidence.redact import EvidenceRedactor
+from crawler.evidence.warc import ArchivedResponse, HeaderList
 from crawler.scheduling.values import Values
 from crawler.stores.capture import backdate, captured_at
 
@@ -35,13 +35,13 @@ _DOWNLOADERS_META = ("_", "proxy", "playwright_", "http_user", "ftp_user", SCREE
 _FRAMING = {b"content-length", b"transfer-encoding"}
 
 
-def to_exchange(
+def to_archived(
     request: Request,
     response: Response,
     values: Values,
-    redactor: Redactor,
+    redactor: EvidenceRedactor,
     context: dict[str, Any],
-) -> Exchange:
+) -> ArchivedResponse:
     """``context`` holds the job's ``failure``, ``reached_callback`` and the run's ``arguments``."""
     meta = {
         name: value
@@ -67,7 +67,7 @@ def to_exchange(
         "encoding": getattr(response, "encoding", None),
     }
     screenshot = request.meta.get(SCREENSHOT)
-    return Exchange(
+    return ArchivedResponse(
         url=redactor.echoes(url).decode(errors="replace"),
         captured_at=captured_at(response),
         status=response.status,
@@ -81,7 +81,7 @@ def to_exchange(
     )
 
 
-def _headers(headers: Headers, redactor: Redactor) -> list[tuple[bytes, bytes]]:
+def _headers(headers: Headers, redactor: EvidenceRedactor) -> list[tuple[bytes, bytes]]:
     return [
         (name, redactor.header(name, value))
         for name, values in headers.items()
@@ -90,7 +90,9 @@ def _headers(headers: Headers, redactor: Redactor) -> list[tuple[bytes, bytes]]:
     ]
 
 
-def _finish(headers: list[tuple[bytes, bytes]], body: bytes, redactor: Redactor) -> HeaderList:
+def _finish(
+    headers: list[tuple[bytes, bytes]], body: bytes, redactor: EvidenceRedactor
+) -> HeaderList:
     # A browser joins repeated headers with line breaks, which would end the block early.
     lines = [
         (_text(name), _text(b", ".join(redactor.echoes(value).splitlines())))
@@ -120,27 +122,27 @@ def _pack(given: Mapping[Any, Any], values: Values) -> str:
     return base64.b64encode(values.pack(kept)).decode()
 
 
-def to_response(exchange: Exchange, spider: Spider, url: str) -> Response:
+def to_response(archived: ArchivedResponse, spider: Spider, url: str) -> Response:
     """The response with its request. Raises ValueError if today's spider cannot take it."""
-    values, context = Values(spider), exchange.context
+    values, context = Values(spider), archived.context
     request = Request(
         url,
         context["callback"] and values.method(context["callback"]),
-        method=exchange.method,
-        headers=_scrapy_headers(exchange.request_headers),
-        body=exchange.request_body,
+        method=archived.method,
+        headers=_scrapy_headers(archived.request_headers),
+        body=archived.request_body,
         meta=values.unpack(base64.b64decode(context["meta"])),
         cb_kwargs=values.unpack(base64.b64decode(context["cb_kwargs"])),
     )
     response = _RESPONSE_CLASSES[context["type"]](
         url,
-        status=exchange.status,
-        headers=_scrapy_headers(exchange.headers),
-        body=exchange.body,
+        status=archived.status,
+        headers=_scrapy_headers(archived.headers),
+        body=archived.body,
         request=request,
         **({"encoding": context["encoding"]} if context["encoding"] else {}),
     )
-    backdate(response, exchange.captured_at)
+    backdate(response, archived.captured_at)
     return response
 
 
