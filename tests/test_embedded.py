@@ -28,7 +28,7 @@ print(embedded.ensure_server(pathlib.Path(sys.argv[1])), embedded.__file__)
 
 
 def processes(directory):
-    """The keepers and servers that run in ``directory``."""
+    """The monitors and servers that run in ``directory``."""
     return [
         process
         for process in psutil.process_iter(["cwd"])
@@ -46,7 +46,7 @@ def server_of(url):
 
 
 def wait_for_the_end(directory):
-    wait_for(lambda: not processes(directory), message="the keeper and the server to end")
+    wait_for(lambda: not processes(directory), message="the monitor and the server to end")
 
 
 @pytest.fixture
@@ -143,7 +143,7 @@ def test_damaged_data_is_reported_and_left_alone(directory):
     assert file.read_bytes() == damaged
 
 
-def test_a_server_whose_keeper_was_killed_is_adopted(directory):
+def test_a_server_whose_monitor_was_killed_is_adopted(directory):
     url = ensure_server(directory)
     server = server_of(url)
     server.parent().send_signal(signal.SIGKILL)

@@ -10,7 +10,7 @@ from crawler.brokers.base import DEAD, Message, deliver
 from crawler.brokers.envelopes import death_headers, job_as_seed
 from crawler.brokers.publisher import Publisher
 from crawler.frontier import dead
-from crawler.frontier.jobs import Ending, Field, pack_payload, renewed
+from crawler.frontier.jobs import EndedJob, Field, pack_payload, renewed
 from crawler.frontier.keys import Keys
 from crawler.frontier.views import letter_view
 from crawler.stores.base import pages
@@ -60,7 +60,7 @@ class DeadLetterCopier(Publisher):
         # Finding the new letters reads all of them.
         await asyncio.sleep(min(10 * took, self.terms.lease_seconds / 4))
 
-    def _copy(self, letter: Ending) -> Message:
+    def _copy(self, letter: EndedJob) -> Message:
         job, view = letter.job, letter_view(letter)
         fields = job.fields()
         if Field.RAW_SEED in fields:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from redis.asyncio import RedisCluster
 from scrapy.settings import BaseSettings
 
 from crawler.brokers import operations as brokers
@@ -98,11 +99,11 @@ async def _redis(settings: BaseSettings) -> list[Result]:
 
 async def _primaries(redis: RedisConnection) -> dict[str, dict[str, Any]]:
     """Each one's INFO, which hosted services allow where they forbid CONFIG."""
-    if not redis.is_cluster:
-        return {f"at {redis.address}": await redis.client.info()}
+    client = redis.client
+    if not isinstance(client, RedisCluster):
+        return {f"at {redis.address}": await client.info()}
     return {
-        f"at {node.name}": await redis.client.info(target_nodes=node)
-        for node in redis.client.get_primaries()
+        f"at {node.name}": await client.info(target_nodes=node) for node in client.get_primaries()
     }
 
 

@@ -18,7 +18,7 @@ _SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel")
 
 @dataclass(frozen=True)
 class Address:
-    """``params`` are redis-py's. With ``directory`` set, it is that folder's embedded server."""
+    """Where Redis is: redis-py's ``params``, and the ``directory`` of an embedded server."""
 
     params: dict[str, Any] = field(repr=False)
     sentinels: tuple[tuple[str, int], ...] = ()

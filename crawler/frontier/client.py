@@ -26,6 +26,7 @@ from crawler.frontier.leases import (
     Settlement,
     Terms,
 )
+from crawler.frontier.replies import ExchangeReply
 from crawler.frontier.runs import Run
 
 logger = logging.getLogger(__name__)
@@ -288,7 +289,7 @@ class FrontierClient:
             # After an outage every worker looks dead, until it has had time to come back.
             reap=sent_at - self.crawl.redis.back_at > self._terms.lease_seconds,
         )
-        status: bytes = reply[b"status"]
+        status = reply["status"]
         if status != b"ok":
             return status
         now = shard.synced_at = monotonic()
@@ -299,25 +300,25 @@ class FrontierClient:
         del shard.jobs[:job_count], shard.answers[:answer_count]
         del shard.releases[: len(releases)], shard.asks[: len(asks)]
         self.placed_jobs += sum(job.is_placed for job in jobs)
-        self.known_jobs += len(reply[b"known"])
-        for position in reply[b"known"]:
+        self.known_jobs += len(reply["known"])
+        for position in reply["known"]:
             jobs[position].was_known = True
-        for (host, renew, future), row in zip(asks, reply[b"asked"], strict=True):
+        for (host, renew, future), row in zip(asks, reply["asked"], strict=True):
             if row[0]:
                 permit = Permit.read(row[0], host, self.owner, now, doubt)
                 permit.is_renewal = renew
                 future.set_result(permit)
             else:
                 future.set_result(Refusal(row[1] / 1000, row[2].decode()))
-        for host, wait in reply[b"holds"]:
-            self.holder.on_hold(host.decode(), wait / 1000)
+        for held, wait in reply["holds"]:
+            self.holder.on_hold(held.decode(), wait / 1000)
         if want:
             self._take_leases(shard, reply, now, doubt)
         elif jobs or releases or answer_count:
             shard.poll_at = 0
         return status
 
-    async def _call(self, shard: _Shard, **arguments: Any) -> dict[bytes, Any]:
+    async def _call(self, shard: _Shard, **arguments: Any) -> ExchangeReply:
         assert self.run is not None
         shard.seq += 1
         arguments |= self._wire
@@ -327,21 +328,21 @@ class FrontierClient:
         if shard.seq == 1:
             arguments["limits"] = self._terms.limits()
         durable = bool(arguments["jobs"] or arguments["answers"])
-        return await self.crawl.redis.call("exchange", [shard.keys.crawl], arguments, durable)
+        return await self.crawl.redis.call_for(
+            ExchangeReply, "exchange", [shard.keys.crawl], arguments, durable
+        )
 
-    def _take_leases(
-        self, shard: _Shard, reply: dict[bytes, Any], now: float, doubt: float
-    ) -> None:
+    def _take_leases(self, shard: _Shard, reply: ExchangeReply, now: float, doubt: float) -> None:
         leases = []
-        for token, row, granted, mark in reply[b"leased"]:
+        for token, row, granted, mark in reply["leased"]:
             job = StoredJob.read(row)
             permit = Permit.read(granted, job.host, self.owner, now, doubt) if granted else None
             leases.append(Lease(token, self.owner, job, permit, mark == b"solo"))
-        self.withheld_run = reply.get(b"withheld", self.withheld_run)
-        if reply.get(b"drain"):
+        self.withheld_run = reply.get("withheld", self.withheld_run)
+        if reply.get("drain"):
             self._draining_until = now + 3 * IDLE_POLL
         shard.poll_pause = FASTEST_POLL if leases else min(shard.poll_pause * 2, IDLE_POLL)
-        due = reply.get(b"due", math.inf) / 1000
+        due = reply.get("due", math.inf) / 1000
         # A host that is due and gave nothing is being left to other workers.
         wait = min(due, shard.poll_pause) if due > 0 or leases else shard.poll_pause
         shard.poll_at = now + wait

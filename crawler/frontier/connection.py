@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgpack
 from redis import exceptions
@@ -13,6 +13,7 @@ from redis.asyncio import RedisCluster
 from crawler.errors import ConfigError, FleetError
 from crawler.frontier import embedded, keys, scripts
 from crawler.frontier.address import Address
+from crawler.frontier.replies import RedisClient
 from crawler.outage import WaitOut, retry
 
 T = TypeVar("T")
@@ -47,13 +48,16 @@ class _RedisOutage(WaitOut):
 
 
 class RedisConnection:
+    """A connection to a Redis server, Sentinel or Cluster. ``client`` exists once it is open."""
+
+    client: RedisClient
+
     def __init__(self, address: Address, replicas: int = 0) -> None:
         self.address = address
-        self.client: Any = None
         self.shards = 1
-        #: Whether a call outlasts an outage. Commands fail at once instead.
-        self.patient = False
-        self.outage = _RedisOutage("Redis", gives_up=lambda: not self.patient)
+        #: Set by a worker. A command fails at once instead.
+        self.waits_out_outages = False
+        self.outage = _RedisOutage("Redis", gives_up=lambda: not self.waits_out_outages)
         self._replicas = replicas
         self._offset = 0.0
 
@@ -88,7 +92,7 @@ class RedisConnection:
             await asyncio.to_thread(embedded.ensure_server, self.address.directory)
 
     async def _connect(self) -> None:
-        self.client = self.address.client()
+        self.client = cast(RedisClient, self.address.client())
         server = await self.client.info("server")
         if int(str(server["redis_version"]).split(".")[0]) < 7:
             raise FleetError(
@@ -96,16 +100,16 @@ class RedisConnection:
             )
         if "cluster" in (server.get("redis_mode"), server.get("server_mode")):
             await self.client.aclose()
-            self.client = self.address.cluster_client()
+            self.client = cast(RedisClient, self.address.cluster_client())
         while not all(meta := await self.client.hmget(keys.META, "format", "shards")):
             await self.client.hsetnx(keys.META, "format", keys.FORMAT)
             await self.client.hsetnx(keys.META, "shards", CLUSTER_SHARDS if self.is_cluster else 1)
-        if int(meta[0]) > keys.FORMAT:
+        stored_format, self.shards = (int(value or 0) for value in meta)
+        if stored_format > keys.FORMAT:
             raise FleetError(
-                f"Redis at {self.address} holds crawls in format {int(meta[0])}, and this version "
+                f"Redis at {self.address} holds crawls in format {stored_format}, and this version "
                 f"reads up to {keys.FORMAT}. Upgrade scrapy-fleet. Nothing was changed."
             )
-        self.shards = int(meta[1])
 
     def _unreachable(self, error: Exception) -> FleetError:
         if isinstance(error, exceptions.OutOfMemoryError):
@@ -117,7 +121,7 @@ class RedisConnection:
         return FleetError(f"Cannot reach Redis at {self.address} ({cause}). {advice}")
 
     async def close(self) -> None:
-        if self.client is not None:
+        if hasattr(self, "client"):
             with suppress(*_FAILURES):
                 await self.client.aclose()
 
@@ -138,7 +142,7 @@ class RedisConnection:
     def _explain(self, error: Exception) -> FleetError:
         if not _may_pass(error):
             raise FleetError(f"Redis at {self.address} refused a call: {error}") from error
-        if not self.patient:
+        if not self.waits_out_outages:
             return self._unreachable(error)
         cause = type(error).__name__ if self.address.sentinels else error
         return FleetError(f"Redis at {self.address} is away ({cause}).")
@@ -165,11 +169,27 @@ class RedisConnection:
             self._offset = now / 1000 - time.time()
         return reply
 
+    async def call_for(
+        self,
+        kind: type[T],
+        name: str,
+        routing: Sequence[str],
+        arguments: dict[str, Any],
+        durable: bool = False,
+    ) -> T:
+        """Like ``call``, for an answer of a ``kind`` such as those of ``replies.py``."""
+        reply = await self.call(name, routing, arguments, durable)
+        return cast(T, {field.decode(): value for field, value in reply.items()})
+
+    def _node_of(self, key: str) -> dict[str, object]:
+        client = self.client
+        if isinstance(client, RedisCluster):
+            return {"target_nodes": client.get_node_from_key(key)}
+        return {}
+
     async def _send_and_wait(self, *command: Any) -> Any:
         # WAIT covers only its own connection's writes, which a pipeline guarantees.
-        node = (
-            {"target_nodes": self.client.get_node_from_key(command[3])} if self.is_cluster else {}
-        )
+        node = self._node_of(command[3])
         pipeline = self.client.pipeline(transaction=False)
         pipeline.execute_command(*command, **node)
         pipeline.execute_command("WAIT", self._replicas, 1000, **node)
@@ -185,8 +205,7 @@ class RedisConnection:
 
     async def scan(self, beside: str, pattern: str) -> AsyncIterator[list[bytes]]:
         """Batches of the keys that match, from the node that holds the key ``beside``."""
-        node = {"target_nodes": self.client.get_node_from_key(beside)} if self.is_cluster else {}
-        cursor = 0
+        node, cursor = self._node_of(beside), 0
         while True:
             cursor, batch = await self.client.scan(cursor, match=pattern, count=1000, **node)
             yield batch
@@ -205,7 +224,7 @@ class RedisConnection:
 
 @asynccontextmanager
 async def connected(address: Address) -> AsyncIterator[RedisConnection]:
-    """A link for a command: any failure of Redis becomes a ``FleetError``."""
+    """A connection for a command: any failure of Redis becomes a ``FleetError``."""
     redis = RedisConnection(address)
     try:
         await redis.open()

@@ -4,14 +4,16 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from crawler.frontier.connection import RedisConnection
 from crawler.frontier.keys import Keys, seed_keys, shard_index
+from crawler.frontier.replies import LevelReply, LuaMap
 
 
 @dataclass
 class Figures:
+    """A crawl's counters, summed over its shards."""
+
     #: What is there now: queued, leased, delayed, dead, ``queued:POOL`` and ``added``.
     level: Counter[str] = field(default_factory=Counter)
     #: What the current or last run did: done, skipped, expired, ``retried:CLASS`` and the like.
@@ -30,11 +32,13 @@ class Figures:
         return {name.removeprefix(prefix): n for name, n in counts if name.startswith(prefix)}
 
 
-def _counts(packed: Any) -> dict[str, int]:
+def _counts(packed: LuaMap) -> dict[str, int]:
     return {name.decode(): int(value) for name, value in dict(packed).items()}
 
 
 class Crawl:
+    """One named crawl's keys in Redis, and what is read from all of its shards at once."""
+
     def __init__(self, redis: RedisConnection, name: str, seed_key: str = "") -> None:
         self.redis = redis
         self.name = name
@@ -50,18 +54,22 @@ class Crawl:
 
     async def figures(self) -> Figures:
         figures = Figures()
-        calls = (self.redis.call("level", [shard.crawl], {}) for shard in self.shards)
+        calls = (
+            self.redis.call_for(LevelReply, "level", [shard.crawl], {}) for shard in self.shards
+        )
         for reply in await asyncio.gather(*calls):
-            figures.level.update(_counts(reply[b"level"]))
-            figures.level.update(delayed=reply[b"delayed"], dead=reply[b"dead"])
-            figures.tally.update(_counts(reply[b"tally"]))
-            figures.ready.update(_counts(reply[b"ready"]))
+            figures.level.update(_counts(reply["level"]))
+            figures.level.update(delayed=reply["delayed"], dead=reply["dead"])
+            figures.tally.update(_counts(reply["tally"]))
+            figures.ready.update(_counts(reply["ready"]))
         return figures
 
     async def count_seeds(self) -> tuple[int, int]:
         """Seeds in the list, and batches of them on their way into the frontier."""
-        reply = await self.redis.call("seeds_count", seed_keys(self.seed_key), {})
-        return reply[b"waiting"], reply[b"claims"]
+        reply = await self.redis.call_for(
+            dict[str, int], "seeds_count", seed_keys(self.seed_key), {}
+        )
+        return reply["waiting"], reply["claims"]
 
     async def is_drained(self) -> bool:
         """Whether there was an instant with no seed and no open job."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from crawler.frontier import seeds
 from crawler.frontier.crawl import Crawl
-from crawler.frontier.jobs import Ending, Field, pack_payload, renewed
+from crawler.frontier.jobs import EndedJob, Field, pack_payload, renewed
 from crawler.frontier.keys import Keys
 
 _PAGE = 200
@@ -22,7 +22,7 @@ class Selection:
     died_after: float = float("-inf")
     died_before: float = float("inf")
 
-    def matches(self, letter: Ending) -> bool:
+    def matches(self, letter: EndedJob) -> bool:
         return self.takes(letter.label, letter.job.host, letter.at, letter.job.is_for)
 
     def takes(self, failure: str, host: str, died_at: float, is_for: Callable[[str], bool]) -> bool:
@@ -34,20 +34,20 @@ class Selection:
         )
 
 
-async def _pages(crawl: Crawl, selection: Selection) -> AsyncIterator[tuple[Keys, list[Ending]]]:
+async def _pages(crawl: Crawl, selection: Selection) -> AsyncIterator[tuple[Keys, list[EndedJob]]]:
     for shard in crawl.shards:
         # HSCAN may return a field twice.
         passed: set[bytes] = set()
         cursor = None
         while cursor != 0:
             cursor, page = await crawl.redis.client.hscan(shard["dead"], cursor or 0, count=_PAGE)
-            letters = [Ending.read(packed) for name, packed in page.items() if name not in passed]
+            letters = [EndedJob.read(packed) for name, packed in page.items() if name not in passed]
             passed.update(page)
             if chosen := [letter for letter in letters if selection.matches(letter)]:
                 yield shard, chosen
 
 
-async def read(crawl: Crawl, selection: Selection) -> AsyncIterator[Ending]:
+async def read(crawl: Crawl, selection: Selection) -> AsyncIterator[EndedJob]:
     async for _, letters in _pages(crawl, selection):
         for letter in letters:
             yield letter

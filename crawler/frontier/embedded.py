@@ -16,11 +16,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 from crawler.errors import ConfigError, FleetError
-from crawler.frontier import keeper
+from crawler.frontier import embedded_monitor as monitor
 
 _IDLE_VARIABLE = "FLEET_EMBEDDED_IDLE_SECONDS"
 _IDLE_SECONDS = 60
-_PATIENCE_SECONDS = 60
+_ANSWER_TIMEOUT = 60
 _START_ATTEMPTS = 3
 _OLDEST_VERSION = 7
 # The least of the systems' limits on a socket's path, which is macOS's.
@@ -30,7 +30,7 @@ _ALTERNATIVE = "set REDIS_URL to use a Redis of your own"
 _CONFIG = {
     "port": "0",
     # Relative, so that the folder's path may have any length.
-    "unixsocket": keeper.SOCKET,
+    "unixsocket": monitor.SOCKET,
     "unixsocketperm": "600",
     "save": "",
     "appendonly": "yes",
@@ -44,11 +44,11 @@ _CONFIG = {
 def socket_path(directory: Path) -> Path:
     """Where the server of ``directory`` listens once ``ensure_server`` has returned."""
     folder = _folder(directory)
-    if len(os.fsencode(folder / keeper.SOCKET)) > _LONGEST_SOCKET_PATH:
+    if len(os.fsencode(folder / monitor.SOCKET)) > _LONGEST_SOCKET_PATH:
         # A link to the folder. Not under TMPDIR, which can itself be too long.
         name = hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]
         folder = Path(f"/tmp/scrapy-fleet-{os.geteuid()}", name)
-    return folder / keeper.SOCKET
+    return folder / monitor.SOCKET
 
 
 def ensure_server(directory: Path, idle_seconds: float | None = None) -> str:
@@ -101,46 +101,46 @@ def _make_private(folder: Path) -> None:
 
 def _start_or_join(folder: Path, address: Path, idle_seconds: float) -> None:
     attempts = 0
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _ANSWER_TIMEOUT
     while time.monotonic() < deadline:
-        with keeper.try_lock(folder / keeper.KEEPER_LOCK) as lock:
+        with monitor.try_lock(folder / monitor.MONITOR_LOCK) as lock:
             if lock is not None:
                 if attempts == _START_ATTEMPTS:
                     raise FleetError(_why_it_exits(folder))
                 attempts += 1
-                _start_keeper(folder, lock, idle_seconds)
+                _start_monitor(folder, lock, idle_seconds)
         reply = _greet(folder, address)
         if reply.startswith(b"-LOADING"):
-            deadline = time.monotonic() + _PATIENCE_SECONDS
+            deadline = time.monotonic() + _ANSWER_TIMEOUT
         elif reply:
             return
         time.sleep(0.02)
     raise FleetError(
-        f"The embedded server in {folder} has not answered for {_PATIENCE_SECONDS} s. "
+        f"The embedded server in {folder} has not answered for {_ANSWER_TIMEOUT} s. "
         f"See {folder / _LOG}. To share a crawl between machines, {_ALTERNATIVE}."
     )
 
 
 def _greet(folder: Path, address: Path) -> bytes:
     """The reply to a PING, or nothing from a server that is absent or stopping."""
-    with keeper.try_lock(folder / keeper.GATE_LOCK, shared=True) as gate:
+    with monitor.try_lock(folder / monitor.GATE_LOCK, shared=True) as gate:
         if gate is not None:
             with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
                 connection.settimeout(5)
                 connection.connect(os.fsencode(address))
-                return keeper.ask(connection, "PING")
+                return monitor.ask(connection, "PING")
     return b""
 
 
-def _start_keeper(folder: Path, lock: int, idle_seconds: float) -> None:
+def _start_monitor(folder: Path, lock: int, idle_seconds: float) -> None:
     # As source, which works from a zipped egg too and imports neither this package nor Scrapy.
-    source = resources.files(__package__).joinpath("keeper.py").read_bytes()
+    source = resources.files(__package__).joinpath("embedded_monitor.py").read_bytes()
     server = [_server_program()]
     for name, value in _CONFIG.items():
         server += [f"--{name}", value]
     with (folder / _LOG).open("ab") as log:
         subprocess.run(
-            [sys.executable, "-I", "-S", "-", "scrapy-fleet-keeper", str(idle_seconds), *server],
+            [sys.executable, "-I", "-S", "-", "scrapy-fleet-monitor", str(idle_seconds), *server],
             input=source,
             stdout=log,
             stderr=log,

@@ -11,7 +11,7 @@ import msgpack
 from crawler.frontier import dead, keys, marks
 from crawler.frontier.connection import RedisConnection
 from crawler.frontier.crawl import Crawl
-from crawler.frontier.jobs import Ending, StoredJob, member, telltale
+from crawler.frontier.jobs import EndedJob, StoredJob, member, telltale
 from crawler.frontier.keys import Keys
 from crawler.frontier.runs import Run
 
@@ -21,7 +21,7 @@ HOSTS_SAMPLED = 100
 
 
 @dataclass(frozen=True)
-class Sighting:
+class FoundJob:
     """A job that was found for a URL."""
 
     state: str
@@ -34,6 +34,8 @@ class Sighting:
 
 @dataclass(frozen=True)
 class Trace:
+    """What the run's sets remember of a URL whose job is gone."""
+
     was_queued: bool
     was_spilled: bool
     skipped_as: str
@@ -41,6 +43,8 @@ class Trace:
 
 @dataclass(frozen=True)
 class HostReport:
+    """One host's queue, as ``status`` shows it."""
+
     host: str
     queued: int
     #: When the first job in line was queued.
@@ -61,6 +65,8 @@ async def find_crawl(redis: RedisConnection, name: str, seed_key: str) -> Crawl:
 
 
 class Inspector:
+    """Reads a crawl's workers, hosts and jobs for commands and the dashboard. It never writes."""
+
     def __init__(self, crawl: Crawl) -> None:
         self._crawl = crawl
         self._redis = crawl.redis.client
@@ -71,7 +77,7 @@ class Inspector:
     async def workers(self) -> list[dict[str, Any]]:
         home, now = self._crawl.home, self._crawl.redis.now()
         names = await self._redis.zrangebyscore(home["workers"], now * 1000, "+inf")
-        infos = await self._redis.hmget(home["worker_info"], names) if names else []
+        infos = await self._redis.hmget(home["worker_info"], *names) if names else []
         pairs = sorted(zip(names, infos, strict=True))
         return [{"name": name.decode(), **json.loads(info or "{}")} for name, info in pairs]
 
@@ -146,7 +152,7 @@ class Inspector:
             skipped_as=next((reason for mark, reason in skips.items() if mark in found), ""),
         )
 
-    async def find(self, url: str, host: str) -> list[Sighting]:
+    async def find(self, url: str, host: str) -> list[FoundJob]:
         """Every open job for the URL or, if there is none, how its jobs went wrong."""
         found = []
         # Twice, because a job can move to a place that has just been read.
@@ -157,11 +163,11 @@ class Inspector:
             if found:
                 return found
         async for letter in dead.read(self._crawl, dead.Selection(url=url)):
-            found.append(Sighting("dead", letter.job, letter.label, letter.at))
+            found.append(FoundJob("dead", letter.job, letter.label, letter.at))
         for shard in self._crawl.shards:
             async for packed in self._entries(shard["skips"], telltale(url)):
-                if (skip := Ending.read(packed)).job.is_for(url):
-                    found.append(Sighting("skipped", skip.job, skip.label, skip.at))
+                if (skip := EndedJob.read(packed)).job.is_for(url):
+                    found.append(FoundJob("skipped", skip.job, skip.label, skip.at))
         return found
 
     async def _entries(self, name: str, holding: bytes) -> AsyncIterator[bytes]:
@@ -173,7 +179,7 @@ class Inspector:
                     yield entry
             end -= _PAGE
 
-    async def _open_jobs(self, shard: Keys, host: str, holding: bytes) -> AsyncIterator[Sighting]:
+    async def _open_jobs(self, shard: Keys, host: str, holding: bytes) -> AsyncIterator[FoundJob]:
         for pool in await self._pools(shard):
             # Small crawls are searched whole, which also finds jobs under a download_slot.
             is_small = await self._redis.zcard(shard.ready(pool)) <= HOSTS_SAMPLED
@@ -185,13 +191,13 @@ class Inspector:
                     queue = shard.queue(pool, name.decode(), priority)
                     async for entry in self._entries(queue, holding):
                         row = [name, pool.removesuffix(keys.SOLO).encode(), priority, entry]
-                        yield Sighting("queued", StoredJob.read(row))
+                        yield FoundJob("queued", StoredJob.read(row))
         for owner in await self._redis.zrange(shard["owners"], 0, -1):
             for packed in await self._redis.hvals(shard.leases(owner.decode())):
                 job = StoredJob.read(msgpack.unpackb(packed, raw=True))
-                yield Sighting("leased", job, owner.decode().partition("/")[0])
+                yield FoundJob("leased", job, owner.decode().partition("/")[0])
         async for packed, due in self._redis.zscan_iter(shard["delayed"], count=_PAGE):
-            yield Sighting(
+            yield FoundJob(
                 "delayed", StoredJob.read(msgpack.unpackb(packed, raw=True)), at=due / 1000
             )
 

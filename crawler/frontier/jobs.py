@@ -184,7 +184,7 @@ def canonical(url: str) -> str:
 
 
 @dataclass(slots=True)
-class Ending:
+class EndedJob:
     """A dead letter with its failure class, or a skipped job with its reason."""
 
     job: StoredJob
@@ -192,6 +192,6 @@ class Ending:
     label: str
 
     @classmethod
-    def read(cls, packed: bytes) -> "Ending":
+    def read(cls, packed: bytes) -> "EndedJob":
         row = msgpack.unpackb(packed, raw=True)
         return cls(StoredJob.read(row), row[4] / 1000, row[5].decode())

@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 import msgpack
 
 from crawler.frontier.jobs import StoredJob
+from crawler.frontier.replies import PermitRow
 from crawler.policy.limits import Politeness
 
 
@@ -29,7 +30,7 @@ class Permit:
     is_renewal: bool = False
 
     @classmethod
-    def read(cls, row: list[Any], host: str, owner: str, now: float, doubt: float) -> "Permit":
+    def read(cls, row: PermitRow, host: str, owner: str, now: float, doubt: float) -> "Permit":
         """``doubt`` is how long the answer may have lain unread."""
         wait, gap = row[0] / 1000, row[1] / 1000
         stale_at = now + wait - doubt + max(gap / 5, 0.05) if gap else float("inf")

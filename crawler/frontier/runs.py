@@ -8,6 +8,7 @@ from typing import Any
 
 from crawler.frontier import keys
 from crawler.frontier.crawl import Crawl
+from crawler.frontier.replies import LuaMap, RunReply
 
 Arguments = dict[str, Any]
 _RESET_LOCK_MS = 10_000
@@ -15,7 +16,7 @@ _RESET_LOCK_MS = 10_000
 
 @dataclass(frozen=True)
 class Run:
-    """The fields of ``lua/parts/run.lua``. An ``id`` of 0 means that there is no run."""
+    """One pass over a crawl, as ``lua/parts/run.lua`` keeps it. An ``id`` of 0 means none."""
 
     id: int = 0
     previous: int = 0
@@ -32,7 +33,7 @@ class Run:
     accepted: bool = False
 
     @classmethod
-    def read(cls, fields: Any, workers: int = 0, accepted: bool = False) -> "Run":
+    def read(cls, fields: LuaMap, workers: int = 0, accepted: bool = False) -> "Run":
         text = {name.decode(): value.decode() for name, value in dict(fields).items()}
         values: dict[str, Any] = {"workers": workers, "accepted": accepted}
         values |= {n: int(text.get(n, 0)) for n in ("id", "previous", "generation", "reset_until")}
@@ -42,7 +43,7 @@ class Run:
 
 
 class Runs:
-    """One worker's, or one command's, dealings with the run."""
+    """The calls with which one worker, or one command, reads and changes a crawl's run."""
 
     def __init__(self, crawl: Crawl, worker: str, lease_seconds: float = 30) -> None:
         self.crawl = crawl
@@ -53,8 +54,9 @@ class Runs:
 
     async def _call(self, script: str, **arguments: Any) -> Run:
         common = {"worker": self.worker, "lease": self._lease_ms, "info": json.dumps(self.info)}
-        reply = await self.crawl.redis.call(script, [self.crawl.home.crawl], common | arguments)
-        return Run.read(reply[b"run"], reply[b"workers"], bool(reply.get(b"accepted")))
+        redis, routing = self.crawl.redis, [self.crawl.home.crawl]
+        reply = await redis.call_for(RunReply, script, routing, common | arguments)
+        return Run.read(reply["run"], reply["workers"], bool(reply.get("accepted")))
 
     async def join(
         self,

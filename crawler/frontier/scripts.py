@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 
 class Script(NamedTuple):
+    """A Lua script with its includes filled in, and the hash that ``EVALSHA`` takes."""
+
     source: str
     sha: str
 

@@ -10,6 +10,8 @@ from crawler.frontier.keys import seed_keys
 
 
 class Claim(NamedTuple):
+    """A batch of seeds that one worker has taken from the list, and Redis still keeps."""
+
     #: Stays the same when the claim expires and goes to another worker, and so do its jobs' ids.
     id: bytes
     seeds: list[bytes]

@@ -5,7 +5,7 @@ from typing import Any
 
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.inspector import Inspector
-from crawler.frontier.jobs import Attempt, Ending, Field, StoredJob
+from crawler.frontier.jobs import Attempt, EndedJob, Field, StoredJob
 from crawler.frontier.keys import ALL_HOSTS
 from crawler.policy.secrets import is_secret
 
@@ -43,7 +43,7 @@ def job_view(job: StoredJob) -> dict[str, Any]:
     return view | ({"redirected_to": fields[Field.URL]} if Field.ORIGIN in fields else {})
 
 
-def letter_view(letter: Ending, whole: bool = False) -> dict[str, Any]:
+def letter_view(letter: EndedJob, whole: bool = False) -> dict[str, Any]:
     view: dict[str, Any] = job_view(letter.job) | {"failure": letter.label, "at": iso(letter.at)}
     last = view["history"][-1] if view["history"] and not letter.job.expiries else {}
     view |= {"status": last.get("status"), "detail": last.get("detail", "")}

@@ -8,7 +8,7 @@ from w3lib.url import safe_url_string
 
 from crawler.errors import ConfigError
 from crawler.frontier.crawl import Crawl
-from crawler.frontier.inspector import Inspector, Sighting
+from crawler.frontier.inspector import FoundJob, Inspector
 from crawler.frontier.views import iso, job_view
 from crawler.policy.seeds import BadSeed, check_url
 from crawler.scheduling.dupefilter import url_id
@@ -22,13 +22,13 @@ def check_question(url: str) -> None:
         raise ConfigError(f"{url!r} is not a URL. Give it whole: https://...") from None
 
 
-def _sighting_view(sighting: Sighting) -> dict[str, Any]:
-    view = {"state": sighting.state} | job_view(sighting.job)
-    label = {"dead": "failure", "skipped": "reason", "leased": "worker"}.get(sighting.state)
+def _found_view(found_job: FoundJob) -> dict[str, Any]:
+    view = {"state": found_job.state} | job_view(found_job.job)
+    label = {"dead": "failure", "skipped": "reason", "leased": "worker"}.get(found_job.state)
     if label:
-        view[label] = sighting.label
-    if sighting.at:
-        view["due_at" if sighting.state == "delayed" else "at"] = iso(sighting.at)
+        view[label] = found_job.label
+    if found_job.at:
+        view["due_at" if found_job.state == "delayed" else "at"] = iso(found_job.at)
     return view
 
 
@@ -37,7 +37,7 @@ async def why_view(crawl: Crawl, url: str) -> dict[str, Any]:
     url, inspector = safe_url_string(url), Inspector(crawl)
     host = urlsplit(url).hostname or ""
     if sightings := await inspector.find(url, host):
-        first, *others = map(_sighting_view, sightings)
+        first, *others = map(_found_view, sightings)
         return first | {"url": url} | ({"others": others} if others else {})
     trace = await inspector.trace(url, url_id(url))
     bare = {"url": url, "host": host, "history": []}

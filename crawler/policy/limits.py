@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Limits:
+    """The delay, concurrency and rate of one host, for the whole fleet."""
+
     delay: float = 0
     concurrency: int = 8
     #: The share of the delay by which a gap may be shorter or longer.
@@ -26,6 +28,8 @@ class Limits:
 
 @dataclass(frozen=True)
 class AutoThrottle:
+    """Scrapy's ``AUTOTHROTTLE_*`` settings, which Redis applies to each host's shared delay."""
+
     start: float
     longest: float
     concurrency: float
@@ -33,6 +37,8 @@ class AutoThrottle:
 
 @dataclass(frozen=True)
 class Politeness:
+    """The limits of all hosts: the default, and its exceptions."""
+
     default: Limits = Limits()
     #: For each host in a domain, the domain itself included.
     domains: dict[str, Limits] = field(default_factory=dict)

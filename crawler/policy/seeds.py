@@ -34,11 +34,13 @@ _IN_CONTEXT = {"color_scheme", "geolocation", "locale", "timezone_id", "user_age
 
 
 class BadSeed(ValueError):
-    """Its message says what is wrong with the seed."""
+    """A seed that cannot become a request. The message says why."""
 
 
 @dataclass
 class Seed:
+    """A request that a user pushed from outside, once it has been checked."""
+
     url: str
     method: str = "GET"
     headers: dict[str, Any] = field(default_factory=dict)

@@ -43,6 +43,8 @@ def _shared_length(one: bytes, other: bytes) -> int:
 
 
 class Codec:
+    """Writes a spider's requests as job payloads, and reads them back."""
+
     def __init__(self, spider: Spider) -> None:
         self._values = Values(spider)
 

@@ -12,7 +12,7 @@ from scrapy.crawler import Crawler
 
 from crawler.compat.engine import Engine
 from crawler.frontier.client import FrontierClient
-from crawler.frontier.jobs import Attempt, Field, derive_id, pack_payload, unpack_payload
+from crawler.frontier.jobs import Attempt, Field, derive_id, pack_payload
 from crawler.frontier.leases import Lease, LeaseHolder, LeaseOutcome, Permit, Settlement
 from crawler.scheduling.codec import CodecError
 from crawler.scheduling.enqueuer import Enqueuer
@@ -108,13 +108,12 @@ class LeasedJobs(LeaseHolder):
     def _bury_unreadable(self, lease: Lease, detail: str) -> None:
         logger.error("%s It is now a dead letter.", detail, extra=dead_letter("bad_request"))
         details: Settlement = {"label": "bad_request"}
-        try:
-            payload, frontier = unpack_payload(lease.job.payload), self._frontier
-            attempt = Attempt(frontier.now(), frontier.worker, "bad_request", None, detail)
+        # Bytes that are no payload at all are kept as they are.
+        if payload := lease.job.fields():
+            now, worker = self._frontier.now(), self._frontier.worker
+            attempt = Attempt(now, worker, "bad_request", None, detail)
             payload[Field.HISTORY] = [*payload.get(Field.HISTORY, ()), attempt]
             details["payload"] = pack_payload(payload)
-        except ValueError:
-            pass  # The letter keeps the bytes as they are.
         self._end_lease(lease, lease.permit, LeaseOutcome.DEAD, **details)
 
     def on_hold(self, host: str, seconds: float) -> None:

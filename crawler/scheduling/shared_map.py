@@ -9,7 +9,7 @@ from crawler.scheduling.worker import Worker
 
 
 class SharedMap:
-    """``on_news`` is given each value that another worker wrote."""
+    """A worker's copy of a Redis hash. ``on_news`` gets each value that another one wrote."""
 
     def __init__(
         self,

@@ -104,7 +104,7 @@ def _read_item(name: str, fields: dict[str, Any]) -> Any:
 
 
 class Values:
-    """``pack`` raises TypeError, and ``unpack`` ValueError, saying what was in the way."""
+    """Msgpack for a spider's values. ``pack`` raises TypeError, and ``unpack`` ValueError."""
 
     def __init__(self, spider: Spider) -> None:
         self._spider = spider

@@ -75,7 +75,7 @@ class Worker:
         else:
             self.crawl.elsewhere.append(self._queue_revisits)
         await self.membership.join()
-        self.redis.patient = self.is_open = True
+        self.redis.waits_out_outages = self.is_open = True
         self.crawler.signals.connect(self._begin, scrapy_signals.engine_started)
         self.crawler.signals.connect(self._outage_began, signals.outage_began)
         self.crawler.signals.connect(self._outage_ended, signals.outage_ended)

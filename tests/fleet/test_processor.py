@@ -3,6 +3,7 @@
 import asyncio
 from types import SimpleNamespace
 
+import msgpack
 import pytest
 from scrapy import Request, Spider
 from scrapy.exceptions import DownloadTimeoutError
@@ -17,7 +18,7 @@ from crawler.config.fleet import Config
 from crawler.errors import StoreUnavailable
 from crawler.frontier import dead
 from crawler.frontier.client import FrontierClient
-from crawler.frontier.jobs import Attempt, Field
+from crawler.frontier.jobs import Attempt, Field, NewJob
 from crawler.frontier.runs import Run
 from crawler.outcomes import JobFailed
 from crawler.scheduling.enqueuer import Enqueuer
@@ -162,3 +163,12 @@ async def test_an_error_in_the_error_path_expires_the_lease(bench, caplog):
     callback = raising(ValueError(), dont_retry=Undecided())
     assert await bench().process(PAGE, callback) == ("expire", "")
     assert "Error while recording the failure" in caplog.text
+
+
+async def test_a_payload_that_is_no_map_becomes_a_dead_letter_as_it_is(bench):
+    one, payload = bench(), msgpack.packb(["a list"])
+    one.frontier.enqueue(NewJob(b"12345678", "a.test", payload))
+    await one.frontier.exchange()
+    await one.frontier.exchange()
+    (letter,) = [letter async for letter in dead.read(one.crawl, dead.Selection())]
+    assert (letter.label, letter.job.payload) == ("bad_request", payload)

@@ -38,7 +38,7 @@ async def send(frontier):
 
 async def holding(crawl, *new):
     """A client that has leased ``new``, and wants no more."""
-    crawl.redis.patient = True
+    crawl.redis.waits_out_outages = True
     holder = Holder()
     frontier = FrontierClient(crawl, terms(), "worker")
     frontier.holder = holder

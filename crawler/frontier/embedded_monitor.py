@@ -3,9 +3,9 @@
 It runs in the server's folder, from source read on standard input, so it may import only the
 standard library. Three file locks, which the kernel frees however a process ends, order things:
 
-- ``keeper.lock`` is held by the one keeper.
+- ``keeper.lock`` is held by the one monitor.
 - ``server.lock`` is held by the one server, so that two never write the same files.
-- ``gate.lock`` is shared by clients while they greet the server, and taken by the keeper to stop
+- ``gate.lock`` is shared by clients while they greet the server, and taken by the monitor to stop
   it. A client that got an answer can therefore count on a whole idle period.
 """
 
@@ -22,7 +22,7 @@ if sys.platform != "win32":
     import fcntl
 
 SOCKET = "redis.sock"
-KEEPER_LOCK = "keeper.lock"
+MONITOR_LOCK = "keeper.lock"
 SERVER_LOCK = "server.lock"
 GATE_LOCK = "gate.lock"
 _POLL_SECONDS = 0.25
@@ -54,7 +54,7 @@ def ask(connection: socket.socket, command: str) -> bytes:
 
 
 def _reach(connection: socket.socket, command: list[str]) -> bool:
-    """Connect to the server: the one that a killed keeper left behind, or else a new one."""
+    """Connect to the server: the one that a killed monitor left behind, or else a new one."""
     server = None
     while connection.connect_ex(SOCKET) != 0:
         if server is None:
