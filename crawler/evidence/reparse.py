@@ -19,6 +19,7 @@ from crawler.evidence.storage import warc_storage
 from crawler.evidence.warc import ArchivedResponse, DamagedWarc, read_warc
 from crawler.outcomes import DuplicateItem, InvalidItem
 from crawler.pipelines.persist import Persist
+from crawler.runs.arguments import AppliedArguments
 from crawler.scheduling.origin import item_response
 
 logger = logging.getLogger(__name__)
@@ -41,7 +42,8 @@ class Reparse:
     ) -> None:
         self._crawler = crawler = spider.crawler
         self._spider = spider
-        self._arguments = self._applied = arguments
+        self._arguments = arguments
+        self._applied = AppliedArguments(spider, arguments)
         self._dry_run = dry_run
         self._report = report
         self._stores = ReparseStores(crawler, dry_run, report)
@@ -93,12 +95,7 @@ class Reparse:
             ) from None
 
     async def _parse_all(self, batch: list[ArchivedResponse]) -> None:
-        if (wanted := _arguments(batch[0]) | self._arguments) != self._applied:
-            try:
-                type(self._spider).__init__(self._spider, **wanted)
-            except TypeError as error:
-                raise ConfigError(f"The spider refuses its run's arguments: {error}.") from None
-            self._applied = wanted
+        self._applied.apply(_arguments(batch[0]) | self._arguments)
         await asyncio.gather(*map(self._parse, batch))
         if self._recovered and not self._dry_run:
             await self._stores.reader().release(self._spider.name, self._recovered)

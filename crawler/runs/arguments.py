@@ -27,8 +27,8 @@ def _show(arguments: Arguments | None) -> str:
     return " ".join(f"-a {name}={value}" for name, value in (arguments or {}).items()) or "none"
 
 
-class SpiderArguments:
-    """This worker's ``-a`` arguments, and those that its spider has adopted from the run."""
+class AppliedArguments:
+    """The arguments that a live spider has, which start as those that it was made with."""
 
     def __init__(self, spider: Spider, passed: dict[str, Any]) -> None:
         self._spider = spider
@@ -38,6 +38,31 @@ class SpiderArguments:
         self._bare: dict[str, Any] | None = None
         self._applied = _plain(passed)
         self._local = {name: value for name, value in passed.items() if name not in self._applied}
+
+    def apply(self, wanted: Arguments) -> None:
+        """Calls the spider's ``__init__`` again, and keeps what ``from_crawler`` did."""
+        if wanted == self._applied:
+            return
+        kind, attributes = type(self._spider), vars(self._spider)
+        try:
+            if self._bare is None:
+                self._bare = vars(kind(**self._passed))
+            for name in self._applied.keys() - wanted.keys():
+                attributes.pop(name, None)
+            kind.__init__(self._spider, **self._local, **wanted)
+        except TypeError as error:
+            raise ConfigError(
+                f"The spider cannot adopt the run's arguments ({error}). Pass them: {_show(wanted)}"
+            ) from None
+        _restore(attributes, self._bare, self._as_made)
+        self._applied = wanted
+
+
+class SpiderArguments(AppliedArguments):
+    """This worker's ``-a`` arguments, and those that its spider has adopted from the run."""
+
+    def __init__(self, spider: Spider, passed: dict[str, Any]) -> None:
+        super().__init__(spider, passed)
         self.given = self.resolved = self._applied
         if resolve := getattr(spider, "run_arguments", None):
             self.given, self.resolved = map(_plain, resolve(dict(self._applied)))
@@ -56,23 +81,8 @@ class SpiderArguments:
         )
 
     def adopt(self, run: Run) -> None:
-        """Calls the spider's ``__init__`` again, as Scrapy made it before Redis could be asked."""
-        wanted = self.resolved if run.resolved is None else _plain(run.resolved)
-        if wanted == self._applied:
-            return
-        kind, attributes = type(self._spider), vars(self._spider)
-        try:
-            if self._bare is None:
-                self._bare = vars(kind(**self._passed))
-            for name in self._applied.keys() - wanted.keys():
-                attributes.pop(name, None)
-            kind.__init__(self._spider, **self._local, **wanted)
-        except TypeError as error:
-            raise ConfigError(
-                f"The spider cannot adopt the run's arguments ({error}). Pass them: {_show(wanted)}"
-            ) from None
-        _restore(attributes, self._bare, self._as_made)
-        self._applied = wanted
+        """Scrapy made the spider before Redis could be asked."""
+        self.apply(self.resolved if run.resolved is None else _plain(run.resolved))
 
 
 def _restore(

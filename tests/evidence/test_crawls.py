@@ -95,6 +95,7 @@ def test_reparse_recovers_the_quarantine_with_no_request_and_no_redis(fleet, sit
         "5": "Five",
     }
     assert {row["section"] for row in rows.values()} == {"world"}
+    assert {row["body"] for row in rows.values()} == {"Text."}, "from_crawler's work was wiped"
     assert rows["2"]["source_url"] == site.url("/page/2?api_key=sesame-query")
     assert rows["1"]["source_url"] == site.url("/page/1?api_key=sesame-query")
     assert b'"h1"' not in database.read_bytes(), "a callback's notes were written"

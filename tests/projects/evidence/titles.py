@@ -7,6 +7,16 @@ class Titles(scrapy.Spider):
     name = "titles"
     schema_version = "article-v1"
 
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        self.body = None
+
+    @classmethod
+    def from_crawler(cls, crawler, **arguments):
+        spider = super().from_crawler(crawler, **arguments)
+        spider.body = "Text."
+        return spider
+
     async def start(self):
         for n in range(6):
             yield scrapy.Request(
@@ -25,7 +35,7 @@ class Titles(scrapy.Spider):
             "id": str(number),
             "url": response.url.partition("?")[0],
             "title": response.xpath("string(//SELECTOR)").get(),
-            "body": "Text.",
+            "body": self.body,
             "section": getattr(self, "section", None),
         }
         yield response.follow("/page/19", self.ignore)
