@@ -16,12 +16,11 @@ from crawler.config import handlers, unused
 from crawler.config.downloads import FetchConfig
 from crawler.config.fleet import Config, class_path
 from crawler.config.options import force
-from crawler.config.startup import Startup, startup_of
+from crawler.config.startup import Startup
 from crawler.config.table import FleetSettings, apply_environment
 from crawler.errors import ConfigError
 
 logger = logging.getLogger(__name__)
-fleet_of = startup_of
 
 _ASYNCIO_REACTOR = "twisted.internet.asyncioreactor.AsyncioSelectorReactor"
 # These try a spider out on one page, and must never touch a running crawl.

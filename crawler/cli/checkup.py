@@ -24,7 +24,7 @@ from crawler.stores.sqlite.store import SQLiteStore
 from crawler.stores.urls import build_stores
 
 OK, WARNING, BROKEN = "ok", "warning", "broken"
-_PATIENCE_SECONDS = 90
+_TIMEOUT_SECONDS = 90
 _NEARLY_FULL = 0.9
 
 #: A state and a message.
@@ -33,6 +33,8 @@ Check = Callable[[BaseSettings], Awaitable[list[Result]]]
 
 
 class Finding(NamedTuple):
+    """One line of ``fleet doctor``'s report."""
+
     part: str
     state: str
     message: str
@@ -58,12 +60,12 @@ async def examine(settings: BaseSettings) -> list[Finding]:
 
 async def _run(check: Check, settings: BaseSettings) -> list[Result]:
     try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             return await check(settings)
     except FleetError as error:
         return [(BROKEN, str(error))]
     except TimeoutError:
-        return [(BROKEN, f"No answer in {_PATIENCE_SECONDS} s. Check its address and firewall.")]
+        return [(BROKEN, f"No answer in {_TIMEOUT_SECONDS} s. Check its address and firewall.")]
 
 
 def _graded(check: Callable[[BaseSettings], Awaitable[list[tuple[bool, str]]]]) -> Check:

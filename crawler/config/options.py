@@ -228,29 +228,3 @@ def _parse_mapping(text: str, name: str) -> Any:
             else "Give the object itself, from { to }, and not a file's name."
         )
         raise ConfigError(f"{name} must be a dict or a JSON object ({error}). {advice}") from None
-
-
-# TRANSITION
-def _old(kind: Any, fallback: Any = None) -> Any:
-    def read(settings: BaseSettings, name: str, default: Any = fallback, minimum: float = 0) -> Any:
-        return kind(default, minimum=minimum).read(settings.get(name), name)
-
-    return read
-
-
-number, integer, duration, flag = _old(Number), _old(Integer), _old(Duration), _old(Flag, False)
-words, urls, mapping = _old(Words, []), _old(Urls, []), _old(Dict, {})
-
-
-def choice(settings: BaseSettings, name: str, choices: tuple[str, ...]) -> str:
-    return Choice(*choices).read(settings.get(name), name)
-
-
-def fleet_dir(settings: BaseSettings) -> Path:
-    return Folder(Path("data")).read(settings.get("FLEET_DIR"), "")
-
-
-def __getattr__(name: str) -> Any:
-    if name not in ("SHARED_NAMES", "apply_environment"):
-        raise AttributeError(name)
-    return getattr(__import__("crawler.config.table", fromlist=[name]), name)
