@@ -1,5 +1,6 @@
 """Reads ``-a`` arguments, with errors that name the argument and the form it takes."""
 
+import logging
 import re
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
@@ -7,13 +8,42 @@ from difflib import get_close_matches
 from crawler.errors import ConfigError
 from spiders.extract.html import web_url
 
+logger = logging.getLogger(__name__)
+
+#: Scrapy's middlewares and the seed reader take these from any spider.
+_OF_ANY_SPIDER = frozenset(
+    {
+        "allowed_domains", "download_delay", "download_maxsize", "download_timeout",
+        "http_auth_domain", "http_pass", "http_user", "max_concurrent_requests", "redis_key",
+        "user_agent",
+    }
+)  # fmt: skip
+_SETTINGS_FOR = {
+    r"depth": "-s DEPTH_LIMIT=3",
+    r"^(max_?)?(run_?)?(time|duration|seconds|minutes|hours)(_?limit)?$": (
+        """-s FLEET_BUDGET='{"time": "2h"}'"""
+    ),
+    r"^max|limit|budget|pages$|count$": """-s FLEET_BUDGET='{"pages": 1000}'""",
+}
+
 
 def refuse_misspelt(given: Iterable[str], known: Collection[str]) -> None:
-    """Other names pass: middlewares and Scrapyd read arguments of their own."""
+    """Other unknown names get only a warning: a middleware may read arguments of its own."""
     for name in given:
         close = get_close_matches(name.lower().removesuffix("_date"), known, 1, 0.8)
         if close and name not in known:
             raise ConfigError(f"There is no argument {name!r}. Did you mean -a {close[0]}=...?")
+        if name not in known and name not in _OF_ANY_SPIDER and not name.startswith("_"):
+            logger.warning("This spider ignores -a %s. %s", name, _advice(name, known))
+
+
+def _advice(name: str, known: Collection[str]) -> str:
+    for pattern, setting in _SETTINGS_FOR.items():
+        if re.search(pattern, name, re.IGNORECASE):
+            return f"To bound the crawl, use a setting such as {setting}."
+    if name.isupper():
+        return f"A setting is given with -s {name}=..."
+    return f"Its arguments are {', '.join(sorted(known))}."
 
 
 def parse_url(value: str, name: str) -> str:

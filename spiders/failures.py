@@ -11,6 +11,8 @@ from crawler.scheduling.classify import classify_exception
 
 
 class Ending(Enum):
+    """Why a job gave no response. The value completes a sentence in a log."""
+
     MISSING = "it does not exist"
     #: By robots.txt or another rule on our side.
     REFUSED = "it may not be fetched"

@@ -27,7 +27,7 @@ def is_within(url: str, site: str) -> bool:
 
 
 class StayOnSite:
-    """A downloader middleware, since a callback sees a redirect only after it was followed."""
+    """The downloader middleware that skips a redirect off the site, before it is followed."""
 
     def process_request(self, request: Request) -> None:
         site = request.meta.get(STAY_ON)

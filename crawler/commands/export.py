@@ -14,6 +14,7 @@ from crawler.dates import parse_day, today
 from crawler.errors import ConfigError, FleetError
 from crawler.stores import Record, RecordFilter, Store, open_store
 from crawler.stores.export import EXPORTERS, Row, row_of
+from crawler.stores.markdown_folder import MarkdownFolder
 from crawler.stores.schema import load_schemas
 
 _SUFFIXES = {
@@ -25,13 +26,17 @@ _SUFFIXES = {
 
 class Command(FleetCommand):
     def short_desc(self) -> str:
-        return "Write a spider's records as JSON Lines, CSV or Parquet"
+        return "Write a spider's records as JSON Lines, CSV, Parquet or Markdown"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
         add = parser.add_argument
         add("-o", "--output", metavar="FILE", help="replace FILE (default: standard output)")
-        add("--format", choices=list(EXPORTERS), help="default: by FILE's suffix, else jsonl")
+        add(
+            "--format",
+            choices=[*EXPORTERS, "markdown"],
+            help="default: by FILE's suffix, else jsonl. For markdown, FILE is a folder",
+        )
         add("--json", dest="format", action="store_const", const="jsonl", help="--format jsonl")
         add("--start", metavar="DAY", help="first UTC day: 2025-01-31, yesterday or --start=-7d")
         add("--end", metavar="DAY", help="last UTC day, inclusive")
@@ -45,8 +50,15 @@ class Command(FleetCommand):
         format_ = opts.format or _SUFFIXES.get(path.suffix.lower() if path else "")
         if format_ is None:
             raise ConfigError(
-                f"Cannot tell a format from {path}. Add --format jsonl, csv or parquet."
+                f"Cannot tell a format from {path}. Add --format jsonl, csv or parquet, "
+                "or markdown for a folder."
             )
+        if format_ == "markdown":
+            if path is None or opts.revisions or opts.quarantine:
+                raise ConfigError(
+                    "--format markdown needs -o FOLDER, and takes no --revisions or --quarantine."
+                )
+            return await self._write_folder(MarkdownFolder(path), spider, selection)
         if format_ == "parquet" and path is None and sys.stdout.isatty():
             raise ConfigError("Parquet is binary. Add -o FILE.parquet, or redirect the output.")
         count = 0
@@ -63,6 +75,22 @@ class Command(FleetCommand):
             print(f"{store.description} has no {what} of {spider}{which}.", file=sys.stderr)
         elif path:
             print(f"Wrote {count:,} rows to {path}.", file=sys.stderr)
+
+    async def _write_folder(
+        self, folder: MarkdownFolder, spider: str, selection: RecordFilter
+    ) -> None:
+        async with open_store(self.settings) as store:
+            async for records in store.records(spider, selection):
+                folder.add(records)
+        print(f"Wrote {folder.written:,} files to {folder.path}.", file=sys.stderr)
+        if folder.plain:
+            advice = "For Markdown, crawl pages with -a format=markdown."
+            print(f"{folder.plain:,} of them hold plain text. {advice}", file=sys.stderr)
+        if folder.left_out:
+            raise FleetError(
+                f"{folder.left_out:,} records of {spider} have no markdown, body or text, and so "
+                "no file. Export them with --format jsonl."
+            )
 
     async def _rows(
         self, store: Store, spider: str, selection: RecordFilter, opts: argparse.Namespace

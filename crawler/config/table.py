@@ -125,6 +125,11 @@ class FleetSettings:
     )
     FLEET_EVIDENCE_STORE = Text("")
 
+    # The pages spider
+    FLEET_PDF_MAX_BYTES = Integer(32 * 1024 * 1024, minimum=1)
+    FLEET_PDF_MAX_PAGES = Integer(1000, minimum=1)
+    FLEET_PDF_TIMEOUT = Duration(30, minimum=0.001)
+
     # Proxies and sessions
     FLEET_PROXIES = Setting[Any](None)
     FLEET_ROUTE_WAIT = Duration(5 * _MINUTE)

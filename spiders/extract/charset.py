@@ -16,6 +16,8 @@ _CODE_PAGES = {
 
 def decode(body: bytes, content_type: str = "") -> str:
     """The text of ``body``. Never raises: a byte that fits no reading becomes U+FFFD."""
+    if not body:
+        return ""
     names = (http_content_type_encoding(content_type), html_body_declared_encoding(body))
     declared = [name for name in names if name and not name.startswith(("utf-16", "utf-32"))]
     # Last comes Latin-1, which servers declare when nobody configured them.

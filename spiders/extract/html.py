@@ -20,7 +20,7 @@ _BLOCKS = frozenset(
     }
 )  # fmt: skip
 # Databases refuse NUL and lone surrogates, and a reader sees none of these.
-_INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\ud800-\udfff\ufeff]")
+INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\ud800-\udfff\ufeff]")
 
 
 def parse_html(text: str) -> HtmlElement:
@@ -55,7 +55,7 @@ def tidy(text: object) -> str:
     if not isinstance(text, str):
         return ""
     line = " ".join(text.split())
-    return line if line.isprintable() else _INVISIBLE.sub("", line)
+    return line if line.isprintable() else INVISIBLE.sub("", line)
 
 
 def lines_of(element: HtmlElement) -> list[str]:

@@ -18,10 +18,12 @@ _NAMESPACES = {"re": "http://exslt.org/regular-expressions"}
 
 
 class BadSelector(ValueError):
-    """The message names the field and says what to write."""
+    """A selector that cannot be used. The message names the field and says what to write."""
 
 
 class Field(NamedTuple):
+    """A named selector, as XPath. With ``many`` it takes every match."""
+
     name: str
     xpath: str
     many: bool
