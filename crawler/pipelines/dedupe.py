@@ -3,11 +3,11 @@
 from contextvars import ContextVar
 from typing import Any
 
+from cachetools import FIFOCache
 from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.statscollectors import StatsCollector
 
-from crawler.bounded import BoundedSet
 from crawler.outcomes import DuplicateItem
 from crawler.pipelines.base import RecordPipeline
 from crawler.scheduling.job import Job, current_source
@@ -33,7 +33,7 @@ class Dedupe(RecordPipeline):
 
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
-        self._recent = BoundedSet(_REMEMBERED)
+        self._recent: FIFOCache[int, None] = FIFOCache(_REMEMBERED)
         self._unsettled: dict[Job, list[int]] = {}
         crawler.signals.connect(self._started, signals.engine_started)
 
@@ -46,7 +46,7 @@ class Dedupe(RecordPipeline):
         # The job will run again, and a later pipeline may not have had its items.
         if outcome != "done":
             for mark in marks:
-                self._recent.discard([mark])
+                self._recent.pop(mark, None)
 
     async def process_item(self, item: Any) -> Any:
         record = await self.record_of(item)
@@ -60,6 +60,6 @@ class Dedupe(RecordPipeline):
         elif not (isinstance(job, Job) and job.settled):
             if isinstance(job, Job):
                 self._unsettled.setdefault(job, []).append(mark)
-            self._recent.add(mark)
+            self._recent[mark] = None
         self.hand_on(item, record)
         return item
