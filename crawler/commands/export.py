@@ -1,27 +1,20 @@
 """``fleet export``: stream a spider's records out of the store."""
 
 import argparse
-import os
 import sys
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
 from datetime import date
-from pathlib import Path
-from typing import IO
 
 from crawler.cli.command import FleetCommand
+from crawler.cli.row_output import RowOutput, add_output_options
+from crawler.cli.run_choice import add_arguments_option, choose_run, matching_runs
 from crawler.dates import parse_day, today
 from crawler.errors import ConfigError, FleetError
 from crawler.stores import Record, RecordFilter, Store, open_store
-from crawler.stores.export import EXPORTERS, Row, row_of
+from crawler.stores.changes import seen_by
+from crawler.stores.export import Row, row_of
 from crawler.stores.markdown_folder import MarkdownFolder
 from crawler.stores.schema import load_schemas
-
-_SUFFIXES = {
-    **dict.fromkeys(("", ".jsonl", ".jl", ".ndjson"), "jsonl"),
-    ".csv": "csv",
-    ".parquet": "parquet",
-}
 
 
 class Command(FleetCommand):
@@ -31,13 +24,9 @@ class Command(FleetCommand):
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
         add = parser.add_argument
-        add("-o", "--output", metavar="FILE", help="replace FILE (default: standard output)")
-        add(
-            "--format",
-            choices=[*EXPORTERS, "markdown"],
-            help="default: by FILE's suffix, else jsonl. For markdown, FILE is a folder",
-        )
-        add("--json", dest="format", action="store_const", const="jsonl", help="--format jsonl")
+        add_output_options(parser, folders=True)
+        add("--run", metavar="RUN", help="only what this run saw: its number, or last")
+        add_arguments_option(parser)
         add("--start", metavar="DAY", help="first UTC day: 2025-01-31, yesterday or --start=-7d")
         add("--end", metavar="DAY", help="last UTC day, inclusive")
         add("--section", action="append", default=[], help="only these; repeat it or use commas")
@@ -45,43 +34,33 @@ class Command(FleetCommand):
         add("--quarantine", action="store_true", help="the refused items instead, with reasons")
 
     async def execute(self, args: list[str], opts: argparse.Namespace) -> None:
-        spider, selection = args[0], _selection(opts)
-        path = None if opts.output in {None, "-"} else Path(opts.output).expanduser()
-        format_ = opts.format or _SUFFIXES.get(path.suffix.lower() if path else "")
-        if format_ is None:
+        spider, selection, output = args[0], _selection(opts), RowOutput(opts, folders=True)
+        if output.format == "markdown" and (not output.path or opts.revisions or opts.quarantine):
             raise ConfigError(
-                f"Cannot tell a format from {path}. Add --format jsonl, csv or parquet, "
-                "or markdown for a folder."
+                "--format markdown needs -o FOLDER, and takes no --revisions or --quarantine."
             )
-        if format_ == "markdown":
-            if path is None or opts.revisions or opts.quarantine:
-                raise ConfigError(
-                    "--format markdown needs -o FOLDER, and takes no --revisions or --quarantine."
-                )
-            return await self._write_folder(MarkdownFolder(path), spider, selection)
-        if format_ == "parquet" and path is None and sys.stdout.isatty():
-            raise ConfigError("Parquet is binary. Add -o FILE.parquet, or redirect the output.")
-        count = 0
         async with open_store(self.settings) as store:
-            with _output(path) as output:
-                exporter = EXPORTERS[format_](output)
-                async for rows in self._rows(store, spider, selection, opts):
-                    exporter.add(rows)
-                    count += len(rows)
-                exporter.finish()
+            run = None
+            if opts.run is not None:
+                run = choose_run(
+                    await matching_runs(store, spider, opts.arguments), opts.run, "--run"
+                )
+            stream = (
+                seen_by(store, spider, run, selection) if run else store.records(spider, selection)
+            )
+            if output.format == "markdown" and output.path:
+                return await self._write_folder(MarkdownFolder(output.path), spider, stream)
+            count = await output.write(self._rows(store, spider, stream, opts))
         if not count:
             what = "quarantined items" if opts.quarantine else "records"
-            which = "" if selection == RecordFilter() else " that match"
+            which = "" if selection == RecordFilter() and not run else " that match"
             print(f"{store.description} has no {what} of {spider}{which}.", file=sys.stderr)
-        elif path:
-            print(f"Wrote {count:,} rows to {path}.", file=sys.stderr)
 
     async def _write_folder(
-        self, folder: MarkdownFolder, spider: str, selection: RecordFilter
+        self, folder: MarkdownFolder, spider: str, stream: AsyncIterator[list[Record]]
     ) -> None:
-        async with open_store(self.settings) as store:
-            async for records in store.records(spider, selection):
-                folder.add(records)
+        async for records in stream:
+            folder.add(records)
         print(f"Wrote {folder.written:,} files to {folder.path}.", file=sys.stderr)
         if folder.plain:
             advice = "For Markdown, crawl pages with -a format=markdown."
@@ -93,14 +72,18 @@ class Command(FleetCommand):
             )
 
     async def _rows(
-        self, store: Store, spider: str, selection: RecordFilter, opts: argparse.Namespace
+        self,
+        store: Store,
+        spider: str,
+        stream: AsyncIterator[list[Record]],
+        opts: argparse.Namespace,
     ) -> AsyncIterator[list[Row]]:
         if opts.quarantine:
             async for entries in store.quarantined(spider):
                 yield [entry.as_dict() for entry in entries]
             return
         schemas = load_schemas(self.settings)
-        async for records in store.records(spider, selection):
+        async for records in stream:
             if opts.revisions:
                 records = await _with_revisions(store, spider, records)
             yield [row_of(record, schemas) for record in records]
@@ -123,37 +106,12 @@ def _selection(opts: argparse.Namespace) -> RecordFilter:
     selection = RecordFilter(_day("--start", opts.start), _day("--end", opts.end), tuple(sections))
     if selection.first and selection.last and selection.first > selection.last:
         raise ConfigError(f"--start {selection.first} is after --end {selection.last}. Swap them.")
-    if opts.quarantine and (opts.revisions or selection != RecordFilter()):
-        raise ConfigError("--quarantine takes no --start, --end, --section or --revisions.")
+    if opts.quarantine and (opts.revisions or opts.run or selection != RecordFilter()):
+        raise ConfigError("--quarantine takes no --start, --end, --section, --run or --revisions.")
+    if opts.arguments and opts.run is None:
+        raise ConfigError("-a chooses among runs. Add --run last.")
     return selection
 
 
 def _day(option: str, given: str | None) -> date | None:
     return None if given is None else parse_day(given, option, today())
-
-
-@contextmanager
-def _output(path: Path | None) -> Iterator[IO[bytes]]:
-    """A file is replaced only by a complete export."""
-    try:
-        if path is None:
-            yield sys.stdout.buffer
-        elif path.exists() and not path.is_file():
-            with path.open("wb") as device:
-                yield device
-        else:
-            path = path.resolve()
-            partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-            try:
-                with partial.open("wb") as file:
-                    yield file
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise FleetError(
-            f"Cannot write {path or 'the export'} ({error.strerror}). "
-            "Check the folder, and the free space there and in TMPDIR."
-        ) from None

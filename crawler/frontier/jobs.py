@@ -50,6 +50,8 @@ class Field(IntEnum):
     RAW_SEED = 21
     #: Marks a revisit, and holds the headers that make it conditional.
     VALIDATORS = 22
+    #: The page that led to it. See ``scheduling/visits.py``.
+    PARENT = 23
 
 
 class Attempt(NamedTuple):

@@ -73,8 +73,9 @@ class Settlement(TypedDict, total=False):
     wait: int
     tally: str
     records: int
-    revisit: tuple[str, bytes, bytes, int]
+    revisit: tuple[str, bytes, bytes, int, int]
     marks: list[str]
+    visit: bytes
 
 
 class LeaseHolder:

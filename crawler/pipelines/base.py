@@ -14,6 +14,7 @@ from scrapy.utils.misc import load_object
 from crawler.compat.exits import fail
 from crawler.errors import ConfigError, FleetError
 from crawler.outcomes import InvalidItem
+from crawler.pipelines.run_tracker import RunTracker
 from crawler.scheduling.origin import item_response
 from crawler.stores.base import Store
 from crawler.stores.capture import capture_of, captured_at
@@ -37,6 +38,8 @@ class RecordWriter:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         self._stats = crawler.stats
+        #: None without a run, as under ``scrapy parse``, or without a database.
+        self.runs: RunTracker | None = None
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
         crawler.signals.connect(self._engine_started, signals.engine_started)
         crawler.signals.connect(self._response_received, signals.response_received)
@@ -61,9 +64,14 @@ class RecordWriter:
             await self.open()
         except FleetError as error:
             raise fail(self._crawler, error) from None
+        worker = getattr(self._crawler.engine.scheduler, "worker", None)
+        if worker and worker.is_open and any(isinstance(s, Store) for s in self.stores.stores):
+            self.runs = RunTracker(self._crawler, worker, self.stores)
 
     def _engine_started(self) -> None:
         worker = getattr(self._crawler.engine.scheduler, "worker", None)
+        if worker and self.runs:
+            worker.spawn("visits", self.runs.keep_moving_visits())
         for store in self.stores.stores:
             if worker and store.local and isinstance(store, Store):
                 worker.spawn(f"machines of {store.description}", warn_if_split(worker.crawl, store))
@@ -88,6 +96,8 @@ class RecordWriter:
 
     async def write(self, record: Record) -> WriteResult:
         """Return once every store has ``record``. Raises ``InvalidItem`` if one rejects it."""
+        if self.runs and record.sighting is None:
+            record.sighting = await self.runs.sighting()
         outcome = await self.stores.records.add(record)
         if isinstance(outcome, Rejected):
             capture = Capture(record.captured_at, record.source_url)

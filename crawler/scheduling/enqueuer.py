@@ -92,10 +92,11 @@ class Enqueuer:
             self.dupefilter.dropped += 1
             return False
         from_start = source is not None and source.id == START
+        carried: Payload = {Field.FROM_START: 1} if from_start else {}
+        if source is not None and source.visit:
+            carried = source.visit.link_to(request, filtered)
         try:
-            job = self.job_for(
-                request, source, filtered, {Field.FROM_START: 1} if from_start else {}
-            )
+            job = self.job_for(request, source, filtered, carried)
         except CodecError as error:
             logger.error("%s", error)
             if source is None or from_start:
@@ -122,9 +123,12 @@ class Enqueuer:
         request_id = self.dupefilter.request_id(request)
         job = NewJob(request_id, host_of(request), payload, pool_of(request), request.priority)
         if not (filtered and self._filters):
-            # The notes for its next worker may differ when the source runs again.
-            if notes := request.meta.pop("_fleet", None):
-                payload = self.codec.encode(request, carried)
+            # Its next worker's notes, and its position, may differ when the source runs again.
+            notes = request.meta.pop("_fleet", None)
+            if notes or Field.PARENT in carried:
+                lasting = {name: value for name, value in carried.items() if name != Field.PARENT}
+                payload = self.codec.encode(request, lasting)
+            if notes:
                 request.meta["_fleet"] = notes
             job.id, job.filtered = _unfiltered_id(source, payload), False
             job.extras = {"mark": member(request_id)}

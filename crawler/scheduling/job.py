@@ -15,6 +15,7 @@ from crawler.outcomes import Skip
 from crawler.policy.failures import FailureReason
 from crawler.scheduling.codec import Payload
 from crawler.scheduling.dupefilter import DupeFilter
+from crawler.scheduling.visits import Visit
 
 
 class HandBack(IgnoreRequest):
@@ -41,6 +42,8 @@ class Source:
     dropped: int = 0
     #: Why an item was quarantined, if one was.
     invalid: str | None = None
+    #: Only a job has one, from the end of its download, and only if the crawl has a store.
+    visit: Visit | None = None
 
 
 @dataclass(eq=False, kw_only=True, slots=True)

@@ -43,6 +43,8 @@ class LeasedJobs(LeaseHolder):
         self.emptied = asyncio.Event()
         #: Each is told of a job whose lease has ended: the outcome, "lost" included, and its label.
         self.observers: list[Callable[[Job, str, str], None]] = []
+        #: Set if the crawl has a store. Gives what Redis logs of a job's visit, with its outcome.
+        self.describe_visit: Callable[[Job, LeaseOutcome, Settlement], bytes | None] | None = None
         self._engine = engine
         self._stats = crawler.stats
         self._frontier = frontier
@@ -155,6 +157,8 @@ class LeasedJobs(LeaseHolder):
             self._solo = None
         if outcome in _ENDS_WITH_RECORDS and job.items > job.dropped:
             details["records"] = job.items - job.dropped
+        if self.describe_visit and (visit := self.describe_visit(job, outcome, details)):
+            details["visit"] = visit
         self._end_lease(job.lease, self.permits.take(job), outcome, **details)
         for observe in self.observers:
             observe(job, outcome, details.get("label", ""))

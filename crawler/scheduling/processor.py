@@ -30,6 +30,7 @@ from crawler.scheduling.codec import CodecError, Payload
 from crawler.scheduling.enqueuer import Enqueuer
 from crawler.scheduling.job import HandBack, Job, current_source, dead_letter
 from crawler.scheduling.leased_jobs import LeasedJobs
+from crawler.scheduling.visits import Visit
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +51,8 @@ class Processor:
         enqueuer: Enqueuer,
         stop: Callable[[FleetError], None],
     ) -> None:
+        #: Whether its worker stays when the run's work is done.
+        self.waits_for_work = False
         self._crawler = crawler
         self._stats = crawler.stats
         self._config = startup_of(crawler).config
@@ -85,6 +88,8 @@ class Processor:
         if job.settled:
             return
         try:
+            if self._jobs.describe_visit:
+                job.visit = Visit.begin(job.lease.job.id, job.request, job.payload, job.dupefilter)
             if isinstance(result, Request):
                 await self._redirect(job, result)
             elif isinstance(result, Failure) and isinstance(result.value, HandBack):
@@ -102,11 +107,15 @@ class Processor:
         request, config = job.request, self._config
         response = result if isinstance(result, Response) else None
         seen = result if isinstance(result, Response) else result.value or Exception()
+        if job.visit:
+            job.visit.response = response
         if revisits.is_unchanged(job, response):
             self._stats.inc_value("fleet/unchanged")
             return self._done(job, response, {"tally": "unchanged"})
         now = self._frontier.now()
         failure = classify(request, seen, config.classifier, now, config.longest_pause)
+        if job.visit and failure:
+            job.visit.failure = failure.name
         step = self._next_step(job, failure, downloading=True) if failure else None
         if step and step.action is Action.PASS:
             step = None
@@ -147,6 +156,8 @@ class Processor:
         if refusal := redirects.veto(self._crawler, request):
             return self._skip(job, FailureReason("ignored", refusal))
         carried = redirects.carry_over(job, request)
+        if job.visit:
+            carried |= job.visit.redirect_to(job.dupefilter.request_id(request))
         is_itself = redirects.is_itself(job, request)
         wait = None
         if redirects.rose("retry_times", job, request):
@@ -251,7 +262,8 @@ class Processor:
     # The settlements.
 
     def _done(self, job: Job, response: Response | None, details: Settlement) -> None:
-        details |= revisits.next_visit(job, response, self._config.revisit_after)
+        run = None if self.waits_for_work else self._frontier.run
+        details |= revisits.next_visit(job, response, self._config.revisit_after, run)
         self._jobs.settle(job, LeaseOutcome.DONE, **details)
 
     def _skip(self, job: Job, why: FailureReason, evidence: str = "") -> None:

@@ -16,6 +16,8 @@ from crawler.scheduling.job import Job
 
 #: Each header of a response, and the one that sends its value back.
 CONDITIONS = {b"Etag": b"If-None-Match", b"Last-Modified": b"If-Modified-Since"}
+#: More than the hour by which a day is short when the clocks go forward.
+_LONGEST_SLACK = 7200
 
 
 def interval_of(request: Request, default: float) -> float:
@@ -33,8 +35,12 @@ def is_unchanged(job: Job, response: Response | None) -> bool:
     return response is not None and response.status == 304 and Field.VALIDATORS in job.payload
 
 
-def next_visit(job: Job, response: Response | None, default: float) -> Settlement:
-    """What a job's "done" adds, so that Redis records its next visit in the same step."""
+def next_visit(job: Job, response: Response | None, default: float, run: Run | None) -> Settlement:
+    """What a job's "done" adds, so that Redis records its next visit in the same step.
+
+    With ``run``, the wait counts from that run's beginning, and ends a little early. So a schedule
+    whose period is the interval finds every page due, though its runs never start on the dot.
+    """
     if response is None or not (interval := interval_of(job.request, default)):
         return {}
     validators = dict(job.payload[Field.VALIDATORS]) if is_unchanged(job, response) else {}
@@ -44,9 +50,10 @@ def next_visit(job: Job, response: Response | None, default: float) -> Settlemen
     payload = renewed(unpack_payload(job.lease.job.payload)) | {Field.VALIDATORS: validators}
     payload.pop(Field.HISTORY, None)
     request_id = job.dupefilter.request_id(job.request)
-    return {
-        "revisit": (member(request_id), request_id, pack_payload(payload), int(interval * 1000))
-    }
+    if run:
+        interval -= min(interval / 10, _LONGEST_SLACK)
+    due = max(int(interval * 1000), 1), run.id if run else 0
+    return {"revisit": (member(request_id), request_id, pack_payload(payload), *due)}
 
 
 async def queue_due(crawl: Crawl, run: Run, terms: Terms, waits: bool) -> bool:

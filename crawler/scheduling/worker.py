@@ -106,6 +106,7 @@ class Worker:
             count_jobs=lambda: len(jobs.active),
             work_ended=jobs.emptied,
         )
+        processor.waits_for_work = membership.waits
         self.info = membership.info
         self.seeds = SeedReader(spider, frontier, enqueuer, membership.ensure_run)
         self.run_watcher = RunWatcher(

@@ -26,6 +26,7 @@ from crawler.stores.record import (
     WriteResult,
     stored_key,
 )
+from crawler.stores.visits import Page
 
 #: How many keys one query names, and how many records a stream holds at a time.
 PAGE = 500
@@ -164,9 +165,13 @@ class Store(Sink):
     ) -> dict[date, dict[str | None, int]]:
         """Records by UTC day of ``published_at``, then by section. Empty days are left out."""
 
-    @abstractmethod
     async def records_from(self, spider: str, url: str) -> list[Record]:
         """The records whose ``source_url`` is ``url``."""
+        return await self.records_at(spider, [url])
+
+    @abstractmethod
+    async def records_at(self, spider: str, urls: Sequence[str]) -> list[Record]:
+        """The records whose ``source_url`` is one of ``urls``, which are at most ``PAGE``."""
 
     @abstractmethod
     def records(self, spider: str, selection: RecordFilter) -> AsyncGenerator[list[Record], None]:
@@ -175,6 +180,32 @@ class Store(Sink):
     @abstractmethod
     async def revisions(self, spider: str, records: Sequence[Record]) -> list[Record]:
         """The earlier revisions of at most ``PAGE`` records, oldest first."""
+
+    @abstractmethod
+    async def versions(self, spider: str, names: Sequence[tuple[str, str, int]]) -> list[Record]:
+        """The earlier revisions that are named by key, kind and number, in any order."""
+
+    @abstractmethod
+    async def put_pages(self, spider: str, series: str, visits: Sequence[Page]) -> None:
+        """Durably merge visits, one for each page, into what is known of their pages."""
+
+    @abstractmethod
+    async def get_pages(self, spider: str, series: str, ids: Sequence[str]) -> list[Page]:
+        """The known pages among ``ids``, which are at most ``PAGE``."""
+
+    @abstractmethod
+    async def cut_listings(self, spider: str, series: str, run: int) -> list[str]:
+        """The ids of the pages whose next page failed in ``run``."""
+
+    @abstractmethod
+    async def count_failed(
+        self, spider: str, series: str, run: int, parents: Sequence[str]
+    ) -> dict[str, int]:
+        """For at most ``PAGE`` pages, how many that they led to failed or were not found."""
+
+    @abstractmethod
+    async def forget_pages(self, spider: str, series: str, run: int) -> None:
+        """Delete the pages that no run after ``run`` has visited, unless a revisit is to come."""
 
     @abstractmethod
     async def quarantined_from(self, spider: str, url: str) -> list[Quarantined]:

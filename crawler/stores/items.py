@@ -144,6 +144,7 @@ def to_record(
         last_seen_at=capture.captured_at,
         published_day=_utc_day(fields.get("published_at")),
         section=section[:200] if isinstance(section, str) else None,
+        has_volatile=bool(schema and schema.volatile),
     )
 
 

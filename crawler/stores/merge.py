@@ -1,12 +1,18 @@
 """The one rule by which every store merges a capture into what it has."""
 
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from w3lib.url import canonicalize_url
 
+from crawler.stores.history import HASH_DIGITS, Finding, Sighting, Span, note, trail_of
 from crawler.stores.record import Identity, Record, WriteResult
+
+_OF_RUNS = ("first_run", "last_run", "history", "noted_run", "changed_run")
+#: All that can move when a record's data does not.
+SEEN_COLUMNS = ("last_seen_at", "gone_at", *_OF_RUNS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,27 +27,91 @@ class MergeRule:
 
 def merge(stored: Record | None, capture: Record, rule: MergeRule) -> tuple[WriteResult, Record]:
     """Decide what the store holds after ``capture``. It is ``stored`` itself if nothing moves."""
+    sighting = capture.sighting
+    if stored and sighting and sighting.finding is not Finding.CAPTURED:
+        return WriteResult.UNCHANGED, _amend(stored, capture, sighting)
+    result, merged = _merge_content(stored, capture, rule)
+    return result, _sighted(merged, stored, sighting) if sighting else merged
+
+
+def _merge_content(
+    stored: Record | None, capture: Record, rule: MergeRule
+) -> tuple[WriteResult, Record]:
     if stored is None:
         return WriteResult.NEW, capture
     last_seen_at = max(stored.last_seen_at, capture.captured_at)
+    # A capture from before it went, as a reparse makes, does not bring a record back.
+    gone_at = stored.gone_at if capture.captured_at <= (stored.gone_at or "") else None
     if (capture.content_hash, capture.schema_version) == (
         stored.content_hash,
         stored.schema_version,
     ):
-        moved = last_seen_at != stored.last_seen_at
-        return WriteResult.UNCHANGED, replace(
-            stored, last_seen_at=last_seen_at
-        ) if moved else stored
+        if last_seen_at == stored.last_seen_at:
+            return WriteResult.UNCHANGED, stored
+        seen = replace(stored, last_seen_at=last_seen_at, gone_at=gone_at)
+        # A store may give the same fields back as other text.
+        if capture.has_volatile and json.loads(capture.data) != json.loads(stored.data):
+            seen.data, seen.section = capture.data, capture.section
+            seen.published_day = capture.published_day
+        return WriteResult.UNCHANGED, seen
     # Later sightings only vouch for what the old code read, so they do not outrank a repair.
     if capture.captured_at < (stored.captured_at if rule.reparsing else stored.last_seen_at):
         return WriteResult.OUTDATED, stored
     repeat = not rule.reparsing and _same_delivery(stored, capture, rule)
-    revision = stored.revision if repeat else stored.revision + 1
-    return WriteResult.CHANGED, replace(capture, revision=revision, last_seen_at=last_seen_at)
+    return WriteResult.CHANGED, replace(
+        capture,
+        revision=stored.revision if repeat else stored.revision + 1,
+        last_seen_at=last_seen_at,
+        gone_at=gone_at,
+        **{name: getattr(stored, name) for name in _OF_RUNS},
+    )
+
+
+def _amend(stored: Record, as_read: Record, sighting: Sighting) -> Record:
+    """Apply a finding about ``as_read``, unless its series has had more to say of it since."""
+    series = sighting.run.series
+    if trail_of(stored.history, series) != trail_of(as_read.history, series):
+        return stored
+    if sighting.finding is Finding.GONE:
+        return _sighted(stored, stored, sighting, gone_at=as_read.captured_at)
+    seen = replace(stored, last_seen_at=max(stored.last_seen_at, as_read.captured_at))
+    return _sighted(seen, stored, sighting)
+
+
+def _sighted(
+    record: Record, stored: Record | None, sighting: Sighting, gone_at: str = ""
+) -> Record:
+    """``record`` with the sighting in its history."""
+    run = sighting.run.id
+    now = Span(run, run) if gone_at else _span(record, run)
+    if sighting.finding is Finding.CONFIRMED and (
+        (trail := trail_of(record.history, sighting.run.series)) and trail.spans[-1].revision
+    ):
+        # The current revision may be another series' own.
+        now = trail.spans[-1]._replace(first=run, last=run)
+    had = _span(stored, 0) if stored and not stored.gone_at else None
+    noted = note(record.history, sighting, now, had)
+    if noted is None or noted.history == record.history:
+        return record
+    record = replace(record, history=noted.history, noted_run=max(record.noted_run or 0, run))
+    record.gone_at = record.gone_at or gone_at if noted.is_gone else None
+    if noted.differs:
+        record.changed_run = max(record.changed_run or 0, run)
+    if not gone_at:
+        record.first_run = min(record.first_run or run, run)
+        record.last_run = max(record.last_run or 0, run)
+    return record
+
+
+def _span(record: Record, run: int) -> Span:
+    return Span(run, run, record.revision, record.content_hash[:HASH_DIGITS])
 
 
 def _same_delivery(stored: Record, capture: Record, rule: MergeRule) -> bool:
     if stored.schema_version != capture.schema_version:
+        return False
+    # What an earlier run saw stays a revision, so that runs can be compared.
+    if capture.sighting and stored.changed_run != capture.sighting.run.id:
         return False
     if (stored.captured_at, stored.source_url) == (capture.captured_at, capture.source_url):
         return True
@@ -59,7 +129,7 @@ class WritePlan:
 
     inserted: list[Record] = field(default_factory=list)
     replaced: list[Record] = field(default_factory=list)
-    #: Only ``last_seen_at`` moves.
+    #: Only ``SEEN_COLUMNS`` move.
     seen: list[Record] = field(default_factory=list)
     #: Versions that become earlier revisions.
     superseded: list[Record] = field(default_factory=list)
@@ -76,13 +146,21 @@ def plan(stored: Iterable[Record], captures: Sequence[Record], rule: MergeRule) 
     for capture in captures:
         identity = capture.identity
         current = after.get(identity) or before.get(identity)
+        if (
+            current is None
+            and capture.sighting
+            and capture.sighting.finding is not Finding.CAPTURED
+        ):
+            # Somebody has deleted the record that this finding is about.
+            result.outcomes.append(WriteResult.OUTDATED)
+            continue
         outcome, merged = merge(current, capture, rule)
         after[identity] = merged
         result.outcomes.append(outcome)
-        if current is not None and outcome is WriteResult.CHANGED:
+        if current is not None and (outcome is WriteResult.CHANGED or merged.data != current.data):
             changed.add(identity)
             if merged.revision != current.revision:
-                result.superseded.append(current)
+                result.superseded.append(replace(current, history=None))
     for identity, record in after.items():
         if identity not in before:
             result.inserted.append(record)

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from datetime import UTC, date, datetime
 from enum import StrEnum
 from typing import Any
+
+from crawler.stores.history import Sighting
 
 #: What every stored record carries besides its item's fields.
 PROVENANCE = (
@@ -17,6 +19,9 @@ PROVENANCE = (
     "content_hash",
     "revision",
     "job_id",
+    "first_run",
+    "last_run",
+    "gone_at",
 )
 #: Just under MongoDB's limit, and the same in every store so that they hold the same records.
 MAX_RECORD_BYTES = 15 * 1024 * 1024
@@ -46,6 +51,16 @@ class Record:
     published_day: str | None = None
     section: str | None = None
     revision: int = 1
+    first_run: int | None = None
+    last_run: int | None = None
+    gone_at: str | None = None
+    #: As ``history.py`` writes it. Then the last run that added to it, and that found a difference.
+    history: str | None = None
+    noted_run: int | None = None
+    changed_run: int | None = None
+    #: These two belong to a capture on its way to a store, and are not kept.
+    sighting: Sighting | None = field(default=None, compare=False)
+    has_volatile: bool = field(default=False, compare=False)
 
     @property
     def identity(self) -> Identity:
@@ -53,16 +68,20 @@ class Record:
 
     def as_dict(self) -> dict[str, Any]:
         """The item's fields, then the provenance. A field that clashes becomes ``item_NAME``."""
-        fields: dict[str, Any] = json.loads(self.data)
+        row: dict[str, Any] = json.loads(self.data)
         for name in PROVENANCE:
             value = getattr(self, name)
-            if (own := fields.pop(name, value)) != value:
+            if (own := row.pop(name, value)) != value:
                 spare = f"item_{name}"
-                while spare in fields:
+                while spare in row:
                     spare = f"item_{spare}"
-                fields[spare] = own
-            fields[name] = value
-        return fields
+                row[spare] = own
+            row[name] = value
+        return row
+
+
+#: What a store keeps of a record.
+COLUMNS = [each.name for each in fields(Record) if each.compare]
 
 
 @dataclass(slots=True)
@@ -116,6 +135,13 @@ class RecordFilter:
     first: date | None = None
     last: date | None = None
     sections: tuple[str, ...] = ()
+    #: Only those whose ``noted_run``, or ``changed_run``, is at least this.
+    noted_since: int = 0
+    changed_since: int = 0
+    #: In order of identity, from the first that follows this one.
+    after: Identity | None = None
+    #: Without it, each record's ``data`` is an empty object.
+    with_data: bool = True
 
     def days(self) -> tuple[str, str] | None:
         """The inclusive range, or None when any day will do."""

@@ -28,6 +28,8 @@ class CrawlerStores:
         self.description = ", ".join(store.description for store in stores)
         self.records = GroupCommit(self._write)
         self.quarantine = GroupCommit(self._quarantine)
+        #: Whether the spider has asked for the store, as one does that skips what it has.
+        self.is_read = False
         self._crawler = crawler
         self._rule = rule
         self._spider = crawler.spider.name if crawler.spider else crawler.spidercls.name
@@ -101,5 +103,6 @@ async def store_of(crawler: Crawler) -> Store:
     Its methods wait out an outage, and raise ``StoreUnavailable`` once the worker is stopping.
     """
     stores = CrawlerStores.of(crawler)
+    stores.is_read = True
     await stores.open()
     return stores.reader()

@@ -13,9 +13,10 @@ import pymongo
 import pytest
 
 from crawler.errors import ConfigError, StoreUnavailable
-from crawler.stores import RecordFilter, Rejected, WriteResult, sqlite
+from crawler.stores import RecordFilter, Rejected, WriteResult
 from crawler.stores.merge import MergeRule
 from crawler.stores.postgresql import store as postgresql_store
+from crawler.stores.sqlite import store as sqlite
 from tests.projects import project_file
 from tests.support.databases import PostgresServer, article, everything, loose, opened
 from tests.support.fleet import Worker, clean_environment

@@ -55,6 +55,9 @@ async def test_a_record_comes_back_with_its_provenance(store):
             "content_hash": record.content_hash,
             "revision": 1,
             "job_id": "j",
+            "first_run": None,
+            "last_run": None,
+            "gone_at": None,
         }
     ]
 

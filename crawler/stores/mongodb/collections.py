@@ -10,11 +10,13 @@ from bson.errors import BSONError
 from bson.raw_bson import RawBSONDocument
 from pymongo import IndexModel
 
-from crawler.stores.record import MAX_RECORD_BYTES, Quarantined, Record, Rejected
+from crawler.stores.record import COLUMNS, MAX_RECORD_BYTES, Quarantined, Record, Rejected
 
 Document = Mapping[str, Any]
 
 IDENTITY = ["spider", "key", "kind"]
+#: Has a stream pass over what a run did not note, without reading those documents.
+BY_RUN = [*IDENTITY, "noted_run"]
 #: Entry N takes a database from format N to N + 1. Each step must be harmless to repeat.
 MIGRATIONS: list[dict[str, list[IndexModel]]] = [
     {
@@ -29,9 +31,13 @@ MIGRATIONS: list[dict[str, list[IndexModel]]] = [
             IndexModel(["source_url", "spider"]),
         ],
         "fleet_notes": [IndexModel(["spider", "kind", "key"], unique=True)],
-    }
+    },
+    {
+        "fleet_records": [IndexModel(BY_RUN)],
+        "fleet_pages": [IndexModel(["spider", "series", "id"], unique=True)],
+    },
 ]
-_PLAIN_FIELDS = [field.name for field in fields(Record) if field.name != "data"]
+_PLAIN_FIELDS = [name for name in COLUMNS if name != "data"]
 _ENTRY_FIELDS = [field.name for field in fields(Quarantined)]
 
 
@@ -52,8 +58,10 @@ def encode(spider: str, record: Record) -> RawBSONDocument | Rejected:
 
 
 def from_document(document: Document) -> Record:
-    data = json.dumps(document["data"], ensure_ascii=False, default=_plain)
-    return Record(data=data, **{name: document[name] for name in _PLAIN_FIELDS})
+    data = json.dumps(document.get("data", {}), ensure_ascii=False, default=_plain)
+    # A document of format 1 lacks the fields about runs.
+    plain: dict[str, Any] = {name: document.get(name) for name in _PLAIN_FIELDS}
+    return Record(data=data, **plain)
 
 
 def _plain(value: Any) -> Any:

@@ -8,12 +8,13 @@ from dataclasses import asdict
 from datetime import date
 from typing import Any
 
-from pymongo import AsyncMongoClient, InsertOne, ReplaceOne
+from pymongo import AsyncMongoClient, InsertOne, ReplaceOne, UpdateOne
 from pymongo.errors import BulkWriteError, PyMongoError
 
 from crawler.stores.base import PAGE, Store, by_day, earlier, guarded, pages
 from crawler.stores.merge import MergeRule, plan
 from crawler.stores.mongodb.collections import (
+    BY_RUN,
     IDENTITY,
     MIGRATIONS,
     Document,
@@ -25,6 +26,7 @@ from crawler.stores.mongodb.collections import (
 from crawler.stores.mongodb.connection import connect
 from crawler.stores.record import Identity, Quarantined, Record, RecordFilter, Rejected, WriteResult
 from crawler.stores.urls import describe
+from crawler.stores.visits import PAGE_FIELDS, POINTERS, RISING, Page
 
 _DUPLICATE_KEY = 11000
 # Any other error on a write is the server's, which gains new ways to be busy with each release.
@@ -36,7 +38,15 @@ _THE_RECORDS_FAULT = frozenset(
     | {17261, 17262}  # A language that a text index does not know.
     | {13026, 13027, 13068, 16755, 16756, 16804}  # Not a place, under a geospatial index.
 )
-_VERSION_FIELDS = ("key", "kind", "revision", "content_hash", "captured_at", "last_seen_at")
+_VERSION_FIELDS = (
+    "key",
+    "kind",
+    "revision",
+    "content_hash",
+    "captured_at",
+    "last_seen_at",
+    "history",
+)
 
 
 class MongoStore(Store):
@@ -156,11 +166,12 @@ class MongoStore(Store):
         await self._db[collection].delete_many(query)
 
     async def _stream(
-        self, collection: str, key: list[str], query: Document
+        self, collection: str, key: list[str], query: Document, **options: Any
     ) -> AsyncGenerator[list[Document], None]:
         """A cursor is no snapshot: in any index but the key's, a change could move past it."""
         try:
-            async with self._db[collection].find(query, batch_size=PAGE, hint=key) as cursor:
+            found = self._db[collection].find(query, batch_size=PAGE, hint=key, **options)
+            async with found as cursor:
                 while documents := await cursor.to_list(PAGE):
                     yield documents
         except self.driver_errors as error:
@@ -190,8 +201,8 @@ class MongoStore(Store):
         rows = await cursor.to_list()
         return by_day((row["_id"]["day"], row["_id"].get("section"), row["count"]) for row in rows)
 
-    async def records_from(self, spider: str, url: str) -> list[Record]:
-        query = {"spider": spider, "source_url": url}
+    async def records_at(self, spider: str, urls: Sequence[str]) -> list[Record]:
+        query = {"spider": spider, "source_url": {"$in": urls}}
         return [from_document(document) for document in await self._find("fleet_records", query)]
 
     async def records(
@@ -205,12 +216,79 @@ class MongoStore(Store):
                 {"published_day": _between(*days)},
                 {"published_day": None, "captured_at": _between(days[0], f"{days[1]}T24")},
             ]
-        async for documents in self._stream("fleet_records", IDENTITY, query):
-            yield [from_document(document) for document in documents]
+        if selection.noted_since:
+            query["noted_run"] = {"$gte": selection.noted_since}
+        if selection.changed_since:
+            query["changed_run"] = {"$gte": selection.changed_since}
+        options: dict[str, Any] = {} if selection.with_data else {"projection": {"data": 0}}
+        if selection.after:
+            key, kind = selection.after
+            query |= {"key": {"$gte": key}, "$nor": [{"key": key, "kind": {"$lte": kind}}]}
+            options["sort"] = IDENTITY
+        index, last = BY_RUN if selection.noted_since else IDENTITY, None
+        async for documents in self._stream("fleet_records", index, query, **options):
+            records = []
+            for record in map(from_document, documents):
+                # In ``BY_RUN``, a record that is noted again moves just ahead of itself.
+                if record.identity != last:
+                    records.append(record)
+                    last = record.identity
+            if records:
+                yield records
 
     async def revisions(self, spider: str, records: Sequence[Record]) -> list[Record]:
         query = {"spider": spider, "key": {"$in": [record.key for record in records]}}
         return earlier(records, map(from_document, await self._find("fleet_revisions", query)))
+
+    async def versions(self, spider: str, names: Sequence[tuple[str, str, int]]) -> list[Record]:
+        keys: dict[tuple[str, int], list[str]] = {}
+        for key, kind, revision in names:
+            keys.setdefault((kind, revision), []).append(key)
+        alike = [
+            {"spider": spider, "key": {"$in": own}, "kind": kind, "revision": revision}
+            for (kind, revision), own in keys.items()
+        ]
+        found = await self._find("fleet_revisions", {"$or": alike}) if alike else []
+        return [from_document(document) for document in found]
+
+    @guarded
+    async def put_pages(self, spider: str, series: str, visits: Sequence[Page]) -> None:
+        operations = []
+        for visit in visits:
+            change = {
+                "$max": {name: getattr(visit, name) for name in RISING},
+                "$set" if visit.visited else "$setOnInsert": {
+                    name: getattr(visit, name) for name in POINTERS
+                },
+            }
+            page = {"spider": spider, "series": series, "id": visit.id}
+            operations.append(UpdateOne(page, change, upsert=True))
+        if operations:
+            await self._db.fleet_pages.bulk_write(operations, ordered=False)
+
+    async def get_pages(self, spider: str, series: str, ids: Sequence[str]) -> list[Page]:
+        query = {"spider": spider, "series": series, "id": {"$in": ids}}
+        found = await self._find("fleet_pages", query)
+        return [Page(*(document[name] for name in PAGE_FIELDS)) for document in found]
+
+    async def cut_listings(self, spider: str, series: str, run: int) -> list[str]:
+        query = {"spider": spider, "series": series, "next_failed": {"$gte": run}}
+        return [page["id"] for page in await self._find("fleet_pages", query, {"id": 1})]
+
+    @guarded
+    async def count_failed(
+        self, spider: str, series: str, run: int, parents: Sequence[str]
+    ) -> dict[str, int]:
+        failed = [{name: {"$gte": run}} for name in ("records_unsure", "not_found")]
+        query = {"spider": spider, "series": series, "parent": {"$in": parents}, "$or": failed}
+        cursor = await self._db.fleet_pages.aggregate(
+            [{"$match": query}, {"$group": {"_id": "$parent", "count": {"$sum": 1}}}]
+        )
+        return {row["_id"]: row["count"] async for row in cursor}
+
+    async def forget_pages(self, spider: str, series: str, run: int) -> None:
+        query = {"spider": spider, "series": series, "visited": {"$lte": run}}
+        await self._delete("fleet_pages", query | {"$expr": {"$lt": ["$kept", "$visited"]}})
 
     async def quarantine(self, spider: str, entries: Sequence[Quarantined]) -> None:
         documents: list[Document] = [{"spider": spider, **asdict(entry)} for entry in entries]

@@ -50,12 +50,14 @@ class Connection:
         return await AsyncConnection.connect(**options)
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[AsyncConnection[Any]]:
+    async def turn(self, silence: float | None = None) -> AsyncIterator[AsyncConnection[Any]]:
         async with self._turn:
             if self._db is None or self._db.closed:
                 self._db = await self.connect()
             # The driver has no timeout of its own for a server that stops answering.
-            alarm = asyncio.get_running_loop().call_later(_SILENCE_SECONDS, _cut, self._db)
+            alarm = asyncio.get_running_loop().call_later(
+                silence or _SILENCE_SECONDS, _cut, self._db
+            )
             try:
                 yield self._db
             except psycopg.Error as error:
@@ -67,8 +69,10 @@ class Connection:
                 alarm.cancel()
 
     @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[AsyncConnection[Any]]:
-        async with self.turn() as db, db.transaction():
+    async def transaction(
+        self, silence: float | None = None
+    ) -> AsyncIterator[AsyncConnection[Any]]:
+        async with self.turn(silence) as db, db.transaction():
             # A frozen worker must not keep its locks.
             await db.execute(
                 "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"

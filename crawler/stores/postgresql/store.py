@@ -11,13 +11,16 @@ from psycopg import AsyncConnection, errors
 
 from crawler.errors import ConfigError
 from crawler.stores.base import PAGE, BatchRejected, Store, by_day, earlier, guarded, pages
-from crawler.stores.merge import MergeRule, WritePlan, plan
+from crawler.stores.merge import SEEN_COLUMNS, MergeRule, WritePlan, plan
 from crawler.stores.postgresql.connection import Connection, is_rejection
 from crawler.stores.postgresql.tables import COPY_ARTICLES, MIGRATIONS
-from crawler.stores.record import Quarantined, Record, RecordFilter, WriteResult
+from crawler.stores.record import COLUMNS, Quarantined, Record, RecordFilter, WriteResult
 from crawler.stores.urls import describe
+from crawler.stores.visits import PAGE_FIELDS, Page, upsert_clause
 
 _MIGRATION_LOCK = 0x666C656574
+#: Indexing a large table takes longer than any other statement may.
+_MIGRATION_SECONDS = 3600
 # A database in SQL_ASCII takes any text as it comes, but none that is written as \u00e9.
 _to_json = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -25,20 +28,22 @@ _to_json = json.JSONEncoder(ensure_ascii=False).encode
 def _as_text(names: Iterable[str]) -> str:
     """A select list that gives each column in the form that the other stores keep."""
     forms = {"data": "data::text", "published_day": "to_char(published_day, 'YYYY-MM-DD')"}
-    for name in ("captured_at", "last_seen_at"):
+    for name in ("captured_at", "last_seen_at", "gone_at"):
         forms[name] = f"""to_char({name} AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')"""
     return ", ".join(forms.get(name, name) for name in names)
 
 
-_NAMES = [field.name for field in fields(Record)]
-_COLUMNS = ", ".join(_NAMES)
-_RECORD = _as_text(_NAMES)
+_COLUMNS = ", ".join(COLUMNS)
+_RECORD = _as_text(COLUMNS)
+_WITHOUT_DATA = _RECORD.replace("data::text", "'{}'")
+_PAGE = ", ".join(PAGE_FIELDS)
+_OF_SERIES = "fleet_pages WHERE spider = %s AND series = %s"
 _ENTRY = _as_text(field.name for field in fields(Quarantined))
 _GIVEN = "jsonb_populate_recordset(NULL::fleet_records, %s::jsonb) given"
 _SAME = "(r.spider, r.key, r.kind) = (%s, given.key, given.kind)"
 _BY_KEYS = "WHERE spider = %s AND key = ANY(%s)"
-_BY_URL = """WHERE spider = %s AND source_url = %s
-    AND left(source_url, 400) COLLATE "C" = left(%s, 400)"""
+_BY_URLS = """WHERE spider = %s AND source_url = ANY(%s)
+    AND left(source_url, 400) COLLATE "C" = ANY(%s)"""
 
 
 class _LostRace(Exception):
@@ -84,7 +89,7 @@ class PostgresStore(Store):
                 f"The store {self.description} has the encoding {encoding}, which cannot hold "
                 "all text. Name a database that was created with ENCODING 'UTF8' in FLEET_STORE."
             )
-        async with self._connection.transaction() as db:
+        async with self._connection.transaction(_MIGRATION_SECONDS) as db:
             await db.execute("SELECT pg_advisory_xact_lock(%s)", [_MIGRATION_LOCK])
             await db.execute("CREATE TABLE IF NOT EXISTS fleet_format (version integer NOT NULL)")
             for version in range(await self._format(db), len(MIGRATIONS)):
@@ -137,22 +142,31 @@ class PostgresStore(Store):
             WHERE spider = %s AND published_day BETWEEN %s AND %s GROUP BY 1, 2"""
         return by_day(await self._query(query, spider, first, last))
 
-    async def records_from(self, spider: str, url: str) -> list[Record]:
-        query = f"SELECT {_RECORD} FROM fleet_records {_BY_URL}"
-        return [Record(*row) for row in await self._query(query, spider, url, url)]
+    async def records_at(self, spider: str, urls: Sequence[str]) -> list[Record]:
+        query = f"SELECT {_RECORD} FROM fleet_records {_BY_URLS}"
+        return [Record(*row) for row in await self._query(query, spider, *_with_starts(urls))]
 
     async def records(
         self, spider: str, selection: RecordFilter
     ) -> AsyncGenerator[list[Record], None]:
-        query = f"SELECT {_RECORD} FROM fleet_records WHERE spider = %s"
+        columns = _RECORD if selection.with_data else _WITHOUT_DATA
+        query = f"SELECT {columns} FROM fleet_records WHERE spider = %s"
         values: list[Any] = [spider]
-        if selection.sections:
-            query += " AND section = ANY(%s)"
-            values.append(list(selection.sections))
+        for condition, value in (
+            ("section = ANY(%s)", list(selection.sections)),
+            ("noted_run >= %s", selection.noted_since),
+            ("changed_run >= %s", selection.changed_since),
+        ):
+            if value:
+                query += f" AND {condition}"
+                values.append(value)
         if days := selection.days():
             query += """ AND (published_day BETWEEN %s AND %s OR published_day IS NULL
                 AND (captured_at AT TIME ZONE 'UTC')::date BETWEEN %s AND %s)"""
             values += days * 2
+        if selection.after:
+            query += " AND key >= %s AND (key, kind) > (%s, %s) ORDER BY key, kind"
+            values += [selection.after[0], *selection.after]
         async for rows in self._stream(query, *values):
             yield [Record(*row) for row in rows]
 
@@ -160,6 +174,39 @@ class PostgresStore(Store):
         query = f"SELECT {_RECORD} FROM fleet_revisions {_BY_KEYS}"
         rows = await self._query(query, spider, [record.key for record in records])
         return earlier(records, (Record(*row) for row in rows))
+
+    async def versions(self, spider: str, names: Sequence[tuple[str, str, int]]) -> list[Record]:
+        query = f"""SELECT {_RECORD} FROM fleet_revisions {_BY_KEYS} AND (key, kind, revision)
+            IN (SELECT * FROM unnest(%s::text[], %s::text[], %s::integer[]))"""
+        parts = [list(part) for part in zip(*names, strict=True)]
+        rows = await self._query(query, spider, parts[0], *parts) if names else []
+        return [Record(*row) for row in rows]
+
+    async def put_pages(self, spider: str, series: str, visits: Sequence[Page]) -> None:
+        query = f"""INSERT INTO fleet_pages (spider, series, {_PAGE}) SELECT %s, %s, {_PAGE}
+            FROM jsonb_populate_recordset(NULL::fleet_pages, %s::jsonb)
+            ON CONFLICT (id, series, spider) DO UPDATE SET {upsert_clause("greatest")}"""
+        rows = [{name: getattr(visit, name) for name in PAGE_FIELDS} for visit in visits]
+        await self._query(query, spider, series, _to_json(rows))
+
+    async def get_pages(self, spider: str, series: str, ids: Sequence[str]) -> list[Page]:
+        query = f"SELECT {_PAGE} FROM {_OF_SERIES} AND id = ANY(%s)"
+        return [Page(*row) for row in await self._query(query, spider, series, list(ids))]
+
+    async def cut_listings(self, spider: str, series: str, run: int) -> list[str]:
+        query = f"SELECT id FROM {_OF_SERIES} AND next_failed >= %s"
+        return [page_id for (page_id,) in await self._query(query, spider, series, run)]
+
+    async def count_failed(
+        self, spider: str, series: str, run: int, parents: Sequence[str]
+    ) -> dict[str, int]:
+        query = f"""SELECT parent, count(*) FROM {_OF_SERIES} AND parent = ANY(%s)
+            AND greatest(records_unsure, not_found) >= %s GROUP BY 1"""
+        return dict(await self._query(query, spider, series, list(parents), run))
+
+    async def forget_pages(self, spider: str, series: str, run: int) -> None:
+        query = f"DELETE FROM {_OF_SERIES} AND visited <= %s AND kept < visited"
+        await self._query(query, spider, series, run)
 
     async def quarantine(self, spider: str, entries: Sequence[Quarantined]) -> None:
         query = """INSERT INTO fleet_quarantine
@@ -171,8 +218,8 @@ class PostgresStore(Store):
             await self._query(query, spider, _to_json([asdict(entry) for entry in page]))
 
     async def quarantined_from(self, spider: str, url: str) -> list[Quarantined]:
-        query = f"SELECT {_ENTRY} FROM fleet_quarantine {_BY_URL}"
-        return [Quarantined(*row) for row in await self._query(query, spider, url, url)]
+        query = f"SELECT {_ENTRY} FROM fleet_quarantine {_BY_URLS}"
+        return [Quarantined(*row) for row in await self._query(query, spider, *_with_starts([url]))]
 
     async def quarantined(self, spider: str) -> AsyncGenerator[list[Quarantined], None]:
         query = f"SELECT {_ENTRY} FROM fleet_quarantine WHERE spider = %s"
@@ -209,6 +256,10 @@ class PostgresStore(Store):
         await self._query(query, spider, kind, list(keys))
 
 
+def _with_starts(urls: Sequence[str]) -> tuple[list[str], list[str]]:
+    return list(urls), [url[:400] for url in urls]
+
+
 async def _apply(db: AsyncConnection[Any], spider: str, writes: WritePlan) -> None:
     insert = f"(spider, {_COLUMNS}) SELECT %s, {_COLUMNS} FROM {_GIVEN}"
     if writes.inserted:
@@ -222,10 +273,10 @@ async def _apply(db: AsyncConnection[Any], spider: str, writes: WritePlan) -> No
     if writes.superseded:
         await db.execute(
             f"""INSERT INTO fleet_revisions {insert} ON CONFLICT (spider, key, kind, revision)
-            DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _NAMES)}""",
+            DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in COLUMNS)}""",
             [spider, _rows(writes.superseded)],
         )
-    for records, names in ((writes.replaced, _NAMES[2:]), (writes.seen, ["last_seen_at"])):
+    for records, names in ((writes.replaced, COLUMNS[2:]), (writes.seen, SEEN_COLUMNS)):
         if records:
             changes = ", ".join(f"{name} = given.{name}" for name in names)
             await db.execute(
@@ -243,6 +294,6 @@ def _rows(records: Sequence[Record], with_data: bool = True) -> str:
     """One JSON array, with each record's data spliced in as the text that it already is."""
     rows = []
     for record in records:
-        head = _to_json({name: getattr(record, name) for name in _NAMES if name != "data"})
+        head = _to_json({name: getattr(record, name) for name in COLUMNS if name != "data"})
         rows.append(f'{head[:-1]},"data":{record.data}}}' if with_data else head)
     return f"[{','.join(rows)}]"

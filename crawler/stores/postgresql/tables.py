@@ -1,5 +1,7 @@
 """PostgreSQL's tables, and how they came to be."""
 
+_RUN_COLUMNS = """ADD first_run bigint, ADD last_run bigint, ADD gone_at timestamptz,
+    ADD history text, ADD noted_run bigint, ADD changed_run bigint"""
 #: Entry N takes a database from format N to N + 1. Never edit one that was released.
 MIGRATIONS = [
     """
@@ -69,7 +71,30 @@ MIGRATIONS = [
         value text NOT NULL,
         PRIMARY KEY (spider, kind, key)
     );
-    """
+    """,
+    f"""
+    ALTER TABLE fleet_records {_RUN_COLUMNS};
+    ALTER TABLE fleet_revisions {_RUN_COLUMNS};
+    CREATE INDEX fleet_records_run ON fleet_records (spider, noted_run) WHERE noted_run IS NOT NULL;
+
+    CREATE TABLE fleet_pages (
+        spider text COLLATE "C" NOT NULL,
+        series text COLLATE "C" NOT NULL,
+        id text COLLATE "C" NOT NULL,
+        parent text NOT NULL,
+        target text NOT NULL,
+        read_at text COLLATE "C" NOT NULL,
+        answered_at text COLLATE "C" NOT NULL,
+        visited bigint NOT NULL,
+        records_unsure bigint NOT NULL,
+        links_unsure bigint NOT NULL,
+        not_found bigint NOT NULL,
+        unchanged bigint NOT NULL,
+        kept bigint NOT NULL,
+        next_failed bigint NOT NULL,
+        PRIMARY KEY (id, series, spider)
+    );
+    """,
 ]
 
 #: Copies the named records' fields into typed columns.

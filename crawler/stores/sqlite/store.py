@@ -16,19 +16,24 @@ from urllib.parse import unquote
 
 from crawler.errors import ConfigError
 from crawler.stores.base import PAGE, BatchRejected, Store, by_day, earlier, guarded, pages
-from crawler.stores.merge import MergeRule, plan
-from crawler.stores.record import Quarantined, Record, RecordFilter, WriteResult
+from crawler.stores.merge import SEEN_COLUMNS, MergeRule, plan
+from crawler.stores.record import COLUMNS, Quarantined, Record, RecordFilter, WriteResult
 from crawler.stores.sqlite.tables import KEYS, MIGRATIONS
+from crawler.stores.visits import PAGE_FIELDS, Page, upsert_clause
 
 _T = TypeVar("_T")
 _BUSY_SECONDS = 10
 
-_NAMES = [field.name for field in fields(Record)]
-_RECORD = ", ".join(_NAMES)
+_RECORD = ", ".join(COLUMNS)
+_WITHOUT_DATA = ", ".join("'{}'" if name == "data" else name for name in COLUMNS)
+_PAGE = ", ".join(PAGE_FIELDS)
 _ENTRY = ", ".join(field.name for field in fields(Quarantined))
-_values_of = attrgetter(*_NAMES)
+_values_of = attrgetter(*COLUMNS)
+_page_values = attrgetter(*PAGE_FIELDS)
+_SEEN = ", ".join(f"{name} = excluded.{name}" for name in SEEN_COLUMNS)
 _IN = "IN (SELECT value FROM json_each(?))"
 _BY_KEYS = f"fleet_records WHERE spider = ? AND key {_IN}"
+_OF_SERIES = "fleet_pages WHERE spider = ? AND series = ?"
 
 
 class SQLiteStore(Store):
@@ -119,10 +124,14 @@ class SQLiteStore(Store):
             self._db.rollback()
             raise
 
-    def _put(self, table: str, columns: str, rows: Sequence[Sequence[Any]]) -> None:
+    def _put(
+        self, table: str, columns: str, rows: Sequence[Sequence[Any]], changes: str = ""
+    ) -> None:
         names, key = columns.split(", "), KEYS[table]
         # Not REPLACE, which deletes any other row that clashes in a unique index of the user's.
-        changes = ", ".join(f"{n} = excluded.{n}" for n in names if n not in key.split(", "))
+        changes = changes or ", ".join(
+            f"{n} = excluded.{n}" for n in names if n not in key.split(", ")
+        )
         width = len(names) + 1
         # Before SQLite 3.32, a statement takes only 999 values.
         most = min(PAGE, self._db.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // width)
@@ -175,9 +184,12 @@ class SQLiteStore(Store):
             writes = plan((Record(*row) for row in rows), records, rule)
             for table, versions in (
                 ("fleet_revisions", writes.superseded),
-                ("fleet_records", writes.inserted + writes.replaced + writes.seen),
+                ("fleet_records", writes.inserted + writes.replaced),
             ):
                 self._put(table, _RECORD, [(spider, *_values_of(each)) for each in versions])
+            # Naming only the columns that move spares the other indexes.
+            seen = [(spider, *_values_of(each)) for each in writes.seen]
+            self._put("fleet_records", _RECORD, seen, _SEEN)
         return writes.outcomes
 
     async def _known(self, spider: str, keys: Sequence[str]) -> Iterable[str]:
@@ -195,26 +207,40 @@ class SQLiteStore(Store):
         columns = "published_day, section, records"
         return by_day(await self._select(columns, source, spider, str(first), str(last)))
 
-    async def records_from(self, spider: str, url: str) -> list[Record]:
-        source = "fleet_records WHERE spider = ? AND source_url = ?"
-        return [Record(*row) for row in await self._select(_RECORD, source, spider, url)]
+    async def records_at(self, spider: str, urls: Sequence[str]) -> list[Record]:
+        source = f"fleet_records INDEXED BY fleet_records_url WHERE spider = ? AND source_url {_IN}"
+        return [
+            Record(*row) for row in await self._select(_RECORD, source, spider, json.dumps(urls))
+        ]
 
     async def records(
         self, spider: str, selection: RecordFilter
     ) -> AsyncGenerator[list[Record], None]:
-        query, values = f"SELECT {_RECORD} FROM fleet_records WHERE spider = ?", [spider]
-        if selection.sections:
-            query += f" AND section {_IN}"
-            values.append(json.dumps(selection.sections))
+        columns = _RECORD if selection.with_data else _WITHOUT_DATA
+        query = f"SELECT {columns} FROM fleet_records WHERE spider = ?"
+        values: list[Any] = [spider]
+        for condition, value in (
+            (f"section {_IN}", selection.sections and json.dumps(selection.sections)),
+            (f"{'+' if selection.after else ''}noted_run >= ?", selection.noted_since),
+            ("changed_run >= ?", selection.changed_since),
+        ):
+            if value:
+                query += f" AND {condition}"
+                values.append(value)
+        if selection.after:
+            query += " AND (key, kind) > (?, ?)"
+            values += selection.after
         if days := selection.days():
             query = f"""{query} AND published_day BETWEEN ? AND ? UNION ALL
                 {query} AND published_day IS NULL AND substr(captured_at, 1, 10) BETWEEN ? AND ?"""
             values = [*values, *days] * 2
+        if selection.after:
+            query += " ORDER BY key, kind"
         async with aclosing(self._stream(query, values)) as stream:
             async for rows in stream:
                 yield [Record(*row) for row in rows]
 
-    async def _stream(self, query: str, values: Sequence[str]) -> AsyncGenerator[list[Any], None]:
+    async def _stream(self, query: str, values: Sequence[Any]) -> AsyncGenerator[list[Any], None]:
         """Read one snapshot, on a connection of its own so that writes can go on."""
         if not self.path.exists():
             return
@@ -234,6 +260,40 @@ class SQLiteStore(Store):
         source = f"fleet_revisions WHERE spider = ? AND key {_IN}"
         rows = await self._select(_RECORD, source, spider, keys)
         return earlier(records, (Record(*row) for row in rows))
+
+    async def versions(self, spider: str, names: Sequence[tuple[str, str, int]]) -> list[Record]:
+        source = """(SELECT r.* FROM json_each(?) AS name CROSS JOIN fleet_revisions AS r
+            WHERE r.spider = ? AND r.key = json_extract(name.value, '$[0]')
+            AND r.kind = json_extract(name.value, '$[1]')
+            AND r.revision = json_extract(name.value, '$[2]'))"""
+        rows = await self._select(_RECORD, source, json.dumps(names), spider) if names else []
+        return [Record(*row) for row in rows]
+
+    async def put_pages(self, spider: str, series: str, visits: Sequence[Page]) -> None:
+        rows = [(spider, series, *_page_values(visit)) for visit in visits]
+        await self._change(self._put, "fleet_pages", f"series, {_PAGE}", rows, upsert_clause("max"))
+
+    async def get_pages(self, spider: str, series: str, ids: Sequence[str]) -> list[Page]:
+        rows = await self._select(
+            _PAGE, f"{_OF_SERIES} AND id {_IN}", spider, series, json.dumps(ids)
+        )
+        return [Page(*row) for row in rows]
+
+    async def cut_listings(self, spider: str, series: str, run: int) -> list[str]:
+        rows = await self._select("id", f"{_OF_SERIES} AND next_failed >= ?", spider, series, run)
+        return [page_id for (page_id,) in rows]
+
+    async def count_failed(
+        self, spider: str, series: str, run: int, parents: Sequence[str]
+    ) -> dict[str, int]:
+        source = f"""(SELECT parent, count(*) AS failed FROM {_OF_SERIES} AND parent {_IN}
+            AND max(records_unsure, not_found) >= ? GROUP BY 1)"""
+        values = spider, series, json.dumps(parents), run
+        return dict(await self._select("parent, failed", source, *values))
+
+    async def forget_pages(self, spider: str, series: str, run: int) -> None:
+        statement = f"DELETE FROM {_OF_SERIES} AND visited <= ? AND kept < visited"
+        await self._change(self._db.execute, statement, (spider, series, run))
 
     async def quarantine(self, spider: str, entries: Sequence[Quarantined]) -> None:
         rows = [(spider, *astuple(entry)) for entry in entries]

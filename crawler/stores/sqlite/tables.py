@@ -5,6 +5,10 @@ _RECORD_COLUMNS = """
     content_hash TEXT NOT NULL, schema_version TEXT, source_url TEXT, fetch_mode TEXT NOT NULL,
     job_id TEXT, captured_at TEXT NOT NULL, last_seen_at TEXT NOT NULL, published_day TEXT,
     section TEXT, data TEXT NOT NULL"""
+_RUN_COLUMNS = (
+    *("first_run INTEGER", "last_run INTEGER", "gone_at TEXT"),
+    *("history TEXT", "noted_run INTEGER", "changed_run INTEGER"),
+)
 #: Entry N takes a file from format N to N + 1. Never edit one that was released.
 MIGRATIONS: list[list[str]] = [
     [
@@ -20,7 +24,20 @@ MIGRATIONS: list[list[str]] = [
         """CREATE TABLE fleet_notes (
             spider TEXT NOT NULL, kind TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL,
             PRIMARY KEY (spider, kind, key)) WITHOUT ROWID""",
-    ]
+    ],
+    [
+        *(f"ALTER TABLE fleet_records ADD COLUMN {column}" for column in _RUN_COLUMNS),
+        *(f"ALTER TABLE fleet_revisions ADD COLUMN {column}" for column in _RUN_COLUMNS),
+        """CREATE INDEX fleet_records_run ON fleet_records (spider, noted_run)
+            WHERE noted_run IS NOT NULL""",
+        """CREATE TABLE fleet_pages (
+            spider TEXT NOT NULL, series TEXT NOT NULL, id TEXT NOT NULL, parent TEXT NOT NULL,
+            target TEXT NOT NULL, read_at TEXT NOT NULL, answered_at TEXT NOT NULL,
+            visited INTEGER NOT NULL, records_unsure INTEGER NOT NULL,
+            links_unsure INTEGER NOT NULL, not_found INTEGER NOT NULL, unchanged INTEGER NOT NULL,
+            kept INTEGER NOT NULL, next_failed INTEGER NOT NULL,
+            PRIMARY KEY (spider, series, id)) WITHOUT ROWID""",
+    ],
 ]
 
 #: The columns that, after ``spider``, name a row.
@@ -29,4 +46,5 @@ KEYS = {
     "fleet_revisions": "key, kind, revision",
     "fleet_quarantine": "id",
     "fleet_notes": "kind, key",
+    "fleet_pages": "series, id",
 }

@@ -23,6 +23,6 @@ local key = {
 }
 for _, name in ipairs({'dead', 'delayed', 'drainer', 'garbage', 'level', 'owners', 'paused',
                        'pools', 'revisit_due', 'revisits', 'room', 'run', 'skips', 'tally',
-                       'worker_info', 'workers'}) do
+                       'visits', 'visits_turn', 'worker_info', 'workers'}) do
   key[name] = crawl .. name
 end

@@ -11,10 +11,11 @@ local function expire(job)
   delay(job, 1 + math.min(call.lease / 4, 1000) * 2 ^ (expiries - 1) * math.random())
 end
 
-local function record_visit(job, member, id, payload, interval)
+-- The interval counts from `since`, or from now if that is 0.
+local function record_visit(job, member, id, payload, interval, since)
   job[ENTRY] = make_entry(id, now, 0, payload)
   redis.call('HSET', key.revisits, member, cmsgpack.pack(job))
-  redis.call('ZADD', key.revisit_due, now + interval, member)
+  redis.call('ZADD', key.revisit_due, (since > 0 and since or now) + interval, member)
 end
 
 local OUTCOMES = {done = 1, skip = 1, dead = 1, retry = 1, back = 1, expire = 1, moved = 1}
@@ -32,6 +33,7 @@ end
 local function settle(answers)
   local leases = key.leases(call.owner)
   local any_dead = #answers > 0 and redis.call('EXISTS', key.dead) == 1
+  local visits = {}
   for _, answer in ipairs(answers) do
     local packed = redis.call('HGET', leases, answer[1])
     if packed then
@@ -40,6 +42,7 @@ local function settle(answers)
       local job, outcome, details = cmsgpack.unpack(packed), answer[2], answer[3] or {}
       local id = id_of(job[ENTRY])
       if details.payload then job[ENTRY] = make_entry(id, born_of(job[ENTRY]), 0, details.payload) end
+      visits[#visits + 1] = details.visit
       if details.tally then count('tally', details.tally, 1) end
       if details.records then count('tally', 'records', details.records) end
       if outcome == 'done' then
@@ -66,6 +69,7 @@ local function settle(answers)
       end  -- 'moved': the job goes on under another id, which is already queued.
     end
   end
+  if #visits > 0 then redis.call('XADD', key.visits, '*', 'visits', table.concat(visits)) end
 end
 
 local function hand_back(job) push(job, true) end

@@ -1,0 +1,131 @@
+"""Reads what changed between runs, what a run saw, and a record's revisions, in flat memory."""
+
+import json
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from crawler.stores.base import PAGE, Store
+from crawler.stores.history import Span, StoredRun, trail_of
+from crawler.stores.record import Identity, Record, RecordFilter
+
+
+@dataclass(slots=True)
+class Change:
+    """How one record differs between two runs."""
+
+    #: new, changed or gone.
+    change: str
+    #: As the later run saw it. For one that is gone, as it last was.
+    record: Record
+    #: For a changed one, each field that differs: ``{"price": {"from": 3, "to": 4}}``.
+    fields: dict[str, dict[str, Any]]
+
+
+async def changes(
+    store: Store,
+    spider: str,
+    run: StoredRun,
+    since: int | None = None,
+    after: Identity | None = None,
+) -> AsyncGenerator[list[Change], None]:
+    """Stream the changes from the run ``since``, by default the series' previous one, to ``run``.
+
+    With ``after``, they come in order of identity, from the first that follows it.
+    """
+    since = run.previous if since is None else since
+    wanted = RecordFilter(noted_since=since + 1, changed_since=since + 1, after=after)
+    async with aclosing(store.records(spider, wanted)) as stream:
+        async for records in stream:
+            found = []
+            for record in records:
+                trail = trail_of(record.history, run.series)
+                if trail and (change := trail.change(since, run.id)):
+                    spans = [
+                        span for span in map(trail.at, (since, run.id)) if span and span.revision
+                    ]
+                    found.append((change, record, spans))
+            versions = iter(
+                await _versions(store, spider, [(r, s) for _, r, ss in found for s in ss])
+            )
+            if page := [_change(c, [next(versions) for _ in spans]) for c, _, spans in found]:
+                yield page
+
+
+def _change(change: str, versions: Sequence[Record]) -> Change:
+    fields = {}
+    if change == "changed":
+        old, new = (json.loads(version.data) for version in versions)
+        fields = {
+            name: {"from": old.get(name), "to": new.get(name)}
+            for name in sorted(old | new)
+            if not _same(old.get(name, ...), new.get(name, ...))
+        }
+    return Change(change, versions[-1], fields)
+
+
+def _same(old: Any, new: Any) -> bool:
+    # To Python, 1 and True are equal.
+    return bool(old == new) and isinstance(old, bool) == isinstance(new, bool)
+
+
+async def page_of_changes(
+    store: Store, spider: str, run: StoredRun, after: Identity = ("", ""), limit: int = 50
+) -> list[Change]:
+    """The run's next ``limit`` changes. Pass the last one's ``record.identity`` for more."""
+    found: list[Change] = []
+    async with aclosing(changes(store, spider, run, after=after)) as stream:
+        async for page in stream:
+            found += page
+            if len(found) >= limit:
+                break
+    return found[:limit]
+
+
+async def page_of_revisions(
+    store: Store, spider: str, identity: Identity, before: int | None = None, limit: int = 20
+) -> list[Record]:
+    """A record's revisions, newest first. Pass the last one's ``revision`` for more."""
+    records = [r for r in await store.get(spider, identity[:1]) if r.identity == identity]
+    if not records:
+        return []
+    [current] = records
+    newest = current.revision if before is None else min(before - 1, current.revision)
+    numbers = range(newest, max(newest - min(limit, PAGE), 0), -1)
+    earlier = [(*identity, number) for number in numbers if number != current.revision]
+    found = await store.versions(spider, earlier) + [current] * (current.revision in numbers)
+    return sorted(found, key=lambda version: -version.revision)
+
+
+async def seen_by(
+    store: Store, spider: str, run: StoredRun, wanted: RecordFilter
+) -> AsyncGenerator[list[Record], None]:
+    """Stream those of the wanted records that ``run`` saw, each in the revision that it saw."""
+    async for records in store.records(spider, replace(wanted, noted_since=run.id)):
+        trails = ((record, trail_of(record.history, run.series)) for record in records)
+        seen = [(r, span) for r, trail in trails if trail and (span := trail.seen_by(run.id))]
+        if seen:
+            yield await _versions(store, spider, seen)
+
+
+async def _versions(
+    store: Store, spider: str, wanted: Sequence[tuple[Record, Span]]
+) -> list[Record]:
+    """Each record as it was during its span, with what is known today of its runs."""
+    names = [
+        None
+        if record.content_hash.startswith(span.content_hash)
+        else (*record.identity, span.revision)
+        for record, span in wanted
+    ]
+    earlier = await store.versions(spider, [name for name in names if name])
+    held = {(*version.identity, version.revision): version for version in earlier}
+    versions = []
+    for (record, _), name in zip(wanted, names, strict=True):
+        # A revision that the user has deleted leaves only the current one to show.
+        version = held.get(name, record) if name else record
+        version.first_run, version.last_run = record.first_run, record.last_run
+        version.gone_at = record.gone_at
+        versions.append(version)
+    return versions

@@ -1,0 +1,169 @@
+"""Decides whether a record that a run did not capture is gone. Gone needs evidence."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+
+from cachetools import LRUCache
+
+from crawler.stores.base import Store, pages
+from crawler.stores.history import Finding, Place, Sighting, StoredRun, Trail, trail_of
+from crawler.stores.listings import CutListings
+from crawler.stores.merge import MergeRule
+from crawler.stores.record import Record, RecordFilter, timestamp
+from crawler.stores.visits import Page
+
+_REMEMBERED = 20_000
+_MOST_REDIRECTS = 50
+
+
+async def note_answers(store: Store, spider: str, run: StoredRun, urls: Mapping[str, str]) -> None:
+    """Apply 304s and 404s at once, since some runs never end. ``urls`` has each page's URL."""
+    for ids in pages(list(urls)):
+        answered = {page.id: page for page in await store.get_pages(spider, run.series, ids)}
+        by_url = {urls[name]: page for name, page in answered.items()}
+        records = await store.records_at(spider, list(by_url))
+        for record in records:
+            page = by_url[record.source_url or ""]
+            if not page.read_at:
+                # Read before runs were kept: its latest records are those that it last had.
+                page.read_at = max(r.last_seen_at for r in records if r.source_url == urls[page.id])
+        writes = []
+        for record in records:
+            trail = trail_of(record.history, run.series)
+            if trail and not trail.spans[-1].revision:
+                continue
+            if trail:
+                own = [answered.get(place.page) for place in trail.places]
+            else:
+                own = [] if record.history else [by_url[record.source_url or ""]]
+            if write := _answer_for(record, own, run, is_placed=bool(trail)):
+                writes.append(write)
+        await store.write(spider, writes, MergeRule())
+
+
+def _answer_for(
+    record: Record, own: Sequence[Page | None], run: StoredRun, is_placed: bool
+) -> Record | None:
+    later = [page for page in own if page and page.answered_at > record.last_seen_at]
+    place = None if is_placed or not later else Place(later[0].id, later[0].parent)
+    if later and len(later) == len(own) and all(_is_not_found(page, run) for page in later):
+        return _found(record, Sighting(run, place, Finding.GONE), later[0].answered_at)
+    for page in later:
+        if _confirms(page, record, run):
+            return _found(record, Sighting(run, place, Finding.CONFIRMED), page.answered_at)
+    return None
+
+
+def _is_not_found(page: Page, run: StoredRun) -> bool:
+    return page.not_found == run.id and page.answered_at > page.read_at
+
+
+def _confirms(page: Page, record: Record, run: StoredRun) -> bool:
+    """A 304 vouches only for the records that the page had when it was last read."""
+    is_unchanged = page.unchanged == run.id and page.not_found != run.id
+    return is_unchanged and record.last_seen_at >= page.read_at
+
+
+def _found(record: Record, sighting: Sighting, moment: str) -> Record:
+    return replace(record, data="", captured_at=moment, sighting=sighting)
+
+
+class Sweep:
+    """The search, at the end of a complete run, for records that it would have met and did not."""
+
+    def __init__(self, store: Store, spider: str, run: StoredRun) -> None:
+        self._store = store
+        self._spider = spider
+        self._run = run
+        self._pages: LRUCache[str, Page | None] = LRUCache(_REMEMBERED)
+        #: For a page that the run did not visit: the nearest one on the way to it that it did.
+        self._ways: LRUCache[str, Page | None] = LRUCache(_REMEMBERED)
+        self._cuts = CutListings(store, spider, run)
+
+    async def mark(self) -> None:
+        await self._cuts.measure(self._page)
+        run, now = self._run, timestamp()
+        async for records in self._store.records(self._spider, RecordFilter(with_data=False)):
+            trails = ((record, trail_of(record.history, run.series)) for record in records)
+            missed = [(record, trail) for record, trail in trails if trail and self._missed(trail)]
+            await self._load(chain.from_iterable(p[:2] for _, t in missed for p in t.places))
+            writes = []
+            for record, trail in missed:
+                own = [await self._page(place.page) for place in trail.places]
+                if page := next((p for p in own if p and _confirms(p, record, run)), None):
+                    sighting = Sighting(run, None, Finding.CONFIRMED)
+                    writes.append(_found(record, sighting, page.answered_at))
+                elif trail.places and all([await self._has_left(p, trail) for p in trail.places]):
+                    writes.append(_found(record, Sighting(run, None, Finding.GONE), now))
+            await self._store.write(self._spider, writes, MergeRule())
+
+    def _missed(self, trail: Trail) -> bool:
+        latest = trail.spans[-1]
+        return bool(latest.revision) and latest.last < self._run.id
+
+    async def _has_left(self, place: Place, trail: Trail) -> bool:
+        run, last_seen = self._run.id, trail.spans[-1].last
+        # A run over other days would not have met it.
+        is_alike = last_seen >= self._run.alike_since
+        page = await self._page(place.page)
+        if page is None:
+            return False
+        if page.visited >= run:
+            end = await self._after_redirects(page)
+            if end is None or end.records_unsure >= run:
+                return False
+            may_have_moved = self._cuts.may_hide(end.id, place.position, last_seen)
+            return end.not_found == run or (is_alike and not may_have_moved)
+        fork = await self._way_to(page) if is_alike else None
+        end = await self._after_redirects(fork) if fork else None
+        if fork is None or end is None or end.links_unsure >= run:
+            return False
+        # An entry point that has moved says nothing of the site behind it.
+        if end.not_found == run and await self._is_entry_point(fork):
+            return False
+        position = place.link_position if fork.id == place.parent else None
+        return not self._cuts.may_hide(end.id, position, last_seen)
+
+    async def _way_to(self, page: Page) -> Page | None:
+        """The visited page that should have led here. None if nothing had to."""
+        passed: set[str] = set()
+        way: Page | None = page
+        while way and way.visited < self._run.id:
+            if way.id in self._ways:
+                way = self._ways[way.id]
+                break
+            if way.id in passed or way.kept >= way.visited:
+                way = None
+                break
+            passed.add(way.id)
+            way = await self._page(way.parent)
+        self._ways.update(dict.fromkeys(passed - {page.id}, way))
+        return way
+
+    async def _after_redirects(self, page: Page | None) -> Page | None:
+        """None if this run's visit is not known: it made none, or a later run has replaced it."""
+        for _ in range(_MOST_REDIRECTS):
+            if page is None or page.visited != self._run.id:
+                break
+            if not page.target or page.records_unsure >= self._run.id:
+                return page
+            page = await self._page(page.target)
+        return None
+
+    async def _is_entry_point(self, page: Page) -> bool:
+        for _ in range(_MOST_REDIRECTS):
+            parent = await self._page(page.parent)
+            if parent is None or parent.target != page.id:
+                return parent is None
+            page = parent
+        return True
+
+    async def _page(self, page_id: str) -> Page | None:
+        await self._load([page_id])
+        return self._pages.get(page_id)
+
+    async def _load(self, ids: Iterable[object]) -> None:
+        for unknown in pages(list({str(n) for n in ids if n and n not in self._pages})):
+            found = await self._store.get_pages(self._spider, self._run.series, unknown)
+            self._pages.update(dict.fromkeys(unknown) | {page.id: page for page in found})

@@ -1,0 +1,155 @@
+"""A record's history: which runs saw it, in which revision, and on which pages.
+
+It is kept in the record's own row, so that it costs no further write and is as durable as the
+record. Each series of runs has its own part, so that one shop's run says nothing of another's.
+"""
+
+import json
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+#: How many of a series' latest runs can be compared.
+RUNS_KEPT = 100
+#: Hexadecimal digits of a content hash that tell one record's versions apart.
+HASH_DIGITS = 12
+_MOST_SERIES = 200
+_MOST_PLACES = 4
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+@dataclass(frozen=True, slots=True)
+class StoredRun:
+    """A run as a store knows it."""
+
+    #: Its number: when it began, in milliseconds by Redis's clock. A reset does not reuse one.
+    id: int
+    #: Names the runs of a spider that have the same arguments and ``FLEET_CRAWL``.
+    series: str
+    #: The series' run before it, or 0.
+    previous: int = 0
+    #: The first run since which the arguments have resolved to the same values, such as days.
+    alike_since: int = 0
+    crawl: str = ""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    resolved: dict[str, Any] = field(default_factory=dict)
+    #: Its records by what became of them. None until it has ended.
+    counts: dict[str, int] | None = None
+
+
+class Place(NamedTuple):
+    """Where a record was found."""
+
+    #: The id of the page's request, in hexadecimal.
+    page: str
+    #: That of the page that led to it, or nothing.
+    parent: str = ""
+    #: How many items came before it on the page, and how many requests before the page's own.
+    position: int = 0
+    link_position: int = 0
+
+
+class Finding(Enum):
+    """What a run found out about a record."""
+
+    CAPTURED = auto()
+    #: Its page answered 304.
+    CONFIRMED = auto()
+    GONE = auto()
+
+
+class Sighting(NamedTuple):
+    """What a write adds to a record's history."""
+
+    run: StoredRun
+    place: Place | None = None
+    finding: Finding = Finding.CAPTURED
+
+
+class Span(NamedTuple):
+    """Runs in a row that saw the same content, or the one run that found the record gone."""
+
+    first: int
+    last: int
+    #: 0 for gone.
+    revision: int = 0
+    content_hash: str = ""
+
+
+class Trail(NamedTuple):
+    """One series' part of a record's history."""
+
+    #: Where the latest run that captured the record found it.
+    places: list[Place]
+    #: Oldest first.
+    spans: list[Span]
+
+    def at(self, run: int) -> Span | None:
+        """What was known of the record after ``run``."""
+        for span in reversed(self.spans):
+            if span.first <= run:
+                return span
+        return None
+
+    def seen_by(self, run: int) -> Span | None:
+        span = self.at(run)
+        return span if span and span.revision and span.last >= run else None
+
+    def change(self, before: int, after: int) -> str | None:
+        """How the record differs between two runs: new, changed, gone, or not at all."""
+        old, new = self.at(before), self.at(after)
+        was, now = old.content_hash if old else "", new.content_hash if new else ""
+        if was == now:
+            return None
+        return "changed" if was and now else "new" if now else "gone"
+
+
+def trail_of(history: str | None, series: str) -> Trail | None:
+    # A shared store holds many records of other series, which need not be parsed.
+    if not history or f'"{series}":' not in history:
+        return None
+    return _trail(json.loads(history)[series])
+
+
+def _trail(stored: list[Any]) -> Trail:
+    return Trail([Place(*place) for place in stored[0]], [Span(*span) for span in stored[1]])
+
+
+class Noted(NamedTuple):
+    """A history after a sighting."""
+
+    history: str
+    #: Whether the sighting differs from the series' last.
+    differs: bool
+    #: Whether every series that knew the record has found it gone.
+    is_gone: bool
+
+
+def note(history: str | None, sighting: Sighting, now: Span, had: Span | None) -> Noted | None:
+    """Add ``now``, a span of the sighting's run alone. None if a later run has had its say.
+
+    ``had`` is the version that the store held, for a series that has not met the record yet.
+    """
+    run = sighting.run
+    trails: dict[str, Any] = json.loads(history) if history else {}
+    # A series' first run is compared with what the store held, as is any with what no run wrote.
+    baseline = [had] if had and not (trails and run.previous) else []
+    places, spans = _trail(trails.pop(run.series)) if run.series in trails else ([], baseline)
+    if spans and spans[-1].last > run.id:
+        return None
+    is_again = bool(spans) and spans[-1].last == run.id
+    if is_again and (latest := spans.pop()).first < run.id:
+        spans.append(latest._replace(last=max(run.previous, latest.first)))
+    if sighting.place:
+        others = [place for place in places if is_again and place.page != sighting.place.page]
+        places = [*others, sighting.place][-_MOST_PLACES:]
+    differs = not spans or spans[-1].content_hash != now.content_hash
+    if not differs and now.revision and spans[-1].first and spans[-1].last == run.previous:
+        spans[-1] = spans[-1]._replace(last=run.id)
+    elif differs or now.revision:
+        spans.append(now)
+    trails[run.series] = places, spans[-RUNS_KEPT - 1 :]
+    if len(trails) > _MOST_SERIES:
+        del trails[next(iter(trails))]
+    is_gone = not now.revision and not any(_trail(t).spans[-1].revision for t in trails.values())
+    return Noted(_to_json(trails), differs, is_gone)

@@ -1,0 +1,65 @@
+"""What a store remembers of the pages that runs visited: what led to each, and how it answered."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+
+
+@dataclass(slots=True)
+class Page:
+    """One request of a series of runs. Each number is the last run in which its name held, or 0.
+
+    Visits merge by taking the greater of each, so their order and their repeats do not matter.
+    """
+
+    #: The request's id, in hexadecimal.
+    id: str
+    #: The page that led to it last. Nothing for a start request or a seed.
+    parent: str = ""
+    #: The page that it redirected to last, if it did.
+    target: str = ""
+    #: When a callback last read it, and when it last answered, as ``timestamp()`` text.
+    read_at: str = ""
+    answered_at: str = ""
+    visited: int = 0
+    #: It may hold records, or links, that the run did not get.
+    records_unsure: int = 0
+    links_unsure: int = 0
+    #: It answered 404 or 410.
+    not_found: int = 0
+    #: It answered 304.
+    unchanged: int = 0
+    #: It was kept for a revisit, until which links to it are not followed.
+    kept: int = 0
+    #: It is a listing whose next page failed.
+    next_failed: int = 0
+
+
+PAGE_FIELDS = [field.name for field in fields(Page)]
+#: A visit replaces these, and raises the others.
+POINTERS, RISING = PAGE_FIELDS[1:3], PAGE_FIELDS[3:]
+
+
+def upsert_clause(greatest: str) -> str:
+    """How SQL merges a visit into its page. ``greatest`` is the dialect's name for that."""
+    is_visit = "excluded.visited >= fleet_pages.visited"
+    changes = [
+        *(
+            f"{n} = CASE WHEN {is_visit} THEN excluded.{n} ELSE fleet_pages.{n} END"
+            for n in POINTERS
+        ),
+        *(f"{n} = {greatest}(fleet_pages.{n}, excluded.{n})" for n in RISING),
+    ]
+    return ", ".join(changes)
+
+
+def merged(visits: Iterable[Page]) -> list[Page]:
+    """One for each page, in order of id, so that two writers take their locks in one order."""
+    by_id: dict[str, Page] = {}
+    for visit in visits:
+        page = by_id.setdefault(visit.id, visit)
+        if page is not visit:
+            if visit.visited >= page.visited:
+                page.parent, page.target = visit.parent, visit.target
+            for name in RISING:
+                setattr(page, name, max(getattr(page, name), getattr(visit, name)))
+    return [by_id[name] for name in sorted(by_id)]
