@@ -202,6 +202,14 @@ def test_a_fat_browser_is_replaced_after_its_last_page_and_one_context_is_enough
     assert worker.stat("fleet/browser/started") >= 2
 
 
+def test_an_escalated_job_stays_in_the_browser_through_a_redirect(fleet, site):
+    site.script("/app", shell("<p>app</p>"), Answer(302, headers={"Location": "/moved"}))
+    site.script("/moved", Answer(body="<p>moved</p>"))
+    ask_for(fleet, {"url": site.url("/app")})
+    fleet.crawl(FLEET_FETCH_MODE="auto")
+    assert [(one["url"], one["rendered"]) for one in fleet.items()] == [(site.url("/moved"), True)]
+
+
 def test_a_rendered_download_that_is_no_job_leaves_nothing_behind(fleet, site):
     site.script("/plain", Answer(body="<p>plain</p>"))
     site.script("/hop", Answer(302, headers={"Location": site.url("/there", 1)}))

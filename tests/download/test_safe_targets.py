@@ -6,6 +6,7 @@ import pytest
 
 from crawler.download.guard import AddressGuard, GuardedResolver
 from crawler.outcomes import JobFailed
+from tests.download.helpers import ask_for
 from tests.projects import project_file
 from tests.support.site import Answer
 
@@ -48,3 +49,15 @@ async def test_the_answer_that_a_connection_uses_is_checked_too():
     with pytest.raises(JobFailed, match=r"localhost is at 127\.0\.0\.1"):
         await resolver.resolve("localhost")
     await resolver.close()
+
+
+def test_the_operators_proxy_may_have_a_private_name(fleet, site):
+    """The site stands in for the proxy: it answers a request for any URL."""
+    ask_for(fleet, {"url": site.url("/a", 1)})
+    site.script("*", Answer(body="<p>by proxy</p>"))
+    fleet.crawl(
+        FLEET_PUBLIC_ONLY=True,
+        FLEET_ALLOW_NETWORKS="127.0.0.2/32",
+        FLEET_PROXIES=site.url("", "localhost"),
+    )
+    assert fleet.stored_urls() == {site.url("/a", 1)}
