@@ -3,9 +3,10 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from posixpath import splitext
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from scrapy.linkextractors import IGNORED_EXTENSIONS
 from w3lib.url import safe_url_string
@@ -18,6 +19,9 @@ from spiders.sites import site_of
 #: The arguments that a seed's ``meta`` can replace.
 SEED_OPTIONS = ("allow", "deny", "fields", "follow", "sitemap")
 _NOT_PAGES = frozenset(f".{extension}" for extension in IGNORED_EXTENSIONS)
+# These two take a tenth of the time of splitting each of a page's links.
+_ORIGIN_AND_PATH = re.compile(r"([^/]+//[^/?#]*)([^?#]*)")
+_site_of_origin = lru_cache(maxsize=1024)(site_of)
 _FLAG = Flag(False)
 _FORMAT = Choice("text", "markdown")
 
@@ -56,12 +60,13 @@ class PageOptions:
 
     def wants(self, url: str, site: str) -> bool:
         """Whether to follow a link, or an entry of a sitemap."""
-        extension = splitext(urlsplit(url).path)[1].lower()
+        parts = _ORIGIN_AND_PATH.match(url)
+        if not parts or _site_of_origin(parts[1]) != site:
+            return False
+        extension = splitext(parts[2])[1].lower()
         if extension in _NOT_PAGES and not (self.documents and extension == ".pdf"):
             return False
-        if site_of(url) != site or self.denies(url):
-            return False
-        return not self.allow or _matches(self.allow, url)
+        return not self.denies(url) and (not self.allow or _matches(self.allow, url))
 
     def denies(self, url: str) -> bool:
         return bool(self.deny) and _matches(self.deny, url)

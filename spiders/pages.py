@@ -29,7 +29,7 @@ from spiders.documents import is_pdf, read_pdf, require_pdf_extra
 from spiders.extract.html import web_url
 from spiders.extract.listing import Listing, UnreadableListing, read_listing
 from spiders.extract.markdown import markdown_of
-from spiders.extract.page import Page, read_page
+from spiders.extract.page import Page, read_html, read_page
 from spiders.extract.robots_tags import robots_rules
 from spiders.extract.selectors import BadSelector
 from spiders.failures import ending_of, request_of
@@ -38,7 +38,7 @@ from spiders.sites import STAY_ON, site_of
 
 Meta = dict[str, Any]
 # A smaller page is read in less time than handing it to a thread would add.
-_LARGE_PAGE_BYTES = 256 * 1024
+_LARGE_PAGE_BYTES = 1024 * 1024
 _LONGEST_ROBOTS = 512 * 1024
 #: Ends an index of sitemaps that names ever new ones.
 _MAX_SITEMAP_DEPTH = 4
@@ -250,8 +250,12 @@ def _as_listing(response: Response) -> Listing | None:
 def _read_text(response: Response, options: PageOptions, site: str) -> tuple[Page, dict[str, Any]]:
     """The page, with only the links to follow, and its item."""
     text = decoded(response)
-    is_html = isinstance(response, HtmlResponse) or "html" in content_type(response).lower()
-    page = read_page(text, response.url, is_html, options.fields, options.follow)
+    kind = content_type(response).lower()
+    is_html = isinstance(response, HtmlResponse) or "html" in kind
+    if is_html and not options.fields and "xhtml" not in kind:
+        page = read_html(text, response.url, options.follow)
+    else:
+        page = read_page(text, response.url, is_html, options.fields, options.follow)
     page.links = [link for link in page.links if options.wants(link, site)]
     markdown = markdown_of(text, response.url) if options.markdown and is_html else page.text
     return page, _item(response, page, options, markdown)

@@ -1,6 +1,7 @@
 """Parses HTML and reads its text and links."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from urllib.parse import urldefrag, urljoin, urlsplit
 
@@ -8,11 +9,11 @@ from lxml import etree
 from lxml.html import HtmlElement, HTMLParser
 from w3lib.url import safe_url_string
 
-_UNSEEN = frozenset({"head", "iframe", "noscript", "script", "style", "svg", "template", "title"})
+UNSEEN = frozenset({"head", "iframe", "noscript", "script", "style", "svg", "template", "title"})
 _OF_THE_HEAD = frozenset(
     {"base", "link", "meta", "noscript", "script", "style", "template", "title"}
 )
-_BLOCKS = frozenset(
+BLOCKS = frozenset(
     {
         "address", "article", "aside", "blockquote", "br", "caption", "dd", "details", "div", "dt",
         "figcaption", "footer", "form", "h1", "h2", "h3", "h4", "h5", "h6", "header", "hr", "li",
@@ -21,6 +22,11 @@ _BLOCKS = frozenset(
 )  # fmt: skip
 # Databases refuse NUL and lone surrogates, and a reader sees none of these.
 INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\ud800-\udfff\ufeff]")
+_PLAIN_LINK = re.compile(
+    r"(?P<link>(?:https?://(?P<host>[\w.:-]+)|(?=/))(?:/(?![./])[\w.~%,+=@:-]*)*"
+    r"(?:\?[\w.~%,+=@:&/-]+)?)(?:#[\w/-]*)?",
+    re.ASCII,
+)
 
 
 def parse_html(text: str) -> HtmlElement:
@@ -64,14 +70,14 @@ def lines_of(element: HtmlElement) -> list[str]:
     walk = etree.iterwalk(element, events=("start", "end"))
     for event, node in walk:
         tag = node.tag
-        if tag in _BLOCKS:
+        if tag in BLOCKS:
             pieces.append("\0")
         if event == "end":
             if tag in ("td", "th"):
                 pieces.append(" ")
             if node is not element:
                 pieces.append(node.tail or "")
-        elif tag in _UNSEEN and node is not element:
+        elif tag in UNSEEN and node is not element:
             walk.skip_subtree()
         else:
             pieces.append(node.text or "")
@@ -106,6 +112,19 @@ def _is_host(netloc: str) -> bool:
 
 def links_of(root: HtmlElement, url: str, xpath: str = "//a/@href | //area/@href") -> list[str]:
     """Each address that the page links to, once, in the page's order."""
-    base = web_url(url, root.xpath("string(//base/@href)")) or url
-    found = (web_url(base, href) for href in dict.fromkeys(root.xpath(xpath, smart_strings=False)))
-    return list(dict.fromkeys(link for link in found if link))
+    return web_urls(url, root.xpath("string(//base/@href)"), root.xpath(xpath, smart_strings=False))
+
+
+def web_urls(url: str, base_href: str | None, hrefs: Iterable[str]) -> list[str]:
+    """``web_url`` of each of a page's links, without repeats."""
+    base = web_url(url, base_href) or url
+    origin = (web_url(base, "/") or "")[:-1]
+    found: dict[str | None, None] = {}
+    for href in dict.fromkeys(hrefs):
+        # Joining is most of a link's cost, and leaves most links as they are.
+        plain = _PLAIN_LINK.fullmatch(href)
+        if plain and plain["host"]:
+            found[plain["link"] if _is_host(plain["host"]) else None] = None
+        else:
+            found[origin + plain["link"] if plain and origin else web_url(base, href)] = None
+    return [link for link in found if link]

@@ -1,13 +1,16 @@
 import json
+import random
 
 import pytest
 
 from crawler.errors import ConfigError
 from spiders.arguments import parse_urls
-from spiders.extract.html import lines_of, parse_html
+from spiders.extract.html import lines_of, parse_html, web_url, web_urls
+from spiders.extract.page import read_html, read_page
 from spiders.extract.selectors import pick, read_fields
 from spiders.pages import Pages
 from spiders.sites import site_of
+from tests.spiders.helpers import SHARED, needs_saved_pages, saved
 from tests.support.site import Answer
 
 SHOP = """<title>Shop</title><style>p {}</style><h1>Tidal <b>clock</b></h1><!-- x -->
@@ -121,3 +124,46 @@ def test_a_seed_brings_its_own_site_and_selectors(project, site, redis_server):
     assert len(site.hits("/page/0")) == 1
     [dead] = project.json_lines("dead", "list", "pages", "--json")
     assert (dead["url"], dead["failure"]) == (site.page_url(1), "bad_seed")
+
+
+URL = "https://a.invalid/dir/page?q=1"
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        SHOP,
+        "",
+        "<div>" * 1000 + "deep",
+        "<head><noscript>Turn it on<img src=x></noscript><title> a\n b </title></head><p>c",
+        "<svg><title>icon</title><a href=/in-svg>x</a></svg><title>b</title>",
+        "<base href=/other/><base href=/no/><a href=a>a</a><area href=b><a>c</a><a href>d</a>",
+        "<p>a<noscript><A href=/more>more</a></noscript><a href=/last>b</a>",
+        "<template><a href=/later>a</a></template><p>b",
+        "<html><body>a</html><p>b\0c\x01<br>d&nbsp;e<select><option>f<option>g</select>",
+        '<meta name=robots content="none"><pre>a\n  b</pre><textarea>c</textarea>',
+    ],
+    ids=range(10),
+)
+def test_the_native_parser_gives_what_lxml_stored(html):
+    assert read_html(html, URL, True) == read_page(html, URL, True, [], True)
+
+
+@needs_saved_pages
+def test_the_native_parser_makes_no_new_revision_of_a_saved_page():
+    for file in (SHARED / "news").glob("*.html.gz"):
+        html = saved(f"news/{file.name}").decode()
+        native, stored = read_html(html, URL, True), read_page(html, URL, True, [], True)
+        assert (native.title, native.text) == (stored.title, stored.text)
+        assert set(native.links) == set(stored.links)
+
+
+@pytest.mark.parametrize("base", [URL, "http://u:p@B.invalid:81", "http://[::1]/a/", "file:///x"])
+def test_a_link_that_is_not_joined_is_the_same_as_one_that_is(base):
+    chance = random.Random(1)
+    starts = ["", "/", "/", "//", "http://a.invalid", "https://a.invalid", "HTTP://A.invalid:"]
+    pieces = [*"//..?#;:@%=& \t\\[é0", "a", "bc", "/d", "/..", "99999"]
+    for _ in range(5000):
+        href = chance.choice(starts) + "".join(chance.choices(pieces, k=chance.randrange(6)))
+        joined = web_url(base, href)
+        assert web_urls(base, None, [href]) == ([joined] if joined else []), href
