@@ -38,7 +38,7 @@ def read_html(html: str, url: str, links: bool) -> Page:
     tags = [
         (tag.attr("name") or "", tag.attr("content") or "") for tag in page.select("meta[name]")
     ]
-    found = web_urls(url, base and base.attr("href"), _hrefs(page)) if links else []
+    found = web_urls(url, base.attr("href") if base else None, _hrefs(page)) if links else []
     return Page(tidy(title and title.text) or None, _text(page), {}, found, tags)
 
 
