@@ -30,10 +30,12 @@ def from_conda(package: str) -> bool:
         return False
     print(f"Installing {package} from conda-forge", file=sys.stderr)
     # An environment cannot be built elsewhere and moved, so a mark tells of an interrupted one.
-    mark = TOOLS / f"{package}.unfinished"
+    folder = TOOLS / "pinned" / package.replace("=", "-") if "=" in package else TOOLS / package
+    folder.parent.mkdir(exist_ok=True)
+    mark = folder.with_name(f"{folder.name}.unfinished")
     mark.touch()
     options = ["-y", "-q", "--override-channels", "-c", "conda-forge"]
-    run(installer, "create", *options, "-p", TOOLS / package, package)
+    run(installer, "create", *options, "-p", folder, package)
     mark.unlink()
     return True
 
@@ -54,7 +56,7 @@ def install(name: str, sources: list[str]) -> bool:
 
 
 def remove_unfinished() -> None:
-    for mark in TOOLS.glob("*.unfinished"):
+    for mark in (*TOOLS.glob("*.unfinished"), *TOOLS.glob("pinned/*.unfinished")):
         shutil.rmtree(mark.with_suffix(""), ignore_errors=True)
         mark.unlink()
 

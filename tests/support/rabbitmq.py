@@ -27,8 +27,9 @@ class RabbitServer(Server):
     stop_signal = signal.SIGKILL
     password = "rabbit-s3cret"
 
-    def __init__(self, directory: Path, management: bool = False):
+    def __init__(self, directory: Path, management: bool = False, version: str = ""):
         super().__init__(directory)
+        self._at = version and f"@{version}"
         self._epmd = _Epmd(self.directory / "epmd")
         self.tls, self.tls_port = Certificates(self.directory), free_port()
         self.management_port = free_port()
@@ -53,7 +54,7 @@ class RabbitServer(Server):
         plugins.write_text("[rabbitmq_management]." if management else "[].")
         interface = "-kernel inet_dist_use_interface {127,0,0,1} -start_epmd false"
         self.environment = {
-            "PATH": f"{Path(program('epmd')).parent}{os.pathsep}{os.environ['PATH']}",
+            "PATH": f"{Path(program('epmd' + self._at)).parent}{os.pathsep}{os.environ['PATH']}",
             "HOME": str(self.directory),
             "LC_ALL": "C.UTF-8",
             "ERL_EPMD_ADDRESS": LOOPBACK,
@@ -69,7 +70,7 @@ class RabbitServer(Server):
         }
 
     def command(self) -> list:
-        return [program("rabbitmq-server")]
+        return [program("rabbitmq-server" + self._at)]
 
     def start(self):
         self._epmd.start()
@@ -100,7 +101,7 @@ class RabbitServer(Server):
 
     def control(self, *args: str) -> str:
         """What ``rabbitmqctl ARGS`` prints."""
-        command = [program("rabbitmqctl"), "-q", *args]
+        command = [program("rabbitmqctl" + self._at), "-q", *args]
         done = subprocess.run(
             command, env=os.environ | self.environment, capture_output=True, text=True, timeout=120
         )

@@ -38,6 +38,9 @@ def is_ci() -> bool:
 
 def find_program(name: str) -> str | None:
     """The path of a program from PATH, the checkout's .tools or Debian's other places."""
+    name, _, version = name.partition("@")
+    if version:
+        return next(map(str, CHECKOUT.glob(f".tools/pinned/*-{version}/bin/{name}")), None)
     folders = [
         os.environ.get("PATH", ""),
         *sorted(CHECKOUT.glob(".tools/*/bin")),

@@ -5,6 +5,7 @@ aio-pika would do this for several times the CPU a message: see docs/benchmarks.
 
 import asyncio
 import logging
+import re
 import ssl
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -22,7 +23,8 @@ from crawler.errors import ConfigError
 # It logs a traceback for each failed connection, where we say what happened in one line.
 logging.getLogger("pika").setLevel(logging.CRITICAL)
 
-NOT_FOUND, CONFLICT = 404, 406
+FORBIDDEN, NOT_FOUND, LOCKED, CONFLICT = 403, 404, 405, 406
+OLDEST = (3, 13)
 _CALL_TIMEOUT = 30
 
 
@@ -33,7 +35,9 @@ class Refused(BrokerDown):
         self.code: int = getattr(cause, "reply_code", 0)
         self.text = _gist(cause)
         advice = f"Check that it is up, and check {address.setting}."
-        if "ACCESS_REFUSED" in self.text or "NOT_ALLOWED" in self.text:
+        if re.search("access to (queue|exchange)", self.text):
+            advice = f"Give the user of {address.setting} that right."
+        elif "ACCESS_REFUSED" in self.text or "NOT_ALLOWED" in self.text:
             advice = f"Check the user, password and virtual host in {address.setting}."
         super().__init__(f"Cannot use RabbitMQ at {address.server} ({self.text}). {advice}")
 
@@ -164,11 +168,44 @@ class Connection:
     def __init__(self, address: BrokerAddress, heartbeat: int) -> None:
         #: The broker's reason while it takes no messages from this connection.
         self.blocked = ""
+        #: Known once it has connected.
+        self.is_version_3 = False
         self._address = address
         self._heartbeat = heartbeat
         self._raw: Any = None
         self._gone = asyncio.Event()
-        self._lock = asyncio.Lock()
+        self._lock, self._ask_lock = asyncio.Lock(), asyncio.Lock()
+        self._asking: Channel | None = None
+
+    async def ask(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        """One call at a time, since a refusal closes the channel."""
+        async with self._ask_lock:
+            if self._asking is None or not self._asking.is_open:
+                self._asking = await self.channel()
+            return await self._asking.call(method, *args, **kwargs)
+
+    async def find(self, kind: str, name: str) -> Any:
+        """What RabbitMQ says of a queue or exchange, or None if there is none."""
+        try:
+            return await self.ask(f"{kind}_declare", name, passive=True)
+        except Refused as error:
+            if error.code != NOT_FOUND or f"no {kind}" not in error.text:
+                raise
+            return None
+
+    async def check_read(self, queue: str) -> None:
+        """Raises ``Refused`` unless the user may read the queue. No message is delivered."""
+        channel = await self.channel()
+        try:
+            # RabbitMQ looks at the user's rights first, and then refuses this priority.
+            await channel.call(
+                "basic_consume", queue, lambda *_: None, arguments={"x-priority": ""}
+            )
+        except Refused as error:
+            if error.code != CONFLICT:
+                raise
+        finally:
+            channel.close()
 
     async def channel(self) -> Channel:
         async with self._lock:
@@ -186,8 +223,21 @@ class Connection:
     async def _connect(self) -> None:
         for host, port in self._address.servers:
             if (failure := await self._try(host, port)) is None:
-                return
+                return await self._check_version()
         raise Refused(self._address, failure or "no server")
+
+    async def _check_version(self) -> None:
+        about = self._raw.server_properties
+        if about.get("product") != "RabbitMQ":
+            return
+        version = tuple(map(int, re.findall(r"\d+", str(about.get("version")))[:2]))
+        self.is_version_3 = version[:1] == (3,)
+        if (1,) < version < OLDEST:
+            await self.close()
+            raise ConfigError(
+                f"{self._address.server} is RabbitMQ {about['version']}, and scrapy-fleet needs "
+                f"{OLDEST[0]}.{OLDEST[1]} or later. Upgrade it, or change {self._address.setting}."
+            )
 
     async def _try(self, host: str, port: int) -> BaseException | None:
         address, self.blocked = self._address, ""

@@ -1,6 +1,7 @@
 """A queue on RabbitMQ."""
 
 import asyncio
+import logging
 import re
 import time
 import uuid
@@ -22,9 +23,12 @@ from crawler.brokers.base import (
     QueueDepth,
     Rejections,
 )
-from crawler.brokers.rabbitmq.amqp import CONFLICT, NOT_FOUND, Channel, Connection, Refused
+from crawler.brokers.rabbitmq.amqp import CONFLICT, FORBIDDEN, Channel, Connection, Refused
+from crawler.brokers.rabbitmq.rebuild import drops_messages, rebuild_if_needed
 from crawler.brokers.rabbitmq.topology import Topology
 from crawler.errors import ConfigError
+
+logger = logging.getLogger(__name__)
 
 _SLOW_CONFIRM = 30
 #: The longest that a trickle of messages is left to grow into a batch.
@@ -49,8 +53,9 @@ class RabbitMQ(Broker):
         )
         self._topology = Topology(address)
         self._is_declared = False
-        self._asking: Channel | None = None
-        self._ask_lock, self._publish_lock = asyncio.Lock(), asyncio.Lock()
+        #: Lanes that the user has no right to read.
+        self._forbidden: set[str] = set()
+        self._publish_lock = asyncio.Lock()
         self._publishing: Channel | None = None
         self._publishing_since: float | None = None
         self._largest = 512 * 1024 * 1024
@@ -60,30 +65,42 @@ class RabbitMQ(Broker):
         self._handed: dict[Message, int] = {}
         self._has_arrivals = asyncio.Event()
 
-    async def _ask(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        """One call at a time, since a refusal closes the channel."""
-        async with self._ask_lock:
-            if self._asking is None or not self._asking.is_open:
-                self._asking = await self._reading.channel()
-            return await self._asking.call(method, *args, **kwargs)
-
-    async def _find(self, kind: str, name: str) -> Any:
-        try:
-            return await self._ask(f"{kind}_declare", name, passive=True)
-        except Refused as error:
-            if error.code != NOT_FOUND or f"no {kind}" not in error.text:
-                raise
-            return None
-
     async def reach(self) -> None:
-        await self._ask("basic_qos")
+        await self._reading.ask("basic_qos")
+
+    def _may_do_without(self, name: str) -> bool:
+        # A spill queue's hidden lane would keep jobs that no run waits for.
+        address = self.address
+        return not (
+            address.may_declare or address.purpose is Purpose.SPILL or name == address.queue
+        )
+
+    async def _find_if_allowed(self, kind: str, name: str) -> Any:
+        """False if the user may not know: from 4.2.6, even a passive declaration needs a right."""
+        try:
+            return await self._reading.find(kind, name)
+        except Refused as error:
+            if error.code != FORBIDDEN or not self._may_do_without(name):
+                raise
+            return False
 
     async def exists(self) -> bool:
-        found = await self._find("queue", self.address.queue) is not None
-        if found and self.address.purpose is not Purpose.SPILL:
-            is_ours = await self._find("exchange", self._topology.dead_exchange) is not None
-            self._topology.is_foreign = not is_ours
-            self.keeps_dead = is_ours or "dead" in self.address.options
+        address, topology = self.address, self._topology
+        # A user who only publishes to an exchange needs no right to the queue behind it.
+        is_optional = address.purpose is Purpose.RECORDS and "exchange" in address.options
+        try:
+            found = await self._reading.find("queue", address.queue) is not None
+        except Refused as error:
+            if error.code != FORBIDDEN or address.may_declare or not is_optional:
+                raise
+            found = False
+        topology.is_version_3 = self._reading.is_version_3
+        if found and address.purpose is not Purpose.SPILL:
+            sign = await self._find_if_allowed("exchange", topology.dead_exchange)
+            if sign is False:
+                sign = await self._find_if_allowed("queue", f"{address.queue}.high")
+            topology.is_foreign = not sign
+            self.keeps_dead = bool(sign) or "dead" in address.options
         return found
 
     async def declare(self) -> None:
@@ -95,22 +112,44 @@ class RabbitMQ(Broker):
                     f"take declare=false out of {address.setting}."
                 )
             topology.is_foreign = True
+        if address.purpose is Purpose.SPILL:
+            for queue in topology.lanes:
+                await self._make_safe(queue)
+        elif address.may_declare and not topology.is_foreign:
+            await self._make_safe(address.dead_queue)
         if address.may_declare:
             for name, kind, arguments in topology.exchanges():
-                if await self._find("exchange", name) is None:
-                    await self._ask(
+                if await self._reading.find("exchange", name) is None:
+                    await self._reading.ask(
                         "exchange_declare", name, kind, durable=True, arguments=arguments
                     )
             await self._declare_queues(topology.queues())
             for binding in topology.bindings():
-                await self._ask("queue_bind", *binding)
+                await self._reading.ask("queue_bind", *binding)
         self._is_declared = True
+
+    async def _make_safe(self, queue: str) -> None:
+        """See that a queue which must keep its messages does so. Only our own can be mended."""
+        topology = self._topology
+        if not topology.is_version_3:
+            return
+        if self.address.may_declare and not topology.is_foreign:
+            own = (queue, topology.dead_exchange, "") in topology.bindings()
+            is_bound = own and await self._reading.find("exchange", topology.dead_exchange)
+            bindings = [(queue, topology.dead_exchange, "")] if is_bound else []
+            await rebuild_if_needed(self._reading, queue, topology.unlimited, bindings)
+        elif await drops_messages(self._reading, queue, topology.unlimited):
+            raise ConfigError(
+                f"The queue {queue!r} has a delivery limit of -1, which RabbitMQ 3 takes for 0, so "
+                "reading it would lose messages. It was left as it is. Move them to a queue with "
+                f"the limit {topology.unlimited['x-delivery-limit']}, or upgrade to RabbitMQ 4."
+            )
 
     async def _declare_queues(self, queues: dict[str, dict[str, Any]]) -> None:
         insists = self.address.options.keys() & {"ttl", "delivery_limit"}
         for name, arguments in queues.items():
             try:
-                await self._ask("queue_declare", name, durable=True, arguments=arguments)
+                await self._reading.ask("queue_declare", name, durable=True, arguments=arguments)
             except Refused as error:
                 if error.code != CONFLICT or "inequivalent arg" not in error.text:
                     raise
@@ -192,17 +231,35 @@ class RabbitMQ(Broker):
             self._consumers, self._arrived, self._handed = {}, {}, {}
             if self._consuming is not None or not self._is_declared:
                 await self.declare()
+            if not self.address.may_declare:
+                await self._check_rights()
             self._consuming = opened = await self._reading.channel()
             # The queue was deleted. Starting again declares it.
             opened.raw.add_on_cancel_callback(lambda _: opened.close())
         channel = self._consuming
-        for queue, lane in self._topology.lanes.items():
+        for queue, lane in self._lanes().items():
             if lane in lanes and queue not in self._consumers:
                 await channel.call("basic_qos", prefetch_count=most)
                 on_message = partial(self._on_message, lane)
                 self._consumers[queue] = channel.send("basic_consume", queue, on_message)
             elif lane not in lanes and queue in self._consumers:
                 channel.send("basic_cancel", self._consumers.pop(queue))
+
+    def _lanes(self) -> dict[str, int]:
+        lanes = self._topology.lanes
+        return {queue: lane for queue, lane in lanes.items() if queue not in self._forbidden}
+
+    async def _check_rights(self) -> None:
+        """A consumer that is refused closes its channel, which takes every lane with it."""
+        self._forbidden = set()
+        for queue in self._topology.lanes:
+            try:
+                await self._reading.check_read(queue)
+            except Refused as error:
+                if error.code != FORBIDDEN or not self._may_do_without(queue):
+                    raise
+                self._forbidden.add(queue)
+                logger.warning("%s Its seeds are left to others.", error)
 
     def _on_message(self, lane: int, _: Any, method: Any, properties: Any, body: bytes) -> None:
         self._arrived[_message(lane, method, properties, body)] = method.delivery_tag
@@ -232,7 +289,7 @@ class RabbitMQ(Broker):
             self._consuming.send("basic_ack", max(tags.values()), multiple=True)
 
     async def depths(self) -> list[QueueDepth]:
-        found = [await self._find("queue", queue) for queue in self._topology.lanes]
+        found = [await self._find_if_allowed("queue", queue) for queue in self._lanes()]
         return [
             QueueDepth(one.queue, one.message_count, one.consumer_count) for one in found if one
         ]
@@ -245,15 +302,21 @@ class RabbitMQ(Broker):
         return not any(d.ready or (d.queue in self._consumers and not d.consumers) for d in depths)
 
     async def purge(self) -> int:
-        purged = [await self._ask("queue_purge", depth.queue) for depth in await self.depths()]
+        purged = [
+            await self._reading.ask("queue_purge", depth.queue) for depth in await self.depths()
+        ]
         return sum(one.message_count for one in purged)
 
     async def count_dead(self) -> int | None:
-        found = await self._find("queue", self.address.dead_queue)
-        return found.message_count if found else 0 if self.keeps_dead else None
+        found = await self._find_if_allowed("queue", self.address.dead_queue)
+        if found:
+            return int(found.message_count)
+        return 0 if found is None and self.keeps_dead else None
 
     async def scan_dead(self, pick: LetterPicker) -> None:
-        if await self._find("queue", self.address.dead_queue) is None:
+        await self.exists()
+        await self._make_safe(self.address.dead_queue)
+        if await self._reading.find("queue", self.address.dead_queue) is None:
             return
         # The count keeps a replay from meeting its own letters again. It may wrongly be 0.
         left = await self.count_dead() or BATCH

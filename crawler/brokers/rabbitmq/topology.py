@@ -8,7 +8,6 @@ from crawler.brokers.base import DEAD, HIGH, MAIN, SPILL_LANES, Message
 from crawler.config.options import parse_duration
 
 DELIVERY_LIMIT = 20
-_UNLIMITED = {"x-queue-type": "quorum", "x-delivery-limit": -1}
 
 
 @dataclass
@@ -18,6 +17,14 @@ class Topology:
     address: BrokerAddress
     #: Someone else made the queue, so it is used as it is, and has no lanes.
     is_foreign: bool = False
+    is_version_3: bool = False
+
+    @property
+    def unlimited(self) -> dict[str, Any]:
+        """The arguments of a queue that never gives up on a message."""
+        # Version 3 takes -1 for 0. With no limit at all, an upgrade to 4 would bring one of 20.
+        limit = 2**31 - 1 if self.is_version_3 else -1
+        return {"x-queue-type": "quorum", "x-delivery-limit": limit}
 
     @property
     def exchange(self) -> str:
@@ -53,7 +60,7 @@ class Topology:
         """Each with its arguments."""
         address = self.address
         if address.purpose is Purpose.SPILL:
-            return dict.fromkeys(self.lanes, _UNLIMITED)
+            return dict.fromkeys(self.lanes, self.unlimited)
         if self.is_foreign:
             return {}
         arguments = {
@@ -70,7 +77,7 @@ class Topology:
 
     def dead_queue(self) -> dict[str, dict[str, Any]]:
         # Listing dead letters delivers them, which must not use them up.
-        return {self.address.dead_queue: _UNLIMITED}
+        return {self.address.dead_queue: self.unlimited}
 
     def bindings(self) -> list[tuple[str, str, str]]:
         """Each is a queue, an exchange and a key."""
