@@ -47,6 +47,14 @@ class KafkaServer(Server):
             producer.produce(topic, body)
         assert producer.flush(60) == 0
 
+    def copy(self, messages: list, later_by: int = 0) -> None:
+        """Write what ``peek`` gave to the same partitions, stamped so many milliseconds later."""
+        producer = Producer({"bootstrap.servers": self.brokers})
+        for one in messages:
+            place = {"partition": one.partition(), "timestamp": one.timestamp()[1] + later_by}
+            producer.produce(one.topic(), one.value(), one.key(), **place)
+        assert producer.flush(60) == 0
+
     def peek(self, topic: str) -> list:
         """Every message in the log, whoever has consumed it."""
         config = {"bootstrap.servers": self.brokers, "group.id": "peek", "fetch.wait.max.ms": 10}

@@ -21,6 +21,7 @@ from crawler.brokers.base import (
     QueueDepth,
     Rejections,
 )
+from crawler.brokers.kafka.bookmarks import Bookmarks
 from crawler.brokers.kafka.clients import TIMEOUT, KafkaClients
 from crawler.brokers.kafka.dead_topic import DeadTopic
 from crawler.brokers.kafka.librdkafka import error_text, read_message
@@ -30,6 +31,7 @@ logger = logging.getLogger(__name__)
 
 #: A partition is paused only once it has been unwanted for this long.
 _SHORT_REST = 1
+_BOOKMARK_EVERY = 600
 
 
 class Kafka(Broker):
@@ -41,6 +43,10 @@ class Kafka(Broker):
         self._clients = KafkaClients(address, self.silence_limit)
         self._writer = TopicWriter(self._clients)
         self._dead = DeadTopic(self._clients, self._writer)
+        self._bookmarks = Bookmarks(self._clients, self._writer, self._clients.group, address.queue)
+        #: The last message that was settled in each partition, until it has a bookmark.
+        self._unsaved: dict[int, str] = {}
+        self._saved_at = monotonic()
         self._consumer: Any = None
         self._wanted: Collection[int] = ()
         self._most = BATCH
@@ -67,8 +73,14 @@ class Kafka(Broker):
     async def close(self) -> None:
         if not self._clients.is_closed:
             self._clients.is_closed = True
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._save_bookmarks(), TIMEOUT / 2)
             with suppress(BrokerDown, TimeoutError):
                 await asyncio.wait_for(self._clients.run("read", self._leave), TIMEOUT)
+
+    async def _save_bookmarks(self) -> None:
+        places, self._unsaved, self._saved_at = self._unsaved, {}, monotonic()
+        await self._bookmarks.save(places)
 
     def _leave(self) -> None:
         if self._consumer is not None:
@@ -90,6 +102,9 @@ class Kafka(Broker):
 
     async def listen(self, lanes: Collection[int], most: int) -> None:
         await self._declare()
+        await self._bookmarks.restore()
+        if monotonic() - self._saved_at > _BOOKMARK_EVERY:
+            await self._save_bookmarks()
         self._wanted, self._most = lanes, most
 
     def _lane_of(self, partition: int) -> int:
@@ -143,6 +158,7 @@ class Kafka(Broker):
             await self._dead.add(rejected)
         if self._handed:
             await self._clients.run("read", self._commit)
+            self._unsaved |= {message.partition or 0: message.id for message in self._handed}
             self._handed = []
 
     def _commit(self) -> None:
@@ -164,14 +180,13 @@ class Kafka(Broker):
                 raise
 
     async def depths(self) -> list[QueueDepth]:
-        unread = await self._clients.unread(self._clients.group, self.address.queue)
+        unread = await self._bookmarks.unread()
         return [QueueDepth(self.address.queue, sum(map(len, unread.values())))] if unread else []
 
     async def purge(self) -> int:
-        group, topic = self._clients.group, self.address.queue
-        unread = await self._clients.unread(group, topic)
+        unread = await self._bookmarks.unread()
         ends = {number: offsets.stop for number, offsets in unread.items()}
-        await self._clients.skip_to(group, topic, ends)
+        await self._bookmarks.skip_to(ends)
         return sum(map(len, unread.values()))
 
     async def count_dead(self) -> int:

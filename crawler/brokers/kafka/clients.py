@@ -1,7 +1,7 @@
 """The clients of one address on Kafka. They block, so each of their three uses has a thread."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, TypeVar, get_args
 
@@ -71,11 +71,32 @@ class KafkaClients:
             # Lets ``_note_error`` hear why it failed.
             self.inspector_of(self.group).poll(0)
 
-    def partitions(self, topic: str) -> list[int]:
+    def partitions(self, topic: str, may_be_hidden: bool = False) -> list[int]:
         found = self.metadata(topic).topics[topic]
         if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
-            raise KafkaException(found.error)
+            is_hidden = found.error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED
+            if not (is_hidden and may_be_hidden):
+                raise KafkaException(found.error)
         return sorted(found.partitions)
+
+    def read(self, reader: Any, topic: str, partition: int, offsets: range) -> Iterator[Any]:
+        """The messages at these offsets, through an inspector."""
+        if not offsets:
+            return
+        reader.assign([TopicPartition(topic, partition, offsets.start)])
+        try:
+            at = offsets.start
+            while at < offsets.stop:
+                if (raw := reader.poll(TIMEOUT)) is None:
+                    raise self.down(f"the messages of {topic} do not come")
+                if raw.error() and raw.error().code() != KafkaError._PARTITION_EOF:
+                    raise KafkaException(raw.error())
+                if raw.error() or raw.offset() >= offsets.stop:
+                    return
+                at = raw.offset() + 1
+                yield raw
+        finally:
+            reader.unassign()
 
     async def unread(self, group: str, topic: str) -> dict[int, range]:
         """Each partition's offsets that the group has not committed."""

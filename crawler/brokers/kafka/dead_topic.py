@@ -15,6 +15,7 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from crawler.bounded import BoundedSet
 from crawler.brokers.base import BATCH, DEAD, BrokerDown, LetterPicker, Message, Rejections
+from crawler.brokers.kafka.bookmarks import Bookmarks
 from crawler.brokers.kafka.clients import TIMEOUT, KafkaClients
 from crawler.brokers.kafka.librdkafka import read_message
 from crawler.brokers.kafka.writer import TopicWriter
@@ -48,6 +49,7 @@ class DeadTopic:
         self._topic = clients.address.dead_queue
         #: Its offsets mark the letters that were replayed or purged.
         self._group = f"fleet.{self._topic}"
+        self._bookmarks = Bookmarks(clients, writer, self._group, self._topic)
         self._tails: defaultdict[int, _Tail] = defaultdict(_Tail)
         self._may_read = True
 
@@ -111,31 +113,17 @@ class DeadTopic:
             )
 
     def _read(self, reader: Any, partition: int, offsets: range) -> Iterator[Message]:
-        if not offsets:
-            return
-        reader.assign([TopicPartition(self._topic, partition, offsets.start)])
-        try:
-            at = offsets.start
-            while at < offsets.stop:
-                if (raw := reader.poll(TIMEOUT)) is None:
-                    raise self._clients.down("its dead letters do not come")
-                if raw.error() and raw.error().code() != KafkaError._PARTITION_EOF:
-                    raise KafkaException(raw.error())
-                if raw.error() or raw.offset() >= offsets.stop:
-                    return
-                at = raw.offset() + 1
-                yield read_message(raw, DEAD)
-        finally:
-            reader.unassign()
+        raws = self._clients.read(reader, self._topic, partition, offsets)
+        return (read_message(raw, DEAD) for raw in raws)
 
     async def count(self) -> int:
-        unread = await self._clients.unread(self._group, self._topic)
+        unread = await self._bookmarks.unread()
         return sum(map(len, unread.values()))
 
     async def scan_dead(self, pick: LetterPicker) -> None:
         """A log cannot lose one entry. The letters that stay are copied to its end instead."""
         clients = self._clients
-        for partition, offsets in (await clients.unread(self._group, self._topic)).items():
+        for partition, offsets in (await self._bookmarks.unread()).items():
             at, kept = offsets.start, []
             while at < offsets.stop:
                 page, at = await clients.run("ask", self._page, partition, range(at, offsets.stop))
@@ -145,7 +133,7 @@ class DeadTopic:
                     for refusal in filter(None, await self._writer.publish(kept)):
                         raise clients.down(refusal)
                     kept = []
-                    await clients.skip_to(self._group, self._topic, {partition: at})
+                    await self._bookmarks.skip_to({partition: at})
 
     def _page(self, partition: int, offsets: range) -> tuple[list[Message], int]:
         """A page, and the offset after it."""

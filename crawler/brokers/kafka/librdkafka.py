@@ -15,6 +15,8 @@ log.setLevel(logging.CRITICAL + 1)
 
 #: The header that keeps a message's id when it is copied to another offset.
 ID_HEADER = "fleet-id"
+#: More than any record or job, with its envelope.
+_LARGEST_MESSAGE = 32 * 1024 * 1024
 #: What keeps a message from being lost, so that a URL may not change it.
 _FIXED = {
     "Producer": {"enable.idempotence": True, "acks": "all"},
@@ -49,6 +51,8 @@ def client_config(
     if kind == "Producer":
         # The partitioner of Java's client, so that a host has one partition whoever produces.
         config |= {"partitioner": "murmur2_random", "compression.type": "lz4"}
+        # The client's own limit is 1 MB, before compression. The topic's limit is to decide.
+        config["message.max.bytes"] = _LARGEST_MESSAGE
     elif kind == "Consumer":
         config |= {
             "group.id": group,
@@ -65,11 +69,14 @@ def error_text(error: Any) -> str:
     return str(error.str() if isinstance(error, KafkaError) else error)
 
 
+def place_of(raw: Any) -> str:
+    """With the time, it stays unique when a topic is deleted and made again."""
+    return f"{raw.topic()}:{raw.partition()}:{raw.offset()}:{raw.timestamp()[1]}"
+
+
 def read_message(raw: Any, lane: int) -> Message:
     pairs = (raw.headers() or ()) if lane == DEAD else ()
     headers = {name: (value or b"").decode(errors="replace") for name, value in pairs}
-    # With the time, it stays unique when a topic is deleted and made again.
-    place = f"{raw.topic()}:{raw.partition()}:{raw.offset()}:{raw.timestamp()[1]}"
     key = (raw.key() or b"").decode(errors="replace")
-    name = headers.get(ID_HEADER, place)
+    name = headers.get(ID_HEADER) or place_of(raw)
     return Message(raw.value() or b"", key, lane, name, headers, partition=raw.partition())

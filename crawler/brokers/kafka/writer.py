@@ -1,5 +1,6 @@
 """Creates an address's topics on Kafka, and produces to them."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
@@ -14,6 +15,8 @@ from crawler.brokers.base import DEAD, BrokerDown, Message
 from crawler.brokers.kafka.clients import TIMEOUT, KafkaClients
 from crawler.brokers.kafka.librdkafka import ID_HEADER, error_text
 
+logger = logging.getLogger(__name__)
+
 PARTITIONS = 8
 #: A broker gives these for a whole batch. They are final for a message that was sent alone.
 _UNFIT = {
@@ -22,6 +25,15 @@ _UNFIT = {
     KafkaError.INVALID_RECORD,
     KafkaError._INVALID_DIFFERENT_RECORD,
 }
+_OVER_OWN_LIMIT = KafkaError(KafkaError.MSG_SIZE_TOO_LARGE)
+
+
+def _refusal(error: KafkaError) -> str:
+    if error is _OVER_OWN_LIMIT:
+        return "it is larger than the client's message.max.bytes, which the URL can raise"
+    is_large = error.code() == KafkaError.MSG_SIZE_TOO_LARGE
+    advice = "; see the topic's max.message.bytes" if is_large else ""
+    return f"Kafka refuses it ({error.str()}{advice})"
 
 
 class TopicWriter:
@@ -42,34 +54,51 @@ class TopicWriter:
         """Makes ``declare`` look again."""
         self._sizes.pop(topic, None)
 
-    async def declare(self, topic: str) -> int:
+    async def declare(self, topic: str, compacted: bool = False) -> int:
         """Returns its count of partitions."""
         if not (size := self._sizes.get(topic)):
-            size = self._sizes[topic] = await self._clients.run("ask", self._create, topic)
+            size = await self._clients.run("ask", self._create, topic, compacted)
+            self._sizes[topic] = size
         return size
 
-    def _create(self, topic: str) -> int:
+    def _create(self, topic: str, compacted: bool) -> int:
         clients, refusal = self._clients, ""
         if self._address.may_declare and not clients.partitions(topic):
             cluster = clients.metadata()
             if cluster.controller_id in cluster.brokers:
                 admin = clients.make(AdminClient)
                 new = NewTopic(topic, self._address.number("partitions", PARTITIONS))
+                if compacted:
+                    new = NewTopic(topic, 1, config={"cleanup.policy": "compact"})
                 try:
                     admin.create_topics([new], request_timeout=TIMEOUT)[topic].result()
                 except KafkaException as error:
                     refusal = f" ({error_text(error.args[0])})"
+                    # Bookmarks are not worth the wait, nor of use in a topic that drops them.
+                    if compacted and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                        raise
             # A cluster that would not be told to may still make one when a producer asks.
             deadline = monotonic() + TIMEOUT
             while not self._producer.list_topics(topic, timeout=TIMEOUT).topics[topic].partitions:
                 self._producer.poll(0.2)
                 if monotonic() > deadline:
                     break
+            self._report_replicas(topic, len(cluster.brokers))
         if not (partitions := clients.partitions(topic)):
             raise BrokerDown(
                 f"Kafka at {self._address.server} has no topic {topic!r}{refusal}. Create it."
             )
         return len(partitions)
+
+    def _report_replicas(self, topic: str, brokers: int) -> None:
+        partitions = self._clients.metadata(topic).topics[topic].partitions.values()
+        if replicas := min((len(one.replicas) for one in partitions), default=0):
+            logger.log(
+                logging.WARNING if replicas == 1 < brokers else logging.INFO,
+                "The new topic %s has a replication factor of %d, the cluster's "
+                "default.replication.factor. For another, create the topic yourself.",
+                *(topic, replicas),
+            )
 
     @property
     def stall(self) -> BrokerDown | None:
@@ -82,7 +111,7 @@ class TopicWriter:
         for topic in {self._topic_for(message) for message in messages}:
             await self.declare(topic)
         errors = await self._clients.run("write", self._produce, messages)
-        return [None if e is None else f"Kafka refuses it ({e.str()})" for e in errors]
+        return [None if error is None else _refusal(error) for error in errors]
 
     def _topic_for(self, message: Message) -> str:
         return self._address.dead_queue if message.lane == DEAD else self._address.queue
@@ -113,7 +142,9 @@ class TopicWriter:
                 try:
                     self._send(message, partial(note, index))
                 except KafkaException as error:
-                    note(index, error.args[0])
+                    # librdkafka words its own limit as the broker's.
+                    is_own = error.args[0].code() == KafkaError.MSG_SIZE_TOO_LARGE
+                    note(index, _OVER_OWN_LIMIT if is_own else error.args[0])
             while len(outcomes) < len(messages):
                 if self._clients.is_closed:
                     raise self._clients.down("the worker is stopping")
