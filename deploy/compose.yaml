@@ -10,7 +10,8 @@ x-service: &service
 x-fleet: &fleet
   <<: *service
   image: scrapy-fleet
-  build: {context: .., target: worker}
+  # Only `worker` builds it: two builds of one tag can collide on the first `up`.
+  pull_policy: never
   labels: {fleet.logs: json}
   read_only: true
   tmpfs: [/tmp]
@@ -35,6 +36,7 @@ x-fleet: &fleet
 services:
   worker:
     <<: *fleet
+    build: {context: .., target: worker}
     command: [crawl, "${SPIDER:-pages}"]
     scale: ${WORKERS:-2}
     environment:
@@ -77,7 +79,7 @@ services:
 
   redis:
     <<: *service
-    image: redis:8
+    image: ${REDIS_IMAGE:-redis:8.8.0}
     command: [redis-server, --appendonly, "yes", --maxmemory-policy, noeviction, --requirepass, "${REDIS_PASSWORD:?}"]
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD:?}
@@ -89,8 +91,11 @@ services:
 
   mongodb:
     <<: *service
-    image: mongo:8.0
+    # Later 8.0 images refuse to start on Linux 6.19 to 7.0.13: see docs/deployment.md.
+    image: ${MONGODB_IMAGE:-mongo:8.0.20}
     environment:
+      # Keeps its allocator from the per-CPU caches that crash on those kernels.
+      GLIBC_TUNABLES: glibc.pthread.rseq=1
       MONGO_INITDB_ROOT_USERNAME: fleet
       MONGO_INITDB_ROOT_PASSWORD: ${MONGODB_PASSWORD:?}
     volumes: [mongodb:/data/db]
@@ -103,7 +108,7 @@ services:
   postgresql:
     <<: *service
     profiles: [postgresql]
-    image: postgres:18
+    image: ${POSTGRESQL_IMAGE:-postgres:18.6}
     environment:
       POSTGRES_USER: fleet
       POSTGRES_PASSWORD: ${POSTGRESQL_PASSWORD:?set it in deploy/.env}
@@ -116,7 +121,7 @@ services:
   rabbitmq:
     <<: *service
     profiles: [rabbitmq]
-    image: rabbitmq:4
+    image: ${RABBITMQ_IMAGE:-rabbitmq:4.2.5}
     # Its data is filed under this name.
     hostname: rabbitmq
     environment:
@@ -144,7 +149,7 @@ services:
 
   loki:
     <<: *service
-    image: grafana/loki:3.5.5
+    image: grafana/loki:3.5.8
     volumes: [loki:/loki]
 
   alloy:

@@ -37,6 +37,17 @@ def test_compose_is_valid_and_publishes_only_what_has_a_password():
     assert all(Path(path).exists() for path in mounts if not path.endswith("docker.sock"))
 
 
+def test_each_image_is_built_once_or_pinned():
+    services = json.loads(compose_config(SECRETS).stdout)["services"].values()
+    built = [service["image"] for service in services if "build" in service]
+    assert sorted(built) == ["scrapy-fleet", "scrapy-fleet-browser"]
+    for service in services:
+        if service["image"] in built:
+            assert service["pull_policy"] == "never"
+        else:
+            assert re.fullmatch(r"postgres:\d+\.\d+|[\w/]+:v?\d+\.\d+\.\d+", service["image"])
+
+
 @pytest.mark.parametrize("missing", SECRETS)
 def test_no_password_has_a_default(missing):
     result = compose_config(SECRETS | {missing: ""})
