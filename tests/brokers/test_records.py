@@ -47,7 +47,9 @@ def test_records_reach_a_database_through_the_broker(fleet, site, broker, name):
 
 async def test_a_record_that_the_broker_cannot_hold_is_rejected_alone(broker, name):
     records = [article(1), loose({"text": "x" * LARGEST_MESSAGE}), article(1, at=5)]
-    async with opened(broker.url(name)) as sink:
+    # The mock cluster has no limit of its own.
+    limit = {"message.max.bytes": LARGEST_MESSAGE} if broker.url().startswith("kafka") else {}
+    async with opened(broker.url(name, **limit)) as sink:
         first, huge, second = await sink.write("news", records, MergeRule())
     assert (first, type(huge), second) == (WriteResult.NEW, Rejected, WriteResult.NEW)
     keys = {json.loads(body)["key"] for body in await asyncio.to_thread(broker.bodies, name)}

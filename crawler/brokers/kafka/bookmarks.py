@@ -7,7 +7,7 @@ Kafka forgets the offsets of a group that has been idle for ``offsets.retention.
 import logging
 from collections.abc import Mapping
 
-from confluent_kafka import Producer, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from crawler.brokers.base import BrokerDown
 from crawler.brokers.kafka.clients import TIMEOUT, KafkaClients
@@ -15,6 +15,8 @@ from crawler.brokers.kafka.librdkafka import place_of
 from crawler.brokers.kafka.writer import TopicWriter
 
 logger = logging.getLogger(__name__)
+
+_HAS_MEMBERS = {KafkaError.UNKNOWN_MEMBER_ID, KafkaError.REBALANCE_IN_PROGRESS}
 
 
 class Bookmarks:
@@ -75,16 +77,19 @@ class Bookmarks:
 
     async def restore(self) -> None:
         """Commit the bookmark of each partition for which Kafka has no offset."""
-        if self._is_restored:
-            return
-        if offsets := await self._clients.run("ask", self._forgotten):
-            try:
-                await self._clients.skip_to(self._group, self._topic, offsets)
-            except BrokerDown:
-                # Kafka refuses it once another worker has done the same and joined the group.
-                if await self._clients.run("ask", self._forgotten):
-                    raise
-        self._is_restored = True
+        if not self._is_restored:
+            await self._clients.run("ask", self._commit_forgotten)
+            self._is_restored = True
+
+    def _commit_forgotten(self) -> None:
+        offsets = [TopicPartition(self._topic, *one) for one in self._forgotten().items()]
+        try:
+            if offsets:
+                self._clients.inspector_of(self._group).commit(offsets=offsets, asynchronous=False)
+        except KafkaException as error:
+            # The group has members, and they did this before they joined.
+            if error.args[0].code() not in _HAS_MEMBERS:
+                raise
 
     def _forgotten(self) -> dict[int, int]:
         clients, reader = self._clients, self._clients.inspector_of(self._group)

@@ -44,7 +44,7 @@ class Kafka(Broker):
         self._writer = TopicWriter(self._clients)
         self._dead = DeadTopic(self._clients, self._writer)
         self._bookmarks = Bookmarks(self._clients, self._writer, self._clients.group, address.queue)
-        #: The last message that was settled in each partition, until it has a bookmark.
+        #: The last message that was committed in each partition, until it has a bookmark.
         self._unsaved: dict[int, str] = {}
         self._saved_at = monotonic()
         self._consumer: Any = None
@@ -158,7 +158,8 @@ class Kafka(Broker):
             await self._dead.add(rejected)
         if self._handed:
             await self._clients.run("read", self._commit)
-            self._unsaved |= {message.partition or 0: message.id for message in self._handed}
+            places = {message.partition or 0: message.id for message in self._handed}
+            self._unsaved |= {one: places[one] for one in places.keys() - self._read_up_to.keys()}
             self._handed = []
 
     def _commit(self) -> None:
