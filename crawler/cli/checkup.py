@@ -167,11 +167,12 @@ async def _evidence(settings: BaseSettings) -> list[Result]:
         return []
     storage = warc_storage(settings, "doctor")
     place = storage.location.removesuffix("/doctor")
-    try:
-        await asyncio.to_thread(storage.names)
-    except OSError as error:
-        advice = "Check FLEET_EVIDENCE_STORE and, for S3, the AWS_* settings."
-        return [(BROKEN, f"Cannot read the evidence in {place} ({error}). {advice}")]
+    for verb, action in (("read", storage.names), ("write and delete", storage.try_writing)):
+        try:
+            await asyncio.to_thread(action)
+        except OSError as error:
+            advice = "Check FLEET_EVIDENCE_STORE and, for S3, the AWS_* settings."
+            return [(BROKEN, f"Cannot {verb} the evidence in {place} ({error}). {advice}")]
     return [(OK, f"Evidence goes to {place}.")]
 
 

@@ -12,9 +12,11 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from crawler.batching import GroupCommit
+from crawler.compat.engine import Engine
 from crawler.compat.exits import fail
 from crawler.config.table import FleetSettings
 from crawler.errors import ConfigError
+from crawler.evidence.gathering import Gathering
 from crawler.evidence.redact import EvidenceRedactor
 from crawler.evidence.responses import to_archived
 from crawler.evidence.storage import WarcStorage, warc_storage
@@ -41,6 +43,9 @@ class EvidenceWriter:
         self._crawler = crawler
         self._values = Values(crawler.spider)
         self._batches = GroupCommit(self._write)
+        # Scrapy stops downloading once this many bytes of responses are in the spider's hands.
+        most_bytes = crawler.settings.getint("SCRAPER_SLOT_MAX_ACTIVE_SIZE")
+        self._gathering = Gathering(self._is_downloading, most_bytes // 2)
         self._away_until: float | None = None
         self._stopping = threading.Event()
         self._sweeper: threading.Thread | None = None
@@ -113,9 +118,15 @@ class EvidenceWriter:
             "reached_callback": getattr(current_source.get(), "reached_callback", False),
             "arguments": worker_of(self._crawler).membership.run.resolved or {},
         }
+        if self._away_until is None:
+            await self._gathering.join(len(response.body))
         pointer = await self._batches.add((request, response, context))
         self._crawler.stats.inc_value(f"fleet/evidence/{'kept' if pointer else 'lost'}")
         notes["evidence"] = pointer or f"not kept: {self._storage.location} was unavailable"
+
+    def _is_downloading(self) -> bool:
+        engine = Engine(self._crawler)
+        return engine.takes_work and engine.downloads > 0
 
     async def _write(self, batch: list[tuple[Request, Response, dict[str, Any]]]) -> list[str]:
         if self._away_until is None or time.monotonic() >= self._away_until:

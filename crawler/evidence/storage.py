@@ -3,6 +3,8 @@
 A file is written once, whole. Its name starts with its time, so names sort by age.
 """
 
+import base64
+import hashlib
 import os
 import re
 import secrets
@@ -13,6 +15,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from itertools import islice, takewhile
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import quote
 
 from scrapy.settings import BaseSettings
@@ -59,6 +62,11 @@ class WarcStorage(ABC):
             count += len(names)
         return count
 
+    def try_writing(self) -> None:
+        """Write a file and delete it again."""
+        name = self.add(b"fleet doctor").removeprefix(f"{self.location}/")
+        self._delete([name])
+
     def _cutoff(self) -> str:
         now = datetime.now(UTC)
         return _stamp(now - timedelta(seconds=min(self.retention, now.timestamp())))
@@ -90,6 +98,12 @@ class FolderStorage(WarcStorage):
 
     def read(self, name: str) -> bytes:
         return (self._path / name).read_bytes()
+
+    def try_writing(self) -> None:
+        # In the nearest folder that exists, so that none is left behind.
+        nearest = next(folder for folder in self._path.parents if os.path.exists(folder))
+        with TemporaryDirectory(dir=nearest) as scratch:
+            FolderStorage(Path(scratch), self.retention).add(b"fleet doctor")
 
     def _put(self, name: str, content: bytes) -> None:
         partial = self._path / (name + _PARTIAL)
@@ -148,8 +162,16 @@ class S3Storage(WarcStorage):
                 aws_session_token=settings["AWS_SESSION_TOKEN"],
                 endpoint_url=settings["AWS_ENDPOINT_URL"],
                 region_name=settings["AWS_REGION_NAME"],
-                # Jobs wait for their evidence, so do not keep them long.
-                config=Config(connect_timeout=3, read_timeout=10, retries={"max_attempts": 1}),
+                verify=_verify(settings),
+                config=Config(
+                    # Jobs wait for their evidence, so do not keep them long.
+                    connect_timeout=3,
+                    read_timeout=10,
+                    retries={"max_attempts": 1},
+                    # Several stores refuse boto3's own checksums. They all know Content-MD5.
+                    request_checksum_calculation="when_required",
+                    response_checksum_validation="when_required",
+                ),
             )
         except (BotoCoreError, ValueError) as error:
             raise ConfigError(f"Cannot set up S3 ({error}). Check the AWS_* settings.") from None
@@ -169,8 +191,11 @@ class S3Storage(WarcStorage):
             return bytes(answer["Body"].read())
 
     def _put(self, name: str, content: bytes) -> None:
+        md5 = base64.b64encode(hashlib.md5(content, usedforsecurity=False).digest()).decode()
         with self._as_os_error():
-            self._client.put_object(Bucket=self._bucket, Key=self._prefix + name, Body=content)
+            self._client.put_object(
+                Bucket=self._bucket, Key=self._prefix + name, Body=content, ContentMD5=md5
+            )
 
     def _list(self) -> Iterator[str]:
         with self._as_os_error():
@@ -192,6 +217,17 @@ class S3Storage(WarcStorage):
                 return
         if refused := answer.get("Errors"):
             raise OSError(f"cannot delete {refused[0]['Key']}: {refused[0]['Message']}")
+
+
+def _verify(settings: BaseSettings) -> bool | str | None:
+    """``AWS_VERIFY`` is a flag or the path of an authority's certificate. ``-s`` gives text."""
+    if settings["AWS_VERIFY"] in (None, ""):
+        return None
+    with suppress(TypeError, ValueError):
+        return settings.getbool("AWS_VERIFY")
+    if not os.path.exists(path := str(settings["AWS_VERIFY"])):
+        raise ConfigError(f"AWS_VERIFY is {path!r}. Give True, False or a file of certificates.")
+    return path
 
 
 def warc_storage(settings: BaseSettings, spider: str) -> WarcStorage:
