@@ -9,7 +9,7 @@ from scrapy.spiderloader import get_spider_loader
 
 from crawler.cli.command import FleetCommand
 from crawler.errors import ConfigError
-from crawler.observe.planners import planner, plans_by_day
+from crawler.runs.planners import planner, plans_by_day
 from crawler.stores import open_store
 
 _REASONS = {

@@ -6,7 +6,7 @@ from typing import Any
 
 from scrapy.settings import Settings
 
-from crawler.observe.planners import planner
+from crawler.runs.planners import planner
 from crawler.stores import open_store
 
 _DAYS_SHOWN, _MOST_DAYS_SHOWN = 182, 371

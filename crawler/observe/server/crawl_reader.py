@@ -13,12 +13,12 @@ from crawler.frontier.crawl import Crawl, Figures
 from crawler.frontier.inspector import Inspector
 from crawler.frontier.runs import Run
 from crawler.frontier.views import status_view
-from crawler.observe.planners import plans_by_day
 from crawler.observe.server import calendar
 from crawler.observe.server.cached_read import CachedRead
 from crawler.observe.server.demand import JobCounts, PoolLoad, count_jobs, demand, read_load
 from crawler.observe.server.history import History
 from crawler.proxies.status import route_views
+from crawler.runs.planners import plans_by_day
 
 #: How long a request waits for a slow read before it makes do with the one before.
 _PATIENCE, _FOR_REDIS = 1.5, 5
