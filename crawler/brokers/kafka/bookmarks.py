@@ -40,12 +40,12 @@ class Bookmarks:
     async def unread(self) -> dict[int, range]:
         """Each partition's offsets that the group has not settled."""
         await self.restore()
-        return await self._clients.unread(self._group, self._topic)
+        return await self._clients.run("ask", self._clients.unread, self._group, self._topic)
 
     async def skip_to(self, offsets: dict[int, int]) -> None:
         """Settle everything before these offsets, without joining the group."""
         clients = self._clients
-        await clients.skip_to(self._group, self._topic, offsets)
+        await clients.run("ask", self._commit, offsets)
         places = {
             partition: await clients.run("ask", self._place_at, partition, offset - 1)
             for partition, offset in offsets.items()
@@ -81,11 +81,13 @@ class Bookmarks:
             await self._clients.run("ask", self._commit_forgotten)
             self._is_restored = True
 
+    def _commit(self, offsets: dict[int, int]) -> None:
+        if places := [TopicPartition(self._topic, *one) for one in offsets.items()]:
+            self._clients.inspector_of(self._group).commit(offsets=places, asynchronous=False)
+
     def _commit_forgotten(self) -> None:
-        offsets = [TopicPartition(self._topic, *one) for one in self._forgotten().items()]
         try:
-            if offsets:
-                self._clients.inspector_of(self._group).commit(offsets=offsets, asynchronous=False)
+            self._commit(self._forgotten())
         except KafkaException as error:
             # The group has members, and they did this before they joined.
             if error.args[0].code() not in _HAS_MEMBERS:

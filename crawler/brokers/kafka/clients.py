@@ -98,11 +98,8 @@ class KafkaClients:
         finally:
             reader.unassign()
 
-    async def unread(self, group: str, topic: str) -> dict[int, range]:
+    def unread(self, group: str, topic: str) -> dict[int, range]:
         """Each partition's offsets that the group has not committed."""
-        return await self.run("ask", self._unread, group, topic)
-
-    def _unread(self, group: str, topic: str) -> dict[int, range]:
         consumer = self.inspector_of(group)
         partitions = [TopicPartition(topic, partition) for partition in self.partitions(topic)]
         unread = {}
@@ -110,10 +107,3 @@ class KafkaClients:
             low, high = consumer.get_watermark_offsets(one, timeout=TIMEOUT)
             unread[one.partition] = range(max(low, one.offset), high)
         return unread
-
-    async def skip_to(self, group: str, topic: str, offsets: dict[int, int]) -> None:
-        """Commit the group's offset in each of these partitions, without joining it."""
-        places = [TopicPartition(topic, number, offset) for number, offset in offsets.items()]
-        await self.run(
-            "ask", lambda: self.inspector_of(group).commit(offsets=places, asynchronous=False)
-        )

@@ -209,7 +209,7 @@ class RabbitMQ(Broker):
         if not self._is_declared and not direct:
             await self.declare()
         if topology.is_foreign and address.may_declare and any(m.lane == DEAD for m in messages):
-            await self._declare_queues(topology.dead_queue())
+            await self._declare_queues({address.dead_queue: topology.unlimited})
         if self._publishing is None or not self._publishing.is_open:
             channel = await self._writing.channel()
             await channel.use_confirms()

@@ -73,11 +73,8 @@ class Topology:
         }
         if ttl := address.options.get("ttl"):
             arguments["x-message-ttl"] = round(parse_duration(ttl, "ttl") * 1000)
-        return self.dead_queue() | dict.fromkeys(self.lanes, arguments)
-
-    def dead_queue(self) -> dict[str, dict[str, Any]]:
         # Listing dead letters delivers them, which must not use them up.
-        return {self.address.dead_queue: self.unlimited}
+        return {address.dead_queue: self.unlimited} | dict.fromkeys(self.lanes, arguments)
 
     def bindings(self) -> list[tuple[str, str, str]]:
         """Each is a queue, an exchange and a key."""
