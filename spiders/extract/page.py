@@ -60,8 +60,9 @@ def _text(page: Document) -> str:
         block.insert_after(Text("\0"))
     for cell in page.select("td, th"):
         cell.insert_after(Text(" "))
-    blocks = page.text.split("\0")
-    return "\n".join([line for b in blocks if b and not b.isspace() and (line := tidy(b))])
+    # Spaces are collapsed for the whole page at once, which leaves most lines tidy.
+    blocks = filter(None, map(str.strip, " ".join(page.text.split()).split("\0")))
+    return "\n".join(filter(None, (line if line.isprintable() else tidy(line) for line in blocks)))
 
 
 def read_page(text: str, url: str, is_html: bool, fields: list[Field], links: bool) -> Page:
