@@ -85,7 +85,7 @@ def score(item: dict[str, Any], page: Page) -> Score:
         wrong = _keys(item["authors"]) ^ _keys(labels["authors"] or ())
         wrong -= _AGENCIES | _keys([labels["publisher"]])
         right["authors"] = wrong <= _keys(_site_names(page))
-        right["authors, strictly"] = not wrong
+        right["authors strictly"] = not wrong
     if labels.get("date"):
         right |= _time_marks(item["published_at"], datetime.fromisoformat(labels["date"]))
     if labels.get("languages"):

@@ -34,6 +34,8 @@ _LISTING, _ARTICLE, _ROOT = 0, 1, 2
 
 
 class BbcNews(ArticleSpider):
+    """The spider for the BBC's articles of a window of days."""
+
     name = "bbc_news"
     argument_names = ("start", "end", "sections", "threshold", "site")
     custom_settings = {"REQUEST_FINGERPRINTER_CLASS": "spiders.bbc.urls.Fingerprinter"}

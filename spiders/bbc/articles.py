@@ -21,7 +21,10 @@ from spiders.failures import Ending, ending_of, request_of
 
 
 class ArticleSpider(BundledSpider):
-    """A base class, since a job names its callback as a method of the spider."""
+    """The part of ``bbc_news`` that reads and stores articles.
+
+    It is a base class, since a job names its callback as a method of the spider.
+    """
 
     reads_store = True
 

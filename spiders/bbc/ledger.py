@@ -21,6 +21,8 @@ _MISSING_FOR = timedelta(days=1)
 
 
 class Ledger:
+    """The notes that ``bbc_news`` keeps in the store about days, candidates and runs."""
+
     def __init__(self, store: Store, spider: str, crawl: str = "", run: int = 0) -> None:
         self._store = store
         self._spider = spider

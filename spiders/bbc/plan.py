@@ -28,6 +28,8 @@ Span = tuple[date, date]
 
 @dataclass(frozen=True)
 class Coverage:
+    """The records that one day has in one section, and whether it needs a crawl."""
+
     day: date
     section: str
     records: int

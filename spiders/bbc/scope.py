@@ -30,6 +30,8 @@ class Threshold:
 
 @dataclass(frozen=True)
 class Scope:
+    """The days and sections that a run is asked to cover."""
+
     start: date
     end: date
     sections: tuple[str, ...] = ("news",)

@@ -62,7 +62,7 @@ def record_url(url: str) -> str:
 
 
 class Fingerprinter:
-    """Makes a story on bbc.co.uk and the same story on bbc.com one job."""
+    """The request fingerprinter that makes a story on bbc.co.uk and on bbc.com one job."""
 
     def fingerprint(self, request: Request) -> bytes:
         # A redirect from one host to the other is not a repeat of itself.

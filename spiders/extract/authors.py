@@ -2,20 +2,20 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from urllib.parse import urlsplit
 
 from lxml.html import HtmlElement
 
 from spiders.extract.article import distinct, without_markup
-from spiders.extract.html import lines_of
+from spiders.extract.html import lines_of, text_of
 
 _AND = "and|AND|und|og|och|&|и|και|và|és"
 _SEPARATOR = re.compile(
     rf"\s*[,;]\s*(?:(?:{_AND})\s+)?(?![JS]r\b|\s)|\s+(?:{_AND}|[|/•·+])\s+|[、\uff0c\uff1b]"
 )
 # These also occur inside a name, as in José Ortega y Gasset, so each side must have two words.
-_WEAK_AND = re.compile(r"\s+(?:y|e|i|a|et|en|ve|ja|ir|in|un|dan|și|şi|та|\u0456|و|with|mit)\s+")
+_WEAK_AND = re.compile(r"\s+(?:y|e|i|a|et|en|ve|ja|ir|dan|și|şi|та|\u0456|و|with|mit)\s+|/")
 _LEAD_IN = re.compile(
     r"(?i:(?:(?:written|posted|words|story|text|reported) )?by:?\s+"
     r"|(?:authors?|aut(?:or|eur)\w{0,3}|te(?:xt|kst)o?|von|por|par|oleh|penulis|автор)\s*:\s*"
@@ -32,12 +32,17 @@ _NO_NAME = re.compile(
 _SITE_WORDS = re.compile(r"^(the|www)\b|\.\w{2,3}(\.\w\w)?$|\b(online|digital)$|\W")
 _LONGEST_BYLINE = 1000
 _BYLINES = (
-    "(//h1)[1]/following::*[@rel='author' or @itemprop='author' or contains(@class, 'uthor')"
+    "(//h1)[1]/following::*[position() < 400]"
+    "[@rel='author' or @itemprop='author' or contains(@class, 'uthor')"
     " or contains(@class, 'yline') or contains(@class, 'autor') or contains(@class, 'auteur')]"
 )
 _ELSEWHERE = re.compile(r"(?i)comment(?!ary)|related|sidebar|teaser|quote|caption|credit|card")
 _ELSEWHERE_TAGS = {"aside", "blockquote", "figure", "nav"}
 _MOST_BYLINES = 6
+_LONGEST_NAME_LINE = 100
+_LABEL = re.compile(
+    r"(?i)\b(the|of|key|news|notes?|release|summary|story|update|highlights|read)\b"
+)
 
 
 class Publisher:
@@ -70,20 +75,42 @@ def names_in(bylines: Iterable[object]) -> list[str]:
             text = text[lead_in.end() :]
         for part in _SEPARATOR.split(text):
             for name in _split_at_weak_and(part.strip(" -\u2013|/:")):
-                if not _NO_NAME.fullmatch(name):
+                if len(name) <= _LONGEST_NAME_LINE and not _NO_NAME.fullmatch(name):
                     names.setdefault(name.casefold(), name)
     return list(names.values())
 
 
-def shown_authors(root: HtmlElement, publisher: Publisher) -> list[str]:
-    """The people in the first byline under the headline."""
-    for element in islice(filter(_is_the_storys, root.xpath(_BYLINES)), _MOST_BYLINES):
-        links = [" ".join(lines_of(link)) for link in element.iter("a")]
-        for bylines in (links, lines_of(element)[:1]):
-            names = [name for name in publisher.others_in(bylines) if _looks_like_a_person(name)]
-            if names := [name for name in names if not publisher.begins(name)]:
-                return names
+def shown_authors(root: HtmlElement, publisher: Publisher, body: list[str]) -> list[str]:
+    """The people in the byline that opens the body, or else in the first under the headline."""
+    for bylines in chain(_opening_bylines(root, body), _marked_bylines(root)):
+        names = [name for name in publisher.others_in(bylines) if _looks_like_a_person(name)]
+        if names := [name for name in names if not publisher.begins(name)]:
+            return names
     return []
+
+
+def _opening_bylines(root: HtmlElement, body: list[str]) -> Iterator[list[str]]:
+    """Small sites post every story from one account, and type its writer's name above the text."""
+    for line in body[:3]:
+        if len(line) > _LONGEST_NAME_LINE or _LABEL.search(line):
+            continue
+        if _LEAD_IN.match(line) or (
+            all(map(_looks_like_a_person, names_in([line])))
+            and line in map(text_of, root.xpath("//p[strong or b] | //p/strong | //p/b")[:20])
+        ):
+            yield [line]
+
+
+def _marked_bylines(root: HtmlElement) -> Iterator[list[str]]:
+    for element in islice(filter(_is_the_storys, root.xpath(_BYLINES)), _MOST_BYLINES):
+        lines = lines_of(element)
+        if (
+            lines
+            and len(lines[0]) <= _LONGEST_NAME_LINE
+            and sum(map(len, lines)) < 3 * _LONGEST_NAME_LINE
+        ):
+            yield list(map(text_of, element.iter("a")))
+            yield lines[:1]
 
 
 def _split_at_weak_and(text: str) -> Iterator[str]:
@@ -98,21 +125,26 @@ def _split_at_weak_and(text: str) -> Iterator[str]:
 
 def _looks_like_a_person(name: str) -> bool:
     words = name.split()
-    if re.search(r"[\d:()!?]", name):
+    if re.search(r'[\d:()!?"„“]|[^\W\d]{3}\.$', name):
         return False
     if re.fullmatch("[\u3400-\u9fff\uac00-\ud7af]{2,4}", name):
         return True
-    return 2 <= len(words) <= 5 and not (words[0][0].islower() or words[-1].islower())
+    lower = [word for word in words if word.islower()]
+    # Only a particle, such as "van der", is in lower case.
+    particles = all(len(word) <= 5 for word in lower) and words[-1] not in lower
+    return 2 <= len(words) <= 4 + bool(lower) and particles and not words[0][0].islower()
 
 
 def _is_the_storys(byline: HtmlElement) -> bool:
     """Not a commenter's, a photographer's or another story's."""
+    if byline.xpath("ancestor::a[.//h2 or .//h3]"):
+        return False
     for element in (byline, *byline.iterancestors()):
         if element.find(".//h1") is not None:
             break
         if element.tag in _ELSEWHERE_TAGS or _ELSEWHERE.search(element.get("class", "")):
             return False
-        if element.tag == "article" and element.find(".//h2/a") is not None:
+        if element.tag in ("article", "li") and element.xpath("(.//h2|.//h3)[.//a or ancestor::a]"):
             return False
     return True
 

@@ -8,7 +8,7 @@ from lxml.html import HtmlElement
 
 from spiders.extract.html import tidy
 from spiders.extract.outline import Line, outline, size_of
-from spiders.extract.prose import read_prose
+from spiders.extract.prose import Prose, read_prose
 
 # A label that sends the reader elsewhere, alone on its line or followed by a headline.
 _POINTER = re.compile(
@@ -30,6 +30,7 @@ _FEWEST_PROSE_WORDS = 5
 # The cheap reading is trusted when it is this long and has this share of the page's prose.
 _SURE_SIZE = 800
 _SURE_SHARE = 0.75
+_SHORTEST_SURE_SIZE = 300
 
 
 def read_body(root: HtmlElement, titles: list[str]) -> list[str]:
@@ -39,7 +40,7 @@ def read_body(root: HtmlElement, titles: list[str]) -> list[str]:
     links = {line.text for line in lines if _is_link(line)}
     kept = (line for line in prose.lines if line.text not in links or _is_heading(line))
     cheap = _without_furniture(list(map(_written, kept)), titles, links)
-    if prose.share >= _SURE_SHARE and body_size(cheap) >= _SURE_SIZE and not prose.rivalled:
+    if _is_sure(prose, body_size(cheap), lines):
         return cheap
     slow = _without_furniture(_read_slowly(root), titles, links)
     # trafilatura sometimes stops at the first part of a story, or takes a box for it.
@@ -49,6 +50,17 @@ def read_body(root: HtmlElement, titles: list[str]) -> list[str]:
 
 def body_size(paragraphs: list[str]) -> int:
     return sum(map(size_of, paragraphs))
+
+
+def _is_sure(prose: Prose, size: int, lines: list[Line]) -> bool:
+    if prose.rivalled or prose.share < _SURE_SHARE:
+        return False
+    if size >= _SURE_SIZE:
+        return True
+    # A short text may only introduce a table or a list, which is no prose.
+    rest = {line for line in lines if line.linked < 0.5} - set(prose.lines)
+    listed = body_size([line.text for line in rest if line.box.tag in ("li", "tr", "p")])
+    return size >= _SHORTEST_SURE_SIZE and prose.share >= 0.9 and listed < size
 
 
 def _is_heading(line: Line) -> bool:

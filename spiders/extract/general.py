@@ -5,7 +5,7 @@ from difflib import SequenceMatcher
 from lxml.html import HtmlElement
 
 from spiders.extract.article import Article, distinct, unescaped
-from spiders.extract.authors import shown_authors
+from spiders.extract.authors import names_in, shown_authors
 from spiders.extract.body import body_size, read_body
 from spiders.extract.html import lines_of, parse_html, text_of, tidy
 from spiders.extract.language import language_of
@@ -14,7 +14,8 @@ from spiders.extract.times import day_in_text, doubts_about, shown_time, stored
 
 #: A declared text also has captions and boxes, so only a far shorter body counts as a part of it.
 _SMALLEST_WHOLE_SHARE = 0.25
-_LETTERS_A_WORD = 5
+#: Words have more, but some sites count letters and call them words.
+_LETTERS_A_WORD = 3
 
 
 def read_article(root: HtmlElement, metadata: Metadata) -> Article:
@@ -27,12 +28,20 @@ def read_article(root: HtmlElement, metadata: Metadata) -> Article:
     ).fill_from(metadata.article())
     article.title = article.title or (headings[0] if headings else page_title)
     _check_length(article, metadata)
-    if not article.authors and not metadata.credits_somebody:
-        article.authors = shown_authors(root, metadata.publisher)
+    if all(map(metadata.publisher.begins, article.authors)):
+        shown = shown_authors(root, metadata.publisher, article.paragraphs)
+        article.authors = shown or article.authors
+    article.paragraphs[:3] = [
+        line for line in article.paragraphs[:3] if not _is_byline(line, article.authors)
+    ]
     article.language = article.language or language_of([article.title, *article.paragraphs])
     if not article.published_at:
         _date_by_text(article, root, metadata.url)
     return article
+
+
+def _is_byline(line: str, authors: list[str]) -> bool:
+    return bool(authors) and authors[0] in line and names_in([line]) == authors
 
 
 def _check_length(article: Article, metadata: Metadata) -> None:

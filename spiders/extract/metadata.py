@@ -127,11 +127,6 @@ class Metadata:
         owners = [name for node in nodes if "Person" in _types(node) for name in _names(node)]
         return Publisher(self.url, names, owners)
 
-    @property
-    def credits_somebody(self) -> bool:
-        """Whether JSON-LD names an author, if only the publisher."""
-        return any(names_in(_names(author)) for author in self.values("author"))
-
     def _authors(self) -> list[str]:
         people = [
             name

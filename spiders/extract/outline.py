@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import takewhile
 
 from lxml import etree
 from lxml.html import HtmlElement
@@ -46,15 +47,23 @@ class Box:
     """An element that starts a line of its own."""
 
     tag: str
+    element: HtmlElement
     classes: str = ""
     parent: "Box | None" = None
     #: Equal for boxes under the same chain of tags and classes, within one ``<article>``.
     chain: int = 0
-    #: Its class or id calls it an advert, a caption, a teaser or the like.
-    furniture: bool = False
-    hidden: bool = False
     has_headline: bool = False
     has_image: bool = False
+
+    @property
+    def furniture(self) -> bool:
+        """Whether its class or id calls it an advert, a caption, a teaser or the like."""
+        whole_page = self.tag in ("", "html", "body", "main")
+        return not whole_page and _is_furniture(self.classes, self.element.get("id"))
+
+    @property
+    def hidden(self) -> bool:
+        return _is_hidden(self.element)
 
     def ancestry(self) -> Iterator["Box"]:
         """This box and those around it, from the inside out."""
@@ -81,85 +90,60 @@ def size_of(text: str) -> int:
 
 def outline(root: HtmlElement) -> list[Line]:
     """The lines in the page's order, less those of menus, controls and captions."""
-    cutter = _Cutter()
-    walk = etree.iterwalk(root, events=("start", "end"))
+    lines: list[Line] = []
+    box = Box("", root)
+    pieces: list[str] = []
+    open_links = linked = articles = 0
     skipped = None
+    # One loop with few calls, since this runs for every element and is most of a page's cost.
+    walk = etree.iterwalk(root, events=("start", "end"))
     for event, node in walk:
-        if event == "end":
-            if node is not skipped:
-                cutter.leave(node.tag)
-            cutter.add(node.tail)
-        elif node.tag in _NEVER_BODY or (node.tag == "span" and _is_aside_in_line(node)):
+        tag, starts = node.tag, event == "start"
+        if starts and (tag in _NEVER_BODY or (tag == "span" and _is_aside_in_line(node))):
             walk.skip_subtree()
             skipped = node
+            continue
+        if node is skipped:
+            pass
+        # A custom element inside a paragraph is part of its sentence.
+        elif tag in _INLINE or (box.tag == "p" and "-" in tag):
+            if tag == "a":
+                open_links += 1 if starts else -1
+            elif starts and tag == "img":
+                _note_image(box)
+            elif starts and pieces and tag in ("td", "th"):
+                pieces.append(" | ")
         else:
-            cutter.enter(node)
-            cutter.add(node.text)
-    return cutter.lines
+            if pieces:
+                if line := tidy("".join(pieces)):
+                    lines.append(Line(line, box, linked / len(line)))
+                pieces, linked = [], 0
+            if starts:
+                articles += tag == "article"
+                box = box if tag == "br" else _inner_box(box, node, tag, articles)
+            elif tag != "br":
+                box = box.parent or box
+        text = node.text if starts else node.tail
+        if text and (pieces or not text.isspace()):
+            pieces.append(text)
+            if open_links:
+                linked += len(" ".join(text.split()))
+    return lines
 
 
-class _Cutter:
-    """The state of a walk through a page: the open boxes, and the line being gathered."""
-
-    def __init__(self) -> None:
-        self.lines: list[Line] = []
-        self._box = Box("")
-        self._pieces: list[str] = []
-        self._open_links = 0
-        self._linked = 0
-        self._articles = 0
-
-    def add(self, text: str | None) -> None:
-        if text and (self._pieces or not text.isspace()):
-            self._pieces.append(text)
-            if self._open_links:
-                self._linked += len(" ".join(text.split()))
-
-    def enter(self, node: HtmlElement) -> None:
-        tag = node.tag
-        if tag == "a":
-            self._open_links += 1
-        elif tag == "img":
-            for box in self._box.ancestry():
-                if box.has_image:
-                    break
-                box.has_image = True
-        elif tag in ("td", "th"):
-            self.add(" | " if self._pieces else None)
-        elif not _is_inline(tag, self._box):
-            self._end_line()
-            if tag != "br":
-                self._open_box(node, tag)
-
-    def leave(self, tag: str) -> None:
-        if tag == "a":
-            self._open_links -= 1
-        elif tag != "br" and not _is_inline(tag, self._box):
-            self._end_line()
-            self._box = self._box.parent or self._box
-
-    def _open_box(self, node: HtmlElement, tag: str) -> None:
-        classes = node.get("class", "").strip()
-        furniture = tag not in ("html", "body", "main") and _is_furniture(classes, node.get("id"))
-        self._articles += tag == "article"
-        step = self._articles if tag == "article" else classes.partition(" ")[0]
-        chain = hash((self._box.chain, tag, step))
-        self._box = Box(tag, classes, self._box, chain, furniture, _is_hidden(node))
-        if tag == "h1":
-            for box in self._box.ancestry():
-                box.has_headline = True
-
-    def _end_line(self) -> None:
-        if self._pieces:
-            if text := tidy("".join(self._pieces)):
-                self.lines.append(Line(text, self._box, self._linked / len(text)))
-            self._pieces.clear()
-            self._linked = 0
+def _inner_box(outer: Box, node: HtmlElement, tag: str, articles: int) -> Box:
+    classes = node.get("class", "").strip()
+    step = articles if tag == "article" else classes.partition(" ")[0]
+    box = Box(tag, node, classes, outer, hash((outer.chain, tag, step)))
+    if tag == "h1":
+        for each in box.ancestry():
+            each.has_headline = True
+    return box
 
 
-def _is_inline(tag: str, box: Box) -> bool:
-    # A custom element inside a paragraph is part of its sentence.
-    return tag in _INLINE or ("-" in tag and box.tag == "p")
+def _note_image(box: Box) -> None:
+    for each in takewhile(lambda each: not each.has_image, box.ancestry()):
+        each.has_image = True
 
 
 def _is_aside_in_line(node: HtmlElement) -> bool:

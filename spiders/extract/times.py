@@ -2,14 +2,25 @@
 
 import re
 from collections.abc import Iterable
+from copy import deepcopy
 from datetime import UTC, date, datetime, time, timedelta
+from html import escape
 
+from lxml import etree
 from lxml.html import HtmlElement
 
 from crawler.dates import Time, read_time
+from spiders.extract.html import parse_html
+from spiders.extract.outline import outline
 
 _WIDEST_OFFSET = timedelta(hours=14)
 _MOST_SHOWN_TIMES = 20
+_LONGEST_DATELINE = 120
+_DAY_AND_YEAR = re.compile(
+    r"(?<!\d)((19|20)\d\d[./年년-] ?\d\d?[./月월-] ?\d\d?|\d\d?[./-]\d\d?[./-]\d{2,4}"
+    r"|\d\d?\D{0,2} (de |of )?[^\W\d]{3,12}\W{1,3}(de )?(19|20)\d\d"
+    r"|[^\W\d]{3,12}\.? \d\d?\D{1,4}(19|20)\d\d)(?!\d)"
+)
 
 
 def first_time(values: Iterable[object], root: HtmlElement) -> Time | None:
@@ -36,8 +47,16 @@ def day_in_text(root: HtmlElement, url: str, language: str) -> str | None:
     # Importing it takes most of a second, which a site that declares its dates should not pay.
     from htmldate import find_date
 
-    # Its extensive search would date a page by the year of its copyright.
-    found = find_date(root, extensive_search=False, original_date=True, url=url)
+    def day_in(dateline: str) -> str | None:
+        # Its extensive search reads many languages, but makes up what a date lacks.
+        page = parse_html(f'<p class="date">{escape(dateline)}')
+        found = find_date(page, extensive_search=True, original_date=True)
+        written = found and int(found[-2:]) in map(int, re.findall(r"\d+", dateline))
+        return found if found and written and not found.endswith("-01-01") else None
+
+    found = next(filter(None, map(day_in, _datelines(root))), None) or find_date(
+        _without_other_stories(root), extensive_search=False, original_date=True, url=url
+    )
     if not found:
         return None
     day = date.fromisoformat(found)
@@ -60,6 +79,27 @@ def doubts_about(written: Time | None) -> list[str]:
     if written and written.zone == "unknown":
         return ["unknown_zone"]
     return ["no_zone"] if written and written.zone == "none" and not _is_a_day(written) else []
+
+
+def _datelines(root: HtmlElement) -> list[str]:
+    """The short lines around the headline that have the numbers of a day and a year."""
+    lines = outline(root)
+    headings = (number for number, line in enumerate(lines) if line.box.tag == "h1")
+    at = max(headings, key=lambda number: len(lines[number].text), default=None)
+    near = [] if at is None else [*lines[at + 1 : at + 12], *reversed(lines[max(0, at - 3) : at])]
+    return [
+        re.sub("[年月년월] ?", "-", found[0])
+        for line in near
+        if len(line.text) <= _LONGEST_DATELINE and not line.text.endswith(".")
+        if (found := _DAY_AND_YEAR.search(line.text))
+    ]
+
+
+def _without_other_stories(root: HtmlElement) -> HtmlElement:
+    copy = deepcopy(root)
+    # The address of a picture has the day of its upload.
+    etree.strip_elements(copy, "aside", "figure", "img", "nav", "source", with_tail=False)
+    return copy
 
 
 def _is_a_day(written: Time) -> bool:

@@ -157,3 +157,36 @@ def test_a_byline_is_split_into_names():
         "B Desk, Jr.",
         "C Desk",
     ]
+
+
+def test_a_body_has_its_crossheads_and_neither_promotions_nor_the_contact_box():
+    # Each is a tag, its plain text, and the address of a link that follows the text.
+    story = [
+        ("p", "The bells are silent.", None),
+        ("h2", "Ropes and money", None),
+        ("li", "NHS: staff can hear it on ", "/news/health-1234567"),
+        ("p", "WhatsApp: the ringers say that they use it.", None),
+    ]
+    closing = [
+        ("p", "Are you a ringer? Tell us by emailing haveyoursay@bbc.co.uk.", None),
+        ("p", "Please include a contact number if you would like a call.", None),
+        ("li", "WhatsApp: +44 0000 000000", None),
+        ("li", "Please read our terms and ", "/terms"),
+        ("li", "A TIDAL CLOCK: ", "https://www.bbc.co.uk/iplayer/episode/x"),
+        ("li", "ROWERS AT NIGHT: ", "/sounds/play/y"),
+    ]
+    kinds = {"p": "paragraph", "li": "listItem"}
+    blocks, markup = [], ""
+    for tag, text, href in story + closing:
+        parts = [{"type": "fragment", "model": {"text": text}}]
+        parts += [{"type": "urlLink", "model": {"text": "this", "locator": href}}] if href else []
+        inner = {"type": kinds.get(tag), "model": {"blocks": parts}}
+        crosshead = {"type": "crosshead", "text": text}
+        blocks.append(crosshead if tag == "h2" else {"type": "text", "model": {"blocks": [inner]}})
+        link = f'<a href="{href}">this</a>' if href else ""
+        component = "crosshead-block" if tag == "h2" else "text-block"
+        markup += f'<div data-component="{component}"><{tag}>{text}{link}</{tag}></div>'
+    data = json.dumps({"data": {"article?x": {"data": {"blocks": blocks}}}})
+    expected = [text + ("this" if href else "") for _, text, href in story]
+    for html in (f"<script>__INITIAL_DATA__={data}</script>", f"<article>{markup}</article>"):
+        assert read_story(html, URL).article.paragraphs == expected
