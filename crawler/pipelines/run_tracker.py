@@ -224,6 +224,8 @@ class RunTracker:
         # A seen set that outlives its run, or that can err, drops links without a trace.
         is_exact = run.generation == run.id and not self._worker.config.terms.bloom
         complete = complete and is_exact and not self._is_incremental
+        # Another machine's file has a part of what the run saw.
+        complete = complete and not any(store.is_split for store in self._databases)
         if complete and stored[0].previous:
             await self._worker.redis.persist(lambda: self._note_unvisited(run))
         counts = [

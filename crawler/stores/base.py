@@ -104,6 +104,9 @@ class Sink(ABC):
 class Store(Sink):
     """A database of records. Everything in it is scoped by the name of a spider."""
 
+    #: Whether workers on other machines were seen to fill files of their own.
+    is_split = False
+
     async def write(
         self, spider: str, records: Sequence[Record], rule: MergeRule
     ) -> Sequence[WriteResult | Rejected]:

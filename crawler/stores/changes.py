@@ -1,13 +1,13 @@
 """Reads what changed between runs, what a run saw, and a record's revisions, in flat memory."""
 
 import json
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any
 
 from crawler.stores.base import PAGE, Store
-from crawler.stores.history import Span, StoredRun, trail_of
+from crawler.stores.history import Span, StoredRun, change_between, trail_of
 from crawler.stores.record import Identity, Record, RecordFilter
 
 
@@ -38,36 +38,30 @@ async def changes(
     wanted = RecordFilter(noted_since=since + 1, changed_since=since + 1, after=after)
     async with aclosing(store.records(spider, wanted)) as stream:
         async for records in stream:
-            found = []
+            kinds, spans = [], []
             for record in records:
-                trail = trail_of(record.history, run.series)
-                if trail and (change := trail.change(since, run.id)):
-                    spans = [
-                        span for span in map(trail.at, (since, run.id)) if span and span.revision
-                    ]
-                    found.append((change, record, spans))
-            versions = iter(
-                await _versions(store, spider, [(r, s) for _, r, ss in found for s in ss])
-            )
-            if page := [_change(c, [next(versions) for _ in spans]) for c, _, spans in found]:
-                yield page
+                if trail := trail_of(record.history, run.series):
+                    old, new = trail.at(since), trail.at(run.id)
+                    if kind := change_between(old, new):
+                        kinds.append(kind)
+                        spans += [(record, span) for span in (old, new) if span and span.revision]
+            # A changed record has two versions, and any other has one.
+            versions = iter(await _versions(store, spider, spans))
+            if kinds:
+                yield [_change(kind, versions) for kind in kinds]
 
 
-def _change(change: str, versions: Sequence[Record]) -> Change:
+def _change(kind: str, versions: Iterator[Record]) -> Change:
+    if kind != "changed":
+        return Change(kind, next(versions), {})
+    old, new = json.loads(next(versions).data), json.loads((record := next(versions)).data)
     fields = {}
-    if change == "changed":
-        old, new = (json.loads(version.data) for version in versions)
-        fields = {
-            name: {"from": old.get(name), "to": new.get(name)}
-            for name in sorted(old | new)
-            if not _same(old.get(name, ...), new.get(name, ...))
-        }
-    return Change(change, versions[-1], fields)
-
-
-def _same(old: Any, new: Any) -> bool:
-    # To Python, 1 and True are equal.
-    return bool(old == new) and isinstance(old, bool) == isinstance(new, bool)
+    for name in sorted(old | new):
+        was, now = old.get(name, ...), new.get(name, ...)
+        # To Python, 1, 1.0 and True are equal. To the content hash they are not.
+        if was != now or type(was) is not type(now):
+            fields[name] = {"from": old.get(name), "to": new.get(name)}
+    return Change(kind, record, fields)
 
 
 async def page_of_changes(

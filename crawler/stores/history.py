@@ -28,11 +28,14 @@ class StoredRun:
     series: str
     #: The series' run before it, or 0.
     previous: int = 0
+    #: The series' first run.
+    first: int = 0
     #: The first run since which the arguments have resolved to the same values, such as days.
     alike_since: int = 0
     crawl: str = ""
+    #: As they were given, without the values of secrets. Then a hash of what they resolved to.
     arguments: dict[str, Any] = field(default_factory=dict)
-    resolved: dict[str, Any] = field(default_factory=dict)
+    resolved: str = ""
     #: Its records by what became of them. None until it has ended.
     counts: dict[str, int] | None = None
 
@@ -97,11 +100,14 @@ class Trail(NamedTuple):
 
     def change(self, before: int, after: int) -> str | None:
         """How the record differs between two runs: new, changed, gone, or not at all."""
-        old, new = self.at(before), self.at(after)
-        was, now = old.content_hash if old else "", new.content_hash if new else ""
-        if was == now:
-            return None
-        return "changed" if was and now else "new" if now else "gone"
+        return change_between(self.at(before), self.at(after))
+
+
+def change_between(old: Span | None, new: Span | None) -> str | None:
+    was, now = old.content_hash if old else "", new.content_hash if new else ""
+    if was == now:
+        return None
+    return "changed" if was and now else "new" if now else "gone"
 
 
 def trail_of(history: str | None, series: str) -> Trail | None:
@@ -112,7 +118,7 @@ def trail_of(history: str | None, series: str) -> Trail | None:
 
 
 def _trail(stored: list[Any]) -> Trail:
-    return Trail([Place(*place) for place in stored[0]], [Span(*span) for span in stored[1]])
+    return Trail(list(map(Place._make, stored[0])), list(map(Span._make, stored[1])))
 
 
 class Noted(NamedTuple):
@@ -128,12 +134,11 @@ class Noted(NamedTuple):
 def note(history: str | None, sighting: Sighting, now: Span, had: Span | None) -> Noted | None:
     """Add ``now``, a span of the sighting's run alone. None if a later run has had its say.
 
-    ``had`` is the version that the store held, for a series that has not met the record yet.
+    ``had`` is what a series that has not met the record yet compares it with.
     """
     run = sighting.run
     trails: dict[str, Any] = json.loads(history) if history else {}
-    # A series' first run is compared with what the store held, as is any with what no run wrote.
-    baseline = [had] if had and not (trails and run.previous) else []
+    baseline = [had] if had else []
     places, spans = _trail(trails.pop(run.series)) if run.series in trails else ([], baseline)
     if spans and spans[-1].last > run.id:
         return None

@@ -28,6 +28,7 @@ async def warn_if_split(crawl: Crawl, store: Store) -> None:
             strangers = machines - set(await store.get_notes(*_NOTES, machines))
             # A worker joins the run a moment before it signs, so it must be missed twice.
             if confirmed := strangers & suspects:
+                store.is_split = True
                 logger.warning(
                     "Workers on %s share this crawl but not the file %s, so no machine will have "
                     "all the records. Set FLEET_STORE to a MongoDB or PostgreSQL that all reach.",

@@ -12,7 +12,7 @@ from crawler.stores.record import Record
 
 #: The fields that can be a file's content, the best first.
 _CONTENT = ("markdown", "body", "text")
-_FRONT_MATTER = ("url", "title", "published_at", "captured_at")
+_FRONT_MATTER = ("url", "title", "published_at", "captured_at", "gone_at")
 _LONGEST_SLUG_BYTES = 150
 
 

@@ -3,12 +3,12 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import UTC, datetime
 
 from w3lib.url import canonicalize_url
 
-from crawler.stores.history import HASH_DIGITS, Finding, Sighting, Span, note, trail_of
-from crawler.stores.record import Identity, Record, WriteResult
+from crawler.stores.history import HASH_DIGITS, Finding, Sighting, Span, StoredRun, note, trail_of
+from crawler.stores.record import Identity, Record, WriteResult, timestamp
 
 _OF_RUNS = ("first_run", "last_run", "history", "noted_run", "changed_run")
 #: All that can move when a record's data does not.
@@ -89,7 +89,7 @@ def _sighted(
     ):
         # The current revision may be another series' own.
         now = trail.spans[-1]._replace(first=run, last=run)
-    had = _span(stored, 0) if stored and not stored.gone_at else None
+    had = _span(stored, 0) if stored and _was_there(stored, sighting.run) else None
     noted = note(record.history, sighting, now, had)
     if noted is None or noted.history == record.history:
         return record
@@ -101,6 +101,15 @@ def _sighted(
         record.first_run = min(record.first_run or run, run)
         record.last_run = max(record.last_run or 0, run)
     return record
+
+
+def _was_there(stored: Record, run: StoredRun) -> bool:
+    """Whether the record is older than the run's series, and so is not new to it."""
+    if stored.gone_at or not run.previous:
+        return not stored.gone_at
+    # One that another series found may well be new to this one, and so is one from a reparse.
+    began = timestamp(datetime.fromtimestamp(run.first / 1000, UTC))
+    return stored.history is None and stored.captured_at < began
 
 
 def _span(record: Record, run: int) -> Span:

@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass, field, fields
 from datetime import UTC, date, datetime
 from enum import StrEnum
+from operator import attrgetter
 from typing import Any
 
 from crawler.stores.history import Sighting
@@ -23,6 +24,7 @@ PROVENANCE = (
     "last_run",
     "gone_at",
 )
+_provenance_of = attrgetter(*PROVENANCE)
 #: Just under MongoDB's limit, and the same in every store so that they hold the same records.
 MAX_RECORD_BYTES = 15 * 1024 * 1024
 # PostgreSQL cannot index more than 2,704 bytes, and a character takes up to four.
@@ -69,6 +71,9 @@ class Record:
     def as_dict(self) -> dict[str, Any]:
         """The item's fields, then the provenance. A field that clashes becomes ``item_NAME``."""
         row: dict[str, Any] = json.loads(self.data)
+        if row.keys().isdisjoint(PROVENANCE):
+            row.update(zip(PROVENANCE, _provenance_of(self), strict=True))
+            return row
         for name in PROVENANCE:
             value = getattr(self, name)
             if (own := row.pop(name, value)) != value:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
+from crawler.policy.secrets import is_secret
 from crawler.stores.base import Store
 from crawler.stores.gone import Sweep
 from crawler.stores.history import RUNS_KEPT, StoredRun, trail_of
@@ -44,16 +45,24 @@ async def begin_run(
     resolved: dict[str, Any] | None = None,
 ) -> StoredRun:
     """Make the run known, unless another worker has. ``crawl`` is ``FLEET_CRAWL``, if it is set."""
-    arguments, resolved = arguments or {}, resolved or {}
+    arguments = arguments or {}
     series = series_of(crawl, arguments)
     if known := await get_run(store, spider, run_id, series):
         return known
-    run = StoredRun(run_id, series, 0, run_id, crawl, arguments, resolved)
+    run = StoredRun(
+        run_id,
+        series,
+        first=run_id,
+        alike_since=run_id,
+        crawl=crawl,
+        arguments={name: "(hidden)" if is_secret(name) else arguments[name] for name in arguments},
+        resolved=series_of(crawl, resolved or {}),
+    )
     runs = await list_runs(store, spider)
     if earlier := [old for old in runs if old.series == series and old.id < run_id]:
         last = earlier[-1]
-        alike_since = last.alike_since if last.resolved == resolved else run_id
-        run = replace(run, previous=last.id, alike_since=alike_since)
+        alike_since = last.alike_since if last.resolved == run.resolved else run_id
+        run = replace(run, previous=last.id, first=last.first, alike_since=alike_since)
     await store.put_notes(spider, _KIND, {_key(run): asdict(run)})
     return run
 

@@ -12,11 +12,24 @@ from crawler.brokers import envelopes
 from crawler.evidence.responses import to_response
 from crawler.evidence.warc import read_warc
 from crawler.scheduling.codec import Codec
-from crawler.stores import WriteResult
+from crawler.stores import WriteResult, runs
+from crawler.stores.changes import changes
+from crawler.stores.gone import note_answers
+from crawler.stores.history import Sighting
 from crawler.stores.merge import MergeRule
+from crawler.stores.visits import Page
 from tests.release import sample
 from tests.support import crawls
-from tests.support.databases import SCHEMAS, MongoServer, PostgresServer, article, loose, opened
+from tests.support.databases import (
+    SCHEMAS,
+    MongoServer,
+    PostgresServer,
+    article,
+    everything,
+    loose,
+    moment,
+    opened,
+)
 from tests.support.servers import RedisServer
 
 SITE = "http://shop.invalid"
@@ -121,6 +134,24 @@ async def test_a_saved_store_is_read_whole_and_knows_its_records_again(saved, st
         assert await store.write("sample", [article(2, at=99)], MergeRule()) == [
             WriteResult.CHANGED
         ]
+
+
+async def test_the_first_run_is_compared_with_what_a_saved_store_holds(saved, store_url):
+    async with opened(store_url) as store:
+        run = await runs.begin_run(store, "sample", 2 * 10**12)
+        captures = [article(2, at=99), article(4, at=99), loose({"price": 4}, at=99)]
+        for capture in captures:
+            capture.sighting = Sighting(run)
+        await store.write("sample", captures, MergeRule())
+        missing = Page("one", answered_at=moment(99), visited=run.id, not_found=run.id)
+        await store.put_pages("sample", run.series, [missing])
+        await note_answers(store, "sample", run, {"one": "https://news.test/1"})
+
+        counts = await runs.end_run(store, "sample", run, complete=True)
+        assert counts == {"new": 1, "changed": 1, "unchanged": 1, "gone": 1}
+        found = {one.record.key: one for one in await everything(changes(store, "sample", run))}
+        assert found["2"].fields == {"title": {"from": "Café reopens", "to": "Tide tables change"}}
+        assert (found["1"].change, found["1"].record.gone_at) == ("gone", moment(99))
 
 
 def test_saved_evidence_gives_its_responses_back(saved):
