@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from redis.asyncio import RedisCluster
+from redis.exceptions import ResponseError
 from scrapy.settings import BaseSettings
 
 from crawler.brokers import operations as brokers
@@ -17,7 +18,6 @@ from crawler.config.unused import misspelt
 from crawler.errors import FleetError
 from crawler.evidence.storage import warc_storage
 from crawler.frontier.connection import RedisConnection, connected
-from crawler.frontier.crawl import Crawl
 from crawler.stores import Store
 from crawler.stores.schema import load_schemas
 from crawler.stores.sqlite.store import SQLiteStore
@@ -92,9 +92,12 @@ async def _settings(settings: BaseSettings) -> list[Result]:
 async def _redis(settings: BaseSettings) -> list[Result]:
     address = redis_address(settings)
     async with connected(address) as redis:
-        # Reads nothing that matters, but fails for a user who may not run scripts.
-        await Crawl(redis, "doctor").figures()
-        nodes = await _primaries(redis)
+        await redis.check_rights()
+        try:
+            nodes = await _primaries(redis)
+        except ResponseError:
+            unknown = "so its eviction policy, persistence and memory were not checked"
+            return [(WARNING, f"Redis at {address} forbids INFO, {unknown}. Allow it with +info.")]
     place = f"embedded in {address.directory}" if address.directory else None
     return [result for name, info in nodes.items() for result in judge_redis(place or name, info)]
 

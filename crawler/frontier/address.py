@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from redis.asyncio import Redis, RedisCluster, Sentinel
+from redis.asyncio import Redis, Sentinel
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from crawler.errors import ConfigError
+from crawler.frontier.cluster import ClusterClient
 
 _SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel")
 
@@ -102,10 +103,10 @@ class Address:
         client: Redis = sentinel.master_for(self.service)
         return client
 
-    def cluster_client(self) -> RedisCluster:
+    def cluster_client(self) -> ClusterClient:
         params = self._client_params()
         params["host"], params["port"] = self._host_and_port()
         params.pop("db", None)
         # Redirections while slots move count as retries.
         params["retry"] = Retry(NoBackoff(), 3)
-        return RedisCluster(**params)
+        return ClusterClient(**params)

@@ -4,30 +4,25 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import msgpack
 from redis import exceptions
-from redis.asyncio import RedisCluster
+from redis.asyncio import Redis, RedisCluster
 
 from crawler.errors import ConfigError, FleetError
-from crawler.frontier import embedded, keys, scripts
+from crawler.frontier import cluster, embedded, keys, refusals, scripts
 from crawler.frontier.address import Address
+from crawler.frontier.refusals import FAILURES
 from crawler.frontier.replies import RedisClient
 from crawler.outage import WaitOut, retry
 
 T = TypeVar("T")
 
 CLUSTER_SHARDS = 16
-_FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
-_PASSING = ("BUSY", "LOADING", "MASTERDOWN", "MISCONF", "NOREPLICAS", "READONLY", "UNBLOCKED")
-
-
-def _may_pass(error: Exception) -> bool:
-    """Whether to wait and call again. Any other refusal is a bug or a wrong set-up."""
-    if type(error) is exceptions.ResponseError:
-        return any(word in str(error) for word in _PASSING)
-    return not isinstance(error, exceptions.NoPermissionError | exceptions.DataError)
+#: How long a worker that is starting, and a command, wait for a slot that is moving.
+_STARTING_WORKER_WAITS, _COMMAND_WAITS = 300, 3
 
 
 async def _cancellable(call: Awaitable[T]) -> T:
@@ -43,8 +38,22 @@ async def _cancellable(call: Awaitable[T]) -> T:
 
 
 class _RedisOutage(WaitOut):
-    meanwhile = "This worker keeps its jobs and waits for it."
+    """Lasts while any call waits: the other slots of a Cluster may be answering."""
+
     longest_pause = 0.5
+    _waiting = 0
+
+    def join(self) -> None:
+        self._waiting += 1
+
+    def leave(self, succeeded: bool) -> None:
+        self._waiting -= 1
+        if succeeded:
+            self.answered()
+
+    def answered(self) -> None:
+        if not self._waiting:
+            super().leave(succeeded=True)
 
 
 class RedisConnection:
@@ -52,12 +61,15 @@ class RedisConnection:
 
     client: RedisClient
 
-    def __init__(self, address: Address, replicas: int = 0) -> None:
+    def __init__(self, address: Address, replicas: int = 0, for_worker: bool = True) -> None:
         self.address = address
         self.shards = 1
         #: Set by a worker. A command fails at once instead.
         self.waits_out_outages = False
-        self.outage = _RedisOutage("Redis", gives_up=lambda: not self.waits_out_outages)
+        self.outage = _RedisOutage("Redis")
+        if for_worker:
+            self.outage.meanwhile = "This worker keeps its jobs and waits for it."
+        self._for_worker = for_worker
         self._replicas = replicas
         self._offset = 0.0
 
@@ -71,7 +83,8 @@ class RedisConnection:
 
     @property
     def back_at(self) -> float:
-        return self.outage.back_at
+        """When Redis last came back. While a part of it is still away, now."""
+        return time.monotonic() if self.away_since else self.outage.back_at
 
     def now(self) -> float:
         """Redis's clock in seconds, as of its last answer. Workers' clocks may disagree."""
@@ -81,11 +94,17 @@ class RedisConnection:
         try:
             await self.revive()
             await self._connect()
+            await self.persist(self._read_format)
+            if self._for_worker:
+                await self.check_rights()
         except (TypeError, ValueError) as error:
             raise ConfigError(f"REDIS_URL or REDIS_PARAMS has a wrong option: {error}") from None
-        except _FAILURES as error:
+        except FAILURES as error:
             await self.close()
-            raise self._unreachable(error) from None
+            raise refusals.explain(self.address, error) from None
+        except FleetError:
+            await self.close()
+            raise
 
     async def revive(self) -> None:
         if self.address.directory is not None:
@@ -93,7 +112,7 @@ class RedisConnection:
 
     async def _connect(self) -> None:
         self.client = cast(RedisClient, self.address.client())
-        server = await self.client.info("server")
+        server = await self._describe_server()
         if int(str(server["redis_version"]).split(".")[0]) < 7:
             raise FleetError(
                 f"Redis at {self.address} is {server['redis_version']}. Use 7.0 or later."
@@ -101,6 +120,17 @@ class RedisConnection:
         if "cluster" in (server.get("redis_mode"), server.get("server_mode")):
             await self.client.aclose()
             self.client = cast(RedisClient, self.address.cluster_client())
+
+    async def _describe_server(self) -> dict[str, Any]:
+        try:
+            return await self.client.info("server")
+        except exceptions.ResponseError:
+            # No ACL can forbid HELLO.
+            flat: Any = await self.client.execute_command("HELLO")
+        hello = dict(zip(flat[::2], flat[1::2], strict=True))
+        return {"redis_version": hello[b"version"].decode(), "redis_mode": hello[b"mode"].decode()}
+
+    async def _read_format(self) -> None:
         while not all(meta := await self.client.hmget(keys.META, "format", "shards")):
             await self.client.hsetnx(keys.META, "format", keys.FORMAT)
             await self.client.hsetnx(keys.META, "shards", CLUSTER_SHARDS if self.is_cluster else 1)
@@ -111,58 +141,84 @@ class RedisConnection:
                 f"reads up to {keys.FORMAT}. Upgrade scrapy-fleet. Nothing was changed."
             )
 
-    def _unreachable(self, error: Exception) -> FleetError:
-        if isinstance(error, exceptions.OutOfMemoryError):
-            return FleetError(f"Redis at {self.address} is full. Raise its maxmemory.")
-        advice = "Check REDIS_URL, or unset it to use the embedded server."
-        if isinstance(error, exceptions.AuthenticationError):
-            advice = "Check the user and password in REDIS_URL."
-        cause = "no primary found" if self.address.sentinels else str(error).rstrip(".")
-        return FleetError(f"Cannot reach Redis at {self.address} ({cause}). {advice}")
+    async def check_rights(self) -> None:
+        """Refuse a user whose ACL would stop a script half-way, which could lose a job."""
+        asked = {"commands": scripts.commands()}
+        # Every shard, as each node of a Cluster has an ACL of its own.
+        probes = (keys.Keys.of("", index, self.shards).alive("") for index in range(self.shards))
+        for reply in await asyncio.gather(*(self.call("rights", [key], asked) for key in probes)):
+            if missing := b", ".join(reply[b"missing"]).decode():
+                raise refusals.forbidden(self.address, f"it may not run {missing}")
 
     async def close(self) -> None:
         if hasattr(self, "client"):
-            with suppress(*_FAILURES):
+            with suppress(*FAILURES):
                 await self.client.aclose()
 
     async def persist(self, action: Callable[[], Awaitable[T]]) -> T:
         """Repeat ``action``, which must be safe to repeat, until Redis answers."""
+        began = time.monotonic()
 
         async def attempt() -> T:
             if self.away_since:
                 with suppress(FleetError):
                     await self.revive()
-            return await _cancellable(action())
+            try:
+                return await _cancellable(action())
+            except exceptions.ResponseError as error:
+                if refusals.is_from_a_replica(error):
+                    await self._reconnect()
+                raise
 
-        result = await retry(attempt, self.outage, _FAILURES, self._explain)
+        result = await retry(attempt, self.outage, FAILURES, partial(self._outage_or_raise, began))
         # Any answer ends an outage, since the call that met it may have been cancelled.
-        self.outage.leave(succeeded=True)
+        self.outage.answered()
         return result
 
-    def _explain(self, error: Exception) -> FleetError:
-        if not _may_pass(error):
+    def _outage_or_raise(self, began: float, error: Exception) -> FleetError:
+        """What to log while a call that ``began`` then waits. Raises if it must not wait."""
+        if refusals.is_forbidden(error):
+            raise refusals.forbidden(self.address, error) from None
+        if not refusals.may_pass(error):
             raise FleetError(f"Redis at {self.address} refused a call: {error}") from error
+        if cluster.is_moving(error):
+            longest = _STARTING_WORKER_WAITS if self._for_worker else _COMMAND_WAITS
+            if self.waits_out_outages or time.monotonic() < began + longest:
+                return FleetError(f"Redis at {self.address} is moving a slot to another node.")
         if not self.waits_out_outages:
-            return self._unreachable(error)
+            raise refusals.explain(self.address, error) from None
         cause = type(error).__name__ if self.address.sentinels else error
         return FleetError(f"Redis at {self.address} is away ({cause}).")
+
+    async def _reconnect(self) -> None:
+        """After a switchover the address leads to the new primary, and open connections do not."""
+        if isinstance(client := self.client, Redis):
+            await client.connection_pool.update_active_connections_for_reconnect()
+            await client.connection_pool.disconnect(inuse_connections=False)
 
     async def call(
         self, name: str, routing: Sequence[str], arguments: dict[str, Any], durable: bool = False
     ) -> dict[bytes, Any]:
         """Run a script. Text in the answer comes back as bytes, and an empty map as a list."""
         script = scripts.load(name)
-        # Redis's msgpack knows no binary type.
-        tail = (len(routing), *routing, msgpack.packb(arguments, use_bin_type=False))
+        named = (*routing, cluster.absent_key(routing[-1])) if self.is_cluster else routing
+        send = self._send_and_wait if durable and self._replicas else self.client.execute_command
+        is_repeat = False
 
         async def attempt() -> Any:
-            send = (
-                self._send_and_wait if durable and self._replicas else self.client.execute_command
-            )
+            nonlocal is_repeat
+            given = arguments | {"is_repeat": True} if is_repeat else arguments
+            is_repeat = True
+            # Redis's msgpack knows no binary type.
+            tail = (len(named), *named, msgpack.packb(given, use_bin_type=False))
             try:
-                return await send("EVALSHA", script.sha, *tail)
-            except exceptions.NoScriptError:
-                return await send("EVAL", script.source, *tail)
+                try:
+                    return await send("EVALSHA", script.sha, *tail)
+                except exceptions.NoScriptError:
+                    return await send("EVAL", script.source, *tail)
+            except exceptions.NoPermissionError as error:
+                # Redis 7.0 does not say which key.
+                raise refusals.forbidden(self.address, f"{error}, for {routing[0]}") from None
 
         reply: dict[bytes, Any] = msgpack.unpackb(await self.persist(attempt), raw=True)
         if now := reply.get(b"now"):
@@ -181,7 +237,7 @@ class RedisConnection:
         reply = await self.call(name, routing, arguments, durable)
         return cast(T, {field.decode(): value for field, value in reply.items()})
 
-    def _node_of(self, key: str) -> dict[str, object]:
+    def _node_of(self, key: str) -> dict[str, Any]:
         client = self.client
         if isinstance(client, RedisCluster):
             return {"target_nodes": client.get_node_from_key(key)}
@@ -193,7 +249,11 @@ class RedisConnection:
         pipeline = self.client.pipeline(transaction=False)
         pipeline.execute_command(*command, **node)
         pipeline.execute_command("WAIT", self._replicas, 1000, **node)
-        reply, copies = await pipeline.execute(raise_on_error=False)
+        # Redirected, the script would go to one node and WAIT to another.
+        options = {"allow_redirections": False} if node else {}
+        reply, copies = await pipeline.execute(raise_on_error=False, **options)
+        if cluster.is_moving(reply):
+            await self._find_slot(command[2 + command[2]])
         for result in (reply, copies):
             if isinstance(result, Exception):
                 raise result
@@ -203,33 +263,46 @@ class RedisConnection:
             )
         return reply
 
+    async def _find_slot(self, beside: str) -> None:
+        """Teach the client which node has the key's slot. Raises while that is moving."""
+        await self.client.exists(beside, cluster.absent_key(beside))
+
     async def scan(self, beside: str, pattern: str) -> AsyncIterator[list[bytes]]:
-        """Batches of the keys that match, from the node that holds the key ``beside``."""
-        node, cursor = self._node_of(beside), 0
+        """Batches of the keys that match, from the slot of ``beside``. Some may come twice."""
         while True:
-            cursor, batch = await self.client.scan(cursor, match=pattern, count=1000, **node)
-            yield batch
-            if isinstance(cursor, dict):
-                (cursor,) = cursor.values()
-            if not cursor:
+            await self.persist(partial(self._find_slot, beside))
+            node, cursor = self._node_of(beside), None
+            while cursor != 0:
+                cursor, batch = await self.client.scan(
+                    cursor or 0, match=pattern, count=1000, **node
+                )
+                yield batch
+                if isinstance(cursor, dict):
+                    (cursor,) = cursor.values()
+            if not node or await cluster.has_whole_slot(node["target_nodes"], beside):
                 return
 
     async def eviction_policy(self) -> str:
-        """The policy under which Redis may drop keys, or nothing if it never does."""
+        """The policy under which Redis may drop keys, or nothing if it never does or won't say."""
         options = {"target_nodes": RedisCluster.RANDOM} if self.is_cluster else {}
-        memory = await self.persist(lambda: self.client.info("memory", **options))
-        policy = str(memory.get("maxmemory_policy", "noeviction"))
+
+        async def memory() -> dict[str, Any]:
+            with suppress(exceptions.ResponseError):
+                return await self.client.info("memory", **options)
+            return {}
+
+        policy = str((await self.persist(memory)).get("maxmemory_policy", "noeviction"))
         return "" if policy == "noeviction" else policy
 
 
 @asynccontextmanager
-async def connected(address: Address) -> AsyncIterator[RedisConnection]:
+async def connected(address: Address, replicas: int = 0) -> AsyncIterator[RedisConnection]:
     """A connection for a command: any failure of Redis becomes a ``FleetError``."""
-    redis = RedisConnection(address)
+    redis = RedisConnection(address, replicas, for_worker=False)
     try:
         await redis.open()
         yield redis
     except (exceptions.RedisError, exceptions.RedisClusterException) as error:
-        raise redis._unreachable(error) from None
+        raise refusals.explain(address, error) from None
     finally:
         await redis.close()

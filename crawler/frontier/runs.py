@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from crawler.frontier import keys
@@ -113,7 +114,7 @@ class Runs:
             pattern = re.sub(r"[\\*?\[]", r"\\\g<0>", shard.crawl) + "*"
             async for batch in redis.scan(shard.crawl, pattern):
                 if doomed := [name for name in batch if name not in kept]:
-                    await redis.client.unlink(*doomed)
+                    await redis.persist(partial(redis.client.unlink, *doomed))
                 if not (await self._call("run_reset", lease=_RESET_LOCK_MS)).accepted:
                     return False
         return (await self._call("run_reset", done=True)).accepted

@@ -28,3 +28,12 @@ def load(name: str) -> Script:
         flags=re.MULTILINE,
     )
     return Script(source, hashlib.sha1(source.encode()).hexdigest())
+
+
+@cache
+def commands() -> list[str]:
+    """The commands that the scripts may call, among a few other words in capitals."""
+    folder = files("crawler.frontier").joinpath("lua")
+    scripts = [file.name.removesuffix(".lua") for file in folder.iterdir() if file.is_file()]
+    sources = "".join(load(name).source for name in scripts)
+    return sorted(set(re.findall(r"'([A-Z][A-Z_]+)'", sources)))

@@ -83,7 +83,8 @@ note_planning()
 local reply = {status = 'ok', known = enqueue(call.jobs), asked = {}, holds = {}, leased = leased}
 for _, report in ipairs(call.releases) do release(report) end
 settle(call.answers)
-if call.reap then reap() end
+-- A call that waited out an outage finds every worker late.
+if call.reap and not call.is_repeat then reap() end
 promote_due()
 
 local pools = redis.call('SMEMBERS', key.pools)
