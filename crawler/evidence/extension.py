@@ -5,6 +5,7 @@ import logging
 import random
 import threading
 import time
+from contextlib import suppress
 from typing import Any, Self
 
 from scrapy import Request, signals
@@ -15,7 +16,7 @@ from crawler.batching import GroupCommit
 from crawler.compat.engine import Engine
 from crawler.compat.exits import fail
 from crawler.config.table import FleetSettings
-from crawler.errors import ConfigError
+from crawler.errors import ConfigError, FleetError
 from crawler.evidence.gathering import Gathering
 from crawler.evidence.redact import EvidenceRedactor
 from crawler.evidence.responses import to_archived
@@ -45,7 +46,7 @@ class EvidenceWriter:
         self._batches = GroupCommit(self._write)
         # Scrapy stops downloading once this many bytes of responses are in the spider's hands.
         most_bytes = crawler.settings.getint("SCRAPER_SLOT_MAX_ACTIVE_SIZE")
-        self._gathering = Gathering(self._is_downloading, most_bytes // 2)
+        self._gathering = Gathering(self._expects_more, most_bytes // 2)
         self._away_until: float | None = None
         self._stopping = threading.Event()
         self._sweeper: threading.Thread | None = None
@@ -124,9 +125,14 @@ class EvidenceWriter:
         self._crawler.stats.inc_value(f"fleet/evidence/{'kept' if pointer else 'lost'}")
         notes["evidence"] = pointer or f"not kept: {self._storage.location} was unavailable"
 
-    def _is_downloading(self) -> bool:
+    async def _expects_more(self) -> bool:
         engine = Engine(self._crawler)
-        return engine.takes_work and engine.downloads > 0
+        if not engine.takes_work or engine.downloads:
+            return engine.takes_work
+        # Between two requests to a paced host, the next job is still in Redis.
+        with suppress(FleetError):
+            return (await worker_of(self._crawler).crawl.figures()).level["queued"] > 0
+        return False
 
     async def _write(self, batch: list[tuple[Request, Response, dict[str, Any]]]) -> list[str]:
         if self._away_until is None or time.monotonic() >= self._away_until:

@@ -67,7 +67,11 @@ async def test_the_doctor_writes_to_the_bucket_and_leaves_nothing(minio, redis_s
 async def test_responses_wait_only_while_more_may_come_and_there_is_room(monkeypatch):
     monkeypatch.setattr(gathering, "LONGEST_WAIT", 3600)
     is_downloading = False
-    waiting = Gathering(lambda: is_downloading, most_bytes=1000)
+
+    async def expects_more():
+        return is_downloading
+
+    waiting = Gathering(expects_more, most_bytes=1000)
     async with asyncio.timeout(30):
         await waiting.join(1)
         is_downloading = True
@@ -80,9 +84,10 @@ async def test_responses_wait_only_while_more_may_come_and_there_is_room(monkeyp
 
 
 def test_a_crawls_pages_share_files(fleet, site):
-    site.build(pages=300, hosts=4, branches=20)
-    fleet.crawl(FLEET_STORE="sqlite:///", FLEET_EVIDENCE="all")
+    # Paced, so that pages end one by one, as they do on a real site.
+    site.build(pages=100, hosts=1, branches=100)
+    fleet.crawl(FLEET_STORE="sqlite:///", FLEET_EVIDENCE="all", DOWNLOAD_DELAY=0.03)
     files = list((fleet.directory / "data" / "evidence").rglob("*.warc.gz"))
     kept = [each.url for file in files for each in read_warc(file.read_bytes(), file.name)]
     assert Counter(kept) == Counter(site.urls)
-    assert len(files) <= 30
+    assert len(files) <= 25
