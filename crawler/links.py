@@ -39,7 +39,7 @@ def follow_new(
             else:
                 url = response.urljoin(href)
             if source.dupefilter.known.recall(url):
-                source.dupefilter.dropped += 1
+                source.drop_known(url)
                 continue
         yield response.follow(href, **options)
 

@@ -29,12 +29,12 @@ class Callbacks:
     ) -> AsyncIterator[Any]:
         """Drops known links before the other middlewares spend time on them."""
         source = current_source.get()
-        seen = source.dupefilter if source and not source.inherited else None
-        if seen and not seen.drops_early:
-            seen = None
+        if source and (source.inherited or not source.dupefilter.drops_early):
+            source = None
         async for one in result:
-            if seen and isinstance(one, Request) and not one.dont_filter and seen.knows_plain(one):
-                seen.dropped += 1
+            is_link = isinstance(one, Request) and not one.dont_filter
+            if source and is_link and source.dupefilter.knows_plain(one):
+                source.drop_known(one.url)
             else:
                 yield one
 

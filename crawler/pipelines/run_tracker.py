@@ -29,7 +29,7 @@ from crawler.stores.capture import captured_at
 from crawler.stores.gone import note_answers
 from crawler.stores.history import Place, Sighting, StoredRun
 from crawler.stores.shared import CrawlerStores
-from crawler.stores.visits import Page, merged
+from crawler.stores.visits import Page, merged, pack_links, url_hash
 
 _MOVE_SECONDS = 2
 _ENDINGS = {LeaseOutcome.DONE, LeaseOutcome.SKIP, LeaseOutcome.DEAD}
@@ -67,6 +67,8 @@ class LoggedVisit(NamedTuple):
     answered_at: str = ""
     #: Only of a 304 or a 404, whose records are looked up by it.
     url: str = ""
+    url_hash: int = 0
+    links: str = ""
 
     def pages(self) -> Iterable[Page]:
         run, marks, parent = self.run, self.marks, self.parent.hex()
@@ -82,6 +84,8 @@ class LoggedVisit(NamedTuple):
             not_found=run if marks & _NOT_FOUND else 0,
             unchanged=run if marks & _UNCHANGED else 0,
             kept=run if marks & _KEPT else 0,
+            url_hash=self.url_hash,
+            links=self.links,
         )
         if marks & _CUTS_LISTING:
             yield Page(parent, next_failed=run)
@@ -147,9 +151,15 @@ class RunTracker:
             *(run.id, self._series_of(run), visit.page, visit.parent, visit.target, marks),
             captured_at(response) if response else "",
             response.url if response and marks & (_NOT_FOUND | _UNCHANGED) else "",
+            url_hash(job.request.url),
+            pack_links(visit.urls) if marks & _READ and self._is_listing(visit) else "",
         )
         packed: bytes = msgpack.packb(logged)
         return packed
+
+    def _is_listing(self, visit: Visit) -> bool:
+        """One record's page that leads to nothing new is not worth the room that its links take."""
+        return (visit.links > 0 or visit.records != 1) and not self._is_incremental
 
     def _marks(self, job: Job, visit: Visit, outcome: LeaseOutcome, details: Settlement) -> int:
         if visit.target:

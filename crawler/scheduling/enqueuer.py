@@ -89,7 +89,10 @@ class Enqueuer:
         filtered = self._filters and not request.dont_filter
         key = self.dupefilter.key(request) if filtered else b""
         if filtered and self.dupefilter.known.recall(key):
-            self.dupefilter.dropped += 1
+            if source is None:
+                self.dupefilter.dropped += 1
+            else:
+                source.drop_known(request.url)
             return False
         from_start = source is not None and source.id == START
         carried: Payload = {Field.FROM_START: 1} if from_start else {}

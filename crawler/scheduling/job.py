@@ -45,6 +45,12 @@ class Source:
     #: Only a job has one, from the end of its download, and only if the crawl has a store.
     visit: Visit | None = None
 
+    def drop_known(self, url: str) -> None:
+        """Count a link that makes no job, as this worker knows it to be queued."""
+        self.dupefilter.dropped += 1
+        if self.visit:
+            self.visit.urls.append(url)
+
 
 @dataclass(eq=False, kw_only=True, slots=True)
 class Job(Source):

@@ -4,7 +4,7 @@ Only a crawl that has a store keeps these. They are the evidence of what is gone
 """
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from scrapy import Request
 from scrapy.http import Response
@@ -35,6 +35,8 @@ class Visit:
     #: How many new requests it has yielded, and how many records.
     links: int = 0
     records: int = 0
+    #: Of all its requests, duplicates included.
+    urls: list[str] = field(default_factory=list)
     #: Some of its requests went to a broker, for others to fetch.
     has_tasks: bool = False
     response: Response | None = None
@@ -59,6 +61,7 @@ class Visit:
         if _callback(request) == _callback(self.request):
             link |= _IS_NEXT_PAGE
         self.links += 1
+        self.urls.append(request.url)
         self.has_tasks |= "fleet_task" in request.meta
         return {Field.PARENT: _PARENT.pack(self.page, link)}
 

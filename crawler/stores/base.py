@@ -197,6 +197,10 @@ class Store(Sink):
         """The known pages among ``ids``, which are at most ``PAGE``."""
 
     @abstractmethod
+    def unread_pages(self, spider: str, series: str, run: int) -> AsyncGenerator[list[Page], None]:
+        """Stream the pages that have links, which ``run`` may not have followed."""
+
+    @abstractmethod
     async def cut_listings(self, spider: str, series: str, run: int) -> list[str]:
         """The ids of the pages whose next page failed in ``run``."""
 

@@ -11,10 +11,12 @@ from crawler.stores.history import Finding, Place, Sighting, StoredRun, Trail, t
 from crawler.stores.listings import CutListings
 from crawler.stores.merge import MergeRule
 from crawler.stores.record import Record, RecordFilter, timestamp
-from crawler.stores.visits import Page
+from crawler.stores.visits import Page, unpack_links
 
 _REMEMBERED = 20_000
 _MOST_REDIRECTS = 50
+#: Of a set of hashed URLs. Where two share a bit, a record is only found gone later.
+_BITS = 2**27
 
 
 async def note_answers(store: Store, spider: str, run: StoredRun, urls: Mapping[str, str]) -> None:
@@ -79,6 +81,8 @@ class Sweep:
         self._pages: LRUCache[str, Page | None] = LRUCache(_REMEMBERED)
         #: For a page that the run did not visit: the nearest one on the way to it that it did.
         self._ways: LRUCache[str, Page | None] = LRUCache(_REMEMBERED)
+        #: A bit for each URL that an unread page links to. Made when it is first needed.
+        self._unfollowed: bytearray | None = None
         self._cuts = CutListings(store, spider, run)
 
     async def mark(self) -> None:
@@ -122,8 +126,42 @@ class Sweep:
         # An entry point that has moved says nothing of the site behind it.
         if end.not_found == run and await self._is_entry_point(fork):
             return False
+        if await self._has_other_way(page):
+            return False
         position = place.link_position if fork.id == place.parent else None
         return not self._cuts.may_hide(end.id, position, last_seen)
+
+    async def _has_other_way(self, page: Page | None) -> bool:
+        """Whether a page that the run could not read links here, or to a page on the way here."""
+        if self._unfollowed is None:
+            self._unfollowed = await self._links_of_unread_pages()
+        # ``_way_to`` has shown that this ends. The last of the way is a page that the run visited.
+        while self._unfollowed and page and page.visited < self._run.id:
+            byte, bit = divmod(page.url_hash % _BITS, 8)
+            if self._unfollowed[byte] >> bit & 1:
+                return True
+            page = await self._page(page.parent)
+        return False
+
+    async def _links_of_unread_pages(self) -> bytearray:
+        run, bits = self._run, bytearray()
+        async for unread in self._store.unread_pages(self._spider, run.series, run.id):
+            await self._load(page.parent for page in unread)
+            for page in unread:
+                if await self._was_out_of_sight(page):
+                    bits = bits or bytearray(_BITS // 8)
+                    for link in unpack_links(page.links):
+                        byte, bit = divmod(link % _BITS, 8)
+                        bits[byte] |= 1 << bit
+        return bits
+
+    async def _was_out_of_sight(self, page: Page) -> bool:
+        """False for a page that went unread because nothing leads to it any more."""
+        if page.visited >= self._run.id or page.kept >= page.visited:
+            return True
+        fork = await self._way_to(page)
+        end = await self._after_redirects(fork)
+        return fork is not None and (end is None or end.links_unsure >= self._run.id)
 
     async def _way_to(self, page: Page) -> Page | None:
         """The visited page that should have led here. None if nothing had to."""

@@ -1,5 +1,8 @@
 """What a store remembers of the pages that runs visited: what led to each, and how it answered."""
 
+import struct
+import zlib
+from base64 import b64decode, b64encode
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
@@ -32,11 +35,28 @@ class Page:
     kept: int = 0
     #: It is a listing whose next page failed.
     next_failed: int = 0
+    #: ``url_hash`` of its URL.
+    url_hash: int = 0
+    #: ``pack_links`` of the URLs that it linked to when it was last read.
+    links: str = ""
 
 
 PAGE_FIELDS = [field.name for field in fields(Page)]
-#: A visit replaces these, and raises the others.
-POINTERS, RISING = PAGE_FIELDS[1:3], PAGE_FIELDS[3:]
+#: A visit replaces the first two, and raises the others. Only a reading replaces ``links``.
+POINTERS, RISING = PAGE_FIELDS[1:3], PAGE_FIELDS[3:-1]
+
+
+def url_hash(url: str) -> int:
+    return zlib.crc32(url.encode())
+
+
+def pack_links(urls: Iterable[str]) -> str:
+    hashes = set(map(zlib.crc32, map(str.encode, urls)))
+    return b64encode(struct.pack(f">{len(hashes)}I", *hashes)).decode()
+
+
+def unpack_links(links: str) -> Iterable[int]:
+    return (value for (value,) in struct.iter_unpack(">I", b64decode(links)))
 
 
 def upsert_clause(greatest: str) -> str:
@@ -48,6 +68,8 @@ def upsert_clause(greatest: str) -> str:
             for n in POINTERS
         ),
         *(f"{n} = {greatest}(fleet_pages.{n}, excluded.{n})" for n in RISING),
+        """links = CASE WHEN excluded.read_at > fleet_pages.read_at
+            THEN excluded.links ELSE fleet_pages.links END""",
     ]
     return ", ".join(changes)
 
@@ -60,6 +82,8 @@ def merged(visits: Iterable[Page]) -> list[Page]:
         if page is not visit:
             if visit.visited >= page.visited:
                 page.parent, page.target = visit.parent, visit.target
+            if visit.read_at > page.read_at:
+                page.links = visit.links
             for name in RISING:
                 setattr(page, name, max(getattr(page, name), getattr(visit, name)))
     return [by_id[name] for name in sorted(by_id)]

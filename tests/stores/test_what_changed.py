@@ -134,6 +134,21 @@ def test_what_a_run_did_not_look_at_is_not_gone(shop, fleet, site):
     assert shop.crawl() == {}
 
 
+def test_what_the_front_page_drops_is_not_gone_while_its_department_fails(shop, site, store_url):
+    shop.fleet.settings["FLEET_STORE"] = store_url
+    shop.listing("/main", "abc", "/tools")
+    shop.listing("/tools", "a", "/tools/2")
+    shop.listing("/tools/2", "b")
+    for sku in "abc":
+        shop.product(sku)
+    shop.crawl()
+    shop.listing("/main", "", "/tools")
+    site.script("/tools", 503)
+    assert shop.crawl() == {"c": "gone"}
+    shop.listing("/tools", "a")
+    assert shop.crawl() == {"b": "gone"}
+
+
 def test_a_spider_that_says_it_is_incremental_loses_records_only_to_a_404(shop, site):
     shop.listing("/main", "abc")
     for sku in "abc":
@@ -189,7 +204,9 @@ class ChangingShop:
     def publish(self, failure_rate):
         """Returns the products that a run can get, and the departments with a failing listing."""
         shop, within_reach, cut = self.shop, {}, set()
-        shop.listing("/main", "", *(f"/{name}/0" for name in self.departments))
+        # The front page features a department's newest, which is then reached by either way.
+        featured = self.departments["tools"][:1]
+        shop.listing("/main", featured, *(f"/{name}/0" for name in self.departments))
         for name, skus in self.departments.items():
             for start in range(0, len(skus), 3):
                 path, shown = f"/{name}/{start}", skus[start : start + 3]
@@ -206,7 +223,7 @@ class ChangingShop:
                     shop.product(sku, self.prices[sku])
                     if name != "inline" and self.luck.random() < failure_rate:
                         shop.site.script(f"/p/{sku}", 403)
-                    elif name not in cut:
+                    elif name not in cut or sku in featured:
                         within_reach[sku] = self.prices[sku]
         return within_reach, cut
 

@@ -255,12 +255,10 @@ class MongoStore(Store):
     async def put_pages(self, spider: str, series: str, visits: Sequence[Page]) -> None:
         operations = []
         for visit in visits:
-            change = {
-                "$max": {name: getattr(visit, name) for name in RISING},
-                "$set" if visit.visited else "$setOnInsert": {
-                    name: getattr(visit, name) for name in POINTERS
-                },
-            }
+            change = {"$max": {name: getattr(visit, name) for name in RISING}}
+            if visit.visited:
+                replaced = [*POINTERS, "links"] if visit.read_at else POINTERS
+                change["$set"] = {name: getattr(visit, name) for name in replaced}
             page = {"spider": spider, "series": series, "id": visit.id}
             operations.append(UpdateOne(page, change, upsert=True))
         if operations:
@@ -269,7 +267,15 @@ class MongoStore(Store):
     async def get_pages(self, spider: str, series: str, ids: Sequence[str]) -> list[Page]:
         query = {"spider": spider, "series": series, "id": {"$in": ids}}
         found = await self._find("fleet_pages", query)
-        return [Page(*(document[name] for name in PAGE_FIELDS)) for document in found]
+        return [_page_of(document) for document in found]
+
+    async def unread_pages(
+        self, spider: str, series: str, run: int
+    ) -> AsyncGenerator[list[Page], None]:
+        unread = [{"visited": {"$lt": run}}, {"links_unsure": {"$gte": run}}]
+        query = {"spider": spider, "series": series, "links": {"$gt": ""}, "$or": unread}
+        async for documents in self._stream("fleet_pages", ["spider", "series", "id"], query):
+            yield [_page_of(document) for document in documents]
 
     async def cut_listings(self, spider: str, series: str, run: int) -> list[str]:
         query = {"spider": spider, "series": series, "next_failed": {"$gte": run}}
@@ -355,6 +361,10 @@ def _one_change_a_record(records: Sequence[Record], pending: list[int]) -> list[
 def _lost_race(fault: Document) -> bool:
     """Whether our unique index refused the write, rather than one that the user added."""
     return fault["code"] == _DUPLICATE_KEY and (list(fault.get("keyPattern", IDENTITY)) == IDENTITY)
+
+
+def _page_of(document: Document) -> Page:
+    return Page(**{name: document[name] for name in PAGE_FIELDS if name in document})
 
 
 def _between(first: str, last: str) -> Document:

@@ -193,6 +193,14 @@ class PostgresStore(Store):
         query = f"SELECT {_PAGE} FROM {_OF_SERIES} AND id = ANY(%s)"
         return [Page(*row) for row in await self._query(query, spider, series, list(ids))]
 
+    async def unread_pages(
+        self, spider: str, series: str, run: int
+    ) -> AsyncGenerator[list[Page], None]:
+        query = f"""SELECT {_PAGE} FROM {_OF_SERIES}
+            AND (visited < %s OR links_unsure >= %s) AND links != ''"""
+        async for rows in self._stream(query, spider, series, run, run):
+            yield [Page(*row) for row in rows]
+
     async def cut_listings(self, spider: str, series: str, run: int) -> list[str]:
         query = f"SELECT id FROM {_OF_SERIES} AND next_failed >= %s"
         return [page_id for (page_id,) in await self._query(query, spider, series, run)]

@@ -92,6 +92,8 @@ MIGRATIONS = [
         unchanged bigint NOT NULL,
         kept bigint NOT NULL,
         next_failed bigint NOT NULL,
+        url_hash bigint NOT NULL,
+        links text NOT NULL,
         PRIMARY KEY (id, series, spider)
     );
     """,

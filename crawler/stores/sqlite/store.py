@@ -279,6 +279,15 @@ class SQLiteStore(Store):
         )
         return [Page(*row) for row in rows]
 
+    async def unread_pages(
+        self, spider: str, series: str, run: int
+    ) -> AsyncGenerator[list[Page], None]:
+        query = f"""SELECT {_PAGE} FROM {_OF_SERIES}
+            AND (visited < ? OR links_unsure >= ?) AND links != ''"""
+        async with aclosing(self._stream(query, [spider, series, run, run])) as stream:
+            async for rows in stream:
+                yield [Page(*row) for row in rows]
+
     async def cut_listings(self, spider: str, series: str, run: int) -> list[str]:
         rows = await self._select("id", f"{_OF_SERIES} AND next_failed >= ?", spider, series, run)
         return [page_id for (page_id,) in rows]

@@ -35,8 +35,8 @@ MIGRATIONS: list[list[str]] = [
             target TEXT NOT NULL, read_at TEXT NOT NULL, answered_at TEXT NOT NULL,
             visited INTEGER NOT NULL, records_unsure INTEGER NOT NULL,
             links_unsure INTEGER NOT NULL, not_found INTEGER NOT NULL, unchanged INTEGER NOT NULL,
-            kept INTEGER NOT NULL, next_failed INTEGER NOT NULL,
-            PRIMARY KEY (spider, series, id)) WITHOUT ROWID""",
+            kept INTEGER NOT NULL, next_failed INTEGER NOT NULL, url_hash INTEGER NOT NULL,
+            links TEXT NOT NULL, UNIQUE (spider, series, id))""",
     ],
 ]
 
