@@ -198,6 +198,11 @@ def test_a_character_cut_in_mid_page_spoils_only_itself(text):
     assert decode(body, "text/html; charset=utf-8") == f"{text}\ufffd...{text}"
 
 
+def test_a_stray_byte_that_is_valid_in_latin_1_does_not_garble_a_utf_8_page():
+    text = "<p>Un café très réputé, à côté.</p>"
+    assert decode(text.encode() + b"\xa9", "text/html; charset=utf-8") == text + "\ufffd"
+
+
 def test_the_first_accent_may_come_late():
     html = "<p>plain</p>" * 30_000 + WESTERN
     assert decode(html.encode()) == decode(html.encode(), "text/html; charset=latin1") == html
