@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from cachetools import FIFOCache
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
-from crawler.bounded import BoundedSet
 from crawler.brokers.base import BATCH, DEAD, BrokerDown, LetterPicker, Message, Rejections
 from crawler.brokers.kafka.bookmarks import Bookmarks
 from crawler.brokers.kafka.clients import TIMEOUT, KafkaClients
@@ -34,7 +34,7 @@ _GROUP_HEADER = "fleet-group"
 class _Tail:
     """What is known of the end of one partition."""
 
-    ids: BoundedSet = field(default_factory=lambda: BoundedSet(LOOK_BACK))
+    ids: FIFOCache[str, None] = field(default_factory=lambda: FIFOCache(2 * LOOK_BACK))
     read_to: int = 0
     #: Letters that this process has written since.
     own: int = 0
@@ -75,7 +75,7 @@ class DeadTopic:
             await self._write(new)
             tail.own += len(new)
             for letter in new:
-                tail.ids.add(letter.id)
+                tail.ids[letter.id] = None
 
     async def _write(self, letters: Sequence[Message]) -> None:
         refusals = await self._writer.publish(letters) if letters else []
@@ -100,7 +100,7 @@ class DeadTopic:
                 start = max(low, tail.read_to, high - LOOK_BACK)
                 for letter in self._read(reader, partition, range(start, high)):
                     if letter.headers.get(_GROUP_HEADER, group) == group:
-                        tail.ids.add(letter.id)
+                        tail.ids[letter.id] = None
             tail.read_to, tail.own = high, 0
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:

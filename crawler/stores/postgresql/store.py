@@ -1,20 +1,20 @@
 """PostgreSQL: every record as JSONB, and articles in typed columns as well."""
 
 import json
-from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
-from dataclasses import asdict, fields
-from datetime import date
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import psycopg
 from psycopg import AsyncConnection, errors
 
 from crawler.errors import ConfigError
-from crawler.stores.base import PAGE, BatchRejected, Store, by_day, earlier, guarded, pages
+from crawler.stores.base import PAGE, BatchRejected, guarded, pages
 from crawler.stores.merge import SEEN_COLUMNS, MergeRule, WritePlan, plan
 from crawler.stores.postgresql.connection import Connection, is_rejection
 from crawler.stores.postgresql.tables import COPY_ARTICLES, MIGRATIONS
 from crawler.stores.record import COLUMNS, Quarantined, Record, RecordFilter, WriteResult
+from crawler.stores.sql import BY_KEYS, ENTRY_COLUMNS, SqlStore
 from crawler.stores.urls import describe
 from crawler.stores.visits import PAGE_FIELDS, Page, upsert_clause
 
@@ -23,34 +23,30 @@ _MIGRATION_LOCK = 0x666C656574
 _MIGRATION_SECONDS = 3600
 # A database in SQL_ASCII takes any text as it comes, but none that is written as \u00e9.
 _to_json = json.JSONEncoder(ensure_ascii=False).encode
-
-
-def _as_text(names: Iterable[str]) -> str:
-    """A select list that gives each column in the form that the other stores keep."""
-    forms = {"data": "data::text", "published_day": "to_char(published_day, 'YYYY-MM-DD')"}
-    for name in ("captured_at", "last_seen_at", "gone_at"):
-        forms[name] = f"""to_char({name} AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')"""
-    return ", ".join(forms.get(name, name) for name in names)
-
-
+#: How to select a column in the form that the other stores keep.
+_AS_TEXT = {"data": "data::text", "published_day": "to_char(published_day, 'YYYY-MM-DD')"} | {
+    name: f"""to_char({name} AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')"""
+    for name in ("captured_at", "last_seen_at", "gone_at")
+}
 _COLUMNS = ", ".join(COLUMNS)
-_RECORD = _as_text(COLUMNS)
-_WITHOUT_DATA = _RECORD.replace("data::text", "'{}'")
 _PAGE = ", ".join(PAGE_FIELDS)
-_OF_SERIES = "fleet_pages WHERE spider = %s AND series = %s"
-_ENTRY = _as_text(field.name for field in fields(Quarantined))
 _GIVEN = "jsonb_populate_recordset(NULL::fleet_records, %s::jsonb) given"
 _SAME = "(r.spider, r.key, r.kind) = (%s, given.key, given.kind)"
-_BY_KEYS = "WHERE spider = %s AND key = ANY(%s)"
-_BY_URLS = """WHERE spider = %s AND source_url = ANY(%s)
-    AND left(source_url, 400) COLLATE "C" = ANY(%s)"""
+_BY_URLS = 'WHERE spider = ? AND source_url IN ? AND left(source_url, 400) COLLATE "C" IN ?'
+
+
+def _translate(query: str) -> str:
+    return query.replace("IN ?", "= ANY(?)").replace("?", "%s")
+
+
+_BY_KEYS = _translate(BY_KEYS)
 
 
 class _LostRace(Exception):
     """Another writer inserted a record that this transaction had found missing."""
 
 
-class PostgresStore(Store):
+class PostgresStore(SqlStore):
     """The store in a PostgreSQL database."""
 
     driver_errors = (psycopg.Error, OSError)
@@ -62,15 +58,23 @@ class PostgresStore(Store):
     @guarded
     async def _query(self, query: str, *values: Any) -> list[Any]:
         async with self._connection.turn() as db:
-            cursor = await db.execute(query, values)
+            cursor = await db.execute(_translate(query), values)
             return await cursor.fetchall() if cursor.description else []
 
+    def _list(self, columns: Sequence[str]) -> str:
+        return ", ".join(_AS_TEXT.get(name, name) for name in columns)
+
+    async def _select(self, columns: Sequence[str], source: str, *values: Any) -> list[Any]:
+        return await self._query(f"SELECT {self._list(columns)} FROM {source}", *values)
+
+    async def _delete(self, source: str, *values: Any) -> None:
+        await self._query(f"DELETE FROM {source}", *values)
+
     async def _stream(self, query: str, *values: Any) -> AsyncGenerator[list[Any], None]:
-        """Read one snapshot, on a connection of its own so that writes can go on."""
         try:
             db = await self._connection.connect()
             async with db, db.transaction(), db.cursor("fleet") as cursor:
-                await cursor.execute(query, values)
+                await cursor.execute(_translate(query), values)
                 while rows := await cursor.fetchmany(PAGE):
                     yield rows
         except self.driver_errors as error:
@@ -112,7 +116,8 @@ class PostgresStore(Store):
     async def _merge(
         self, spider: str, records: Sequence[Record], rule: MergeRule
     ) -> Sequence[WriteResult]:
-        query = f"SELECT {_RECORD} FROM fleet_records {_BY_KEYS} ORDER BY key, kind FOR UPDATE"
+        query = f"""SELECT {self._list(COLUMNS)} FROM fleet_records {_BY_KEYS}
+            ORDER BY key, kind FOR UPDATE"""
         while True:
             try:
                 async with self._connection.transaction() as db:
@@ -127,60 +132,23 @@ class PostgresStore(Store):
                     raise BatchRejected(self.explain(error)) from None
                 raise
 
-    async def _known(self, spider: str, keys: Sequence[str]) -> Iterable[str]:
-        rows = await self._query(f"SELECT key FROM fleet_records {_BY_KEYS}", spider, list(keys))
-        return [key for (key,) in rows]
-
-    async def get(self, spider: str, keys: Sequence[str]) -> list[Record]:
-        query = f"SELECT {_RECORD} FROM fleet_records {_BY_KEYS}"
-        return [Record(*row) for row in await self._query(query, spider, list(keys))]
-
-    async def daily_counts(
-        self, spider: str, first: date, last: date
-    ) -> dict[date, dict[str | None, int]]:
-        query = """SELECT published_day, section, count(*) FROM fleet_records
-            WHERE spider = %s AND published_day BETWEEN %s AND %s GROUP BY 1, 2"""
-        return by_day(await self._query(query, spider, first, last))
-
     async def records_at(self, spider: str, urls: Sequence[str]) -> list[Record]:
-        query = f"SELECT {_RECORD} FROM fleet_records {_BY_URLS}"
-        return [Record(*row) for row in await self._query(query, spider, *_with_starts(urls))]
+        return await self._records(f"fleet_records {_BY_URLS}", spider, *_with_starts(urls))
 
-    async def records(
-        self, spider: str, selection: RecordFilter
-    ) -> AsyncGenerator[list[Record], None]:
-        columns = _RECORD if selection.with_data else _WITHOUT_DATA
-        query = f"SELECT {columns} FROM fleet_records WHERE spider = %s"
-        values: list[Any] = [spider]
-        for condition, value in (
-            ("section = ANY(%s)", list(selection.sections)),
-            ("noted_run >= %s", selection.noted_since),
-            ("changed_run >= %s", selection.changed_since),
-        ):
-            if value:
-                query += f" AND {condition}"
-                values.append(value)
+    def _records_query(
+        self, query: str, values: list[Any], selection: RecordFilter
+    ) -> tuple[str, list[Any]]:
         if days := selection.days():
-            query += """ AND (published_day BETWEEN %s AND %s OR published_day IS NULL
-                AND (captured_at AT TIME ZONE 'UTC')::date BETWEEN %s AND %s)"""
-            values += days * 2
-        if selection.after:
-            query += " AND key >= %s AND (key, kind) > (%s, %s) ORDER BY key, kind"
-            values += [selection.after[0], *selection.after]
-        async for rows in self._stream(query, *values):
-            yield [Record(*row) for row in rows]
-
-    async def revisions(self, spider: str, records: Sequence[Record]) -> list[Record]:
-        query = f"SELECT {_RECORD} FROM fleet_revisions {_BY_KEYS}"
-        rows = await self._query(query, spider, [record.key for record in records])
-        return earlier(records, (Record(*row) for row in rows))
+            query += """ AND (published_day BETWEEN ? AND ? OR published_day IS NULL
+                AND (captured_at AT TIME ZONE 'UTC')::date BETWEEN ? AND ?)"""
+            return query, [*values, *days * 2]
+        return query, values
 
     async def versions(self, spider: str, names: Sequence[tuple[str, str, int]]) -> list[Record]:
-        query = f"""SELECT {_RECORD} FROM fleet_revisions {_BY_KEYS} AND (key, kind, revision)
-            IN (SELECT * FROM unnest(%s::text[], %s::text[], %s::integer[]))"""
+        source = f"""fleet_revisions {BY_KEYS} AND (key, kind, revision)
+            IN (SELECT * FROM unnest(?::text[], ?::text[], ?::integer[]))"""
         parts = [list(part) for part in zip(*names, strict=True)]
-        rows = await self._query(query, spider, parts[0], *parts) if names else []
-        return [Record(*row) for row in rows]
+        return await self._records(source, spider, parts[0], *parts) if names else []
 
     async def put_pages(self, spider: str, series: str, visits: Sequence[Page]) -> None:
         query = f"""INSERT INTO fleet_pages (spider, series, {_PAGE}) SELECT %s, %s, {_PAGE}
@@ -188,33 +156,6 @@ class PostgresStore(Store):
             ON CONFLICT (id, series, spider) DO UPDATE SET {upsert_clause("greatest")}"""
         rows = [{name: getattr(visit, name) for name in PAGE_FIELDS} for visit in visits]
         await self._query(query, spider, series, _to_json(rows))
-
-    async def get_pages(self, spider: str, series: str, ids: Sequence[str]) -> list[Page]:
-        query = f"SELECT {_PAGE} FROM {_OF_SERIES} AND id = ANY(%s)"
-        return [Page(*row) for row in await self._query(query, spider, series, list(ids))]
-
-    async def unread_pages(
-        self, spider: str, series: str, run: int
-    ) -> AsyncGenerator[list[Page], None]:
-        query = f"""SELECT {_PAGE} FROM {_OF_SERIES}
-            AND (visited < %s OR links_unsure >= %s) AND links != ''"""
-        async for rows in self._stream(query, spider, series, run, run):
-            yield [Page(*row) for row in rows]
-
-    async def cut_listings(self, spider: str, series: str, run: int) -> list[str]:
-        query = f"SELECT id FROM {_OF_SERIES} AND next_failed >= %s"
-        return [page_id for (page_id,) in await self._query(query, spider, series, run)]
-
-    async def count_failed(
-        self, spider: str, series: str, run: int, parents: Sequence[str]
-    ) -> dict[str, int]:
-        query = f"""SELECT parent, count(*) FROM {_OF_SERIES} AND parent = ANY(%s)
-            AND greatest(records_unsure, not_found) >= %s GROUP BY 1"""
-        return dict(await self._query(query, spider, series, list(parents), run))
-
-    async def forget_pages(self, spider: str, series: str, run: int) -> None:
-        query = f"DELETE FROM {_OF_SERIES} AND visited <= %s AND kept < visited"
-        await self._query(query, spider, series, run)
 
     async def quarantine(self, spider: str, entries: Sequence[Quarantined]) -> None:
         query = """INSERT INTO fleet_quarantine
@@ -226,42 +167,14 @@ class PostgresStore(Store):
             await self._query(query, spider, _to_json([asdict(entry) for entry in page]))
 
     async def quarantined_from(self, spider: str, url: str) -> list[Quarantined]:
-        query = f"SELECT {_ENTRY} FROM fleet_quarantine {_BY_URLS}"
-        return [Quarantined(*row) for row in await self._query(query, spider, *_with_starts([url]))]
-
-    async def quarantined(self, spider: str) -> AsyncGenerator[list[Quarantined], None]:
-        query = f"SELECT {_ENTRY} FROM fleet_quarantine WHERE spider = %s"
-        async for rows in self._stream(query, spider):
-            yield [Quarantined(*row) for row in rows]
-
-    async def release(self, spider: str, ids: Sequence[str]) -> None:
-        query = "DELETE FROM fleet_quarantine WHERE spider = %s AND id = ANY(%s)"
-        await self._query(query, spider, list(ids))
+        source, values = f"fleet_quarantine {_BY_URLS}", (spider, *_with_starts([url]))
+        return [Quarantined(*row) for row in await self._select(ENTRY_COLUMNS, source, *values)]
 
     async def put_notes(self, spider: str, kind: str, notes: Mapping[str, Any]) -> None:
         query = """INSERT INTO fleet_notes SELECT %s, %s, key, value FROM jsonb_each_text(%s::jsonb)
             ON CONFLICT (spider, kind, key) DO UPDATE SET value = excluded.value"""
         encoded = {key: json.dumps(value) for key, value in notes.items()}
         await self._query(query, spider, kind, _to_json(encoded))
-
-    async def get_notes(self, spider: str, kind: str, keys: Iterable[str]) -> dict[str, Any]:
-        return await self._notes("key = ANY(%s)", spider, kind, list(keys))
-
-    async def list_notes(
-        self, spider: str, kind: str, first: str = "", last: str | None = None
-    ) -> dict[str, Any]:
-        if last is None:
-            return await self._notes("key >= %s", spider, kind, first)
-        return await self._notes("key BETWEEN %s AND %s", spider, kind, first, last)
-
-    async def _notes(self, condition: str, *values: Any) -> dict[str, Any]:
-        query = f"""SELECT key, value FROM fleet_notes
-            WHERE spider = %s AND kind = %s AND {condition} ORDER BY key"""
-        return {key: json.loads(value) for key, value in await self._query(query, *values)}
-
-    async def delete_notes(self, spider: str, kind: str, keys: Iterable[str]) -> None:
-        query = "DELETE FROM fleet_notes WHERE spider = %s AND kind = %s AND key = ANY(%s)"
-        await self._query(query, spider, kind, list(keys))
 
 
 def _with_starts(urls: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -4,20 +4,20 @@ import asyncio
 import json
 import sqlite3
 import time
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing, contextmanager
-from dataclasses import astuple, fields
-from datetime import date
+from contextlib import contextmanager
+from dataclasses import astuple
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from crawler.errors import ConfigError
-from crawler.stores.base import PAGE, BatchRejected, Store, by_day, earlier, guarded, pages
+from crawler.stores.base import PAGE, BatchRejected, guarded, pages
 from crawler.stores.merge import SEEN_COLUMNS, MergeRule, plan
 from crawler.stores.record import COLUMNS, Quarantined, Record, RecordFilter, WriteResult
+from crawler.stores.sql import BY_KEYS, ENTRY_COLUMNS, SqlStore
 from crawler.stores.sqlite.tables import KEYS, MIGRATIONS
 from crawler.stores.visits import PAGE_FIELDS, Page, upsert_clause
 
@@ -25,18 +25,12 @@ _T = TypeVar("_T")
 _BUSY_SECONDS = 10
 
 _RECORD = ", ".join(COLUMNS)
-_WITHOUT_DATA = ", ".join("'{}'" if name == "data" else name for name in COLUMNS)
-_PAGE = ", ".join(PAGE_FIELDS)
-_ENTRY = ", ".join(field.name for field in fields(Quarantined))
 _values_of = attrgetter(*COLUMNS)
 _page_values = attrgetter(*PAGE_FIELDS)
 _SEEN = ", ".join(f"{name} = excluded.{name}" for name in SEEN_COLUMNS)
-_IN = "IN (SELECT value FROM json_each(?))"
-_BY_KEYS = f"fleet_records WHERE spider = ? AND key {_IN}"
-_OF_SERIES = "fleet_pages WHERE spider = ? AND series = ?"
 
 
-class SQLiteStore(Store):
+class SQLiteStore(SqlStore):
     """The store in an SQLite file. It has its own thread, so that the disk stalls no download.
 
     That thread must win the GIL back after every row it steps through, which takes up to 5 ms in a
@@ -143,7 +137,8 @@ class SQLiteStore(Store):
                 [value for row in page for value in row],
             )
 
-    def _rows(self, columns: str, source: str, *values: Any) -> list[list[Any]]:
+    def _rows(self, names: Sequence[str], source: str, *given: Any) -> list[list[Any]]:
+        columns, (source, values) = self._list(names), _translate(source, given)
         query = f"SELECT json_group_array(json_array({columns})) FROM {source}"
         try:
             [(rows,)] = self._db.execute(query, values)
@@ -155,8 +150,11 @@ class SQLiteStore(Store):
         return list(json.loads(rows))
 
     @guarded
-    async def _select(self, columns: str, source: str, *values: Any) -> list[list[Any]]:
+    async def _select(self, columns: Sequence[str], source: str, *values: Any) -> list[Any]:
         return await self._run(self._rows, columns, source, *values)
+
+    async def _delete(self, source: str, *values: Any) -> None:
+        await self._change(self._db.execute, *_translate(f"DELETE FROM {source}", values))
 
     @guarded
     async def _change(self, work: Callable[..., object], *args: Any) -> None:
@@ -178,9 +176,9 @@ class SQLiteStore(Store):
     def _merge_now(
         self, spider: str, records: Sequence[Record], rule: MergeRule
     ) -> list[WriteResult]:
-        keys = json.dumps([record.key for record in records])
+        keys = [record.key for record in records]
         with self._transaction():
-            rows = self._rows(_RECORD, _BY_KEYS, spider, keys)
+            rows = self._rows(COLUMNS, f"fleet_records {BY_KEYS}", spider, keys)
             writes = plan((Record(*row) for row in rows), records, rule)
             for table, versions in (
                 ("fleet_revisions", writes.superseded),
@@ -192,62 +190,26 @@ class SQLiteStore(Store):
             self._put("fleet_records", _RECORD, seen, _SEEN)
         return writes.outcomes
 
-    async def _known(self, spider: str, keys: Sequence[str]) -> Iterable[str]:
-        return [key for (key,) in await self._select("key", _BY_KEYS, spider, json.dumps(keys))]
-
-    async def get(self, spider: str, keys: Sequence[str]) -> list[Record]:
-        rows = await self._select(_RECORD, _BY_KEYS, spider, json.dumps(keys))
-        return [Record(*row) for row in rows]
-
-    async def daily_counts(
-        self, spider: str, first: date, last: date
-    ) -> dict[date, dict[str | None, int]]:
-        source = """(SELECT published_day, section, count(*) AS records FROM fleet_records
-            WHERE spider = ? AND published_day BETWEEN ? AND ? GROUP BY 1, 2)"""
-        columns = "published_day, section, records"
-        return by_day(await self._select(columns, source, spider, str(first), str(last)))
-
     async def records_at(self, spider: str, urls: Sequence[str]) -> list[Record]:
-        source = f"fleet_records INDEXED BY fleet_records_url WHERE spider = ? AND source_url {_IN}"
-        return [
-            Record(*row) for row in await self._select(_RECORD, source, spider, json.dumps(urls))
-        ]
+        source = "fleet_records INDEXED BY fleet_records_url WHERE spider = ? AND source_url IN ?"
+        return await self._records(source, spider, list(urls))
 
-    async def records(
-        self, spider: str, selection: RecordFilter
-    ) -> AsyncGenerator[list[Record], None]:
-        columns = _RECORD if selection.with_data else _WITHOUT_DATA
-        query = f"SELECT {columns} FROM fleet_records WHERE spider = ?"
-        values: list[Any] = [spider]
-        for condition, value in (
-            (f"section {_IN}", selection.sections and json.dumps(selection.sections)),
-            (f"{'+' if selection.after else ''}noted_run >= ?", selection.noted_since),
-            ("changed_run >= ?", selection.changed_since),
-        ):
-            if value:
-                query += f" AND {condition}"
-                values.append(value)
-        if selection.after:
-            query += " AND (key, kind) > (?, ?)"
-            values += selection.after
+    def _records_query(
+        self, query: str, values: list[Any], selection: RecordFilter
+    ) -> tuple[str, list[Any]]:
         if days := selection.days():
             query = f"""{query} AND published_day BETWEEN ? AND ? UNION ALL
                 {query} AND published_day IS NULL AND substr(captured_at, 1, 10) BETWEEN ? AND ?"""
-            values = [*values, *days] * 2
-        if selection.after:
-            query += " ORDER BY key, kind"
-        async with aclosing(self._stream(query, values)) as stream:
-            async for rows in stream:
-                yield [Record(*row) for row in rows]
+            return query, [*values, *days] * 2
+        return query, values
 
-    async def _stream(self, query: str, values: Sequence[Any]) -> AsyncGenerator[list[Any], None]:
-        """Read one snapshot, on a connection of its own so that writes can go on."""
+    async def _stream(self, query: str, *values: Any) -> AsyncGenerator[list[Any], None]:
         if not self.path.exists():
             return
         try:
             db = await self._run(_connect, self.path)
             try:
-                cursor = await self._run(db.execute, query, values)
+                cursor = await self._run(db.execute, *_translate(query, values))
                 while rows := await self._run(cursor.fetchmany, PAGE):
                     yield rows
             finally:
@@ -255,95 +217,40 @@ class SQLiteStore(Store):
         except self.driver_errors as error:
             raise self.unavailable(error) from None
 
-    async def revisions(self, spider: str, records: Sequence[Record]) -> list[Record]:
-        keys = json.dumps([record.key for record in records])
-        source = f"fleet_revisions WHERE spider = ? AND key {_IN}"
-        rows = await self._select(_RECORD, source, spider, keys)
-        return earlier(records, (Record(*row) for row in rows))
-
     async def versions(self, spider: str, names: Sequence[tuple[str, str, int]]) -> list[Record]:
         source = """(SELECT r.* FROM json_each(?) AS name CROSS JOIN fleet_revisions AS r
             WHERE r.spider = ? AND r.key = json_extract(name.value, '$[0]')
             AND r.kind = json_extract(name.value, '$[1]')
             AND r.revision = json_extract(name.value, '$[2]'))"""
-        rows = await self._select(_RECORD, source, json.dumps(names), spider) if names else []
-        return [Record(*row) for row in rows]
+        return await self._records(source, list(names), spider) if names else []
 
     async def put_pages(self, spider: str, series: str, visits: Sequence[Page]) -> None:
         rows = [(spider, series, *_page_values(visit)) for visit in visits]
-        await self._change(self._put, "fleet_pages", f"series, {_PAGE}", rows, upsert_clause("max"))
-
-    async def get_pages(self, spider: str, series: str, ids: Sequence[str]) -> list[Page]:
-        rows = await self._select(
-            _PAGE, f"{_OF_SERIES} AND id {_IN}", spider, series, json.dumps(ids)
+        await self._change(
+            self._put,
+            "fleet_pages",
+            self._list(["series", *PAGE_FIELDS]),
+            rows,
+            upsert_clause("max"),
         )
-        return [Page(*row) for row in rows]
-
-    async def unread_pages(
-        self, spider: str, series: str, run: int
-    ) -> AsyncGenerator[list[Page], None]:
-        query = f"""SELECT {_PAGE} FROM {_OF_SERIES}
-            AND (visited < ? OR links_unsure >= ?) AND links != ''"""
-        async with aclosing(self._stream(query, [spider, series, run, run])) as stream:
-            async for rows in stream:
-                yield [Page(*row) for row in rows]
-
-    async def cut_listings(self, spider: str, series: str, run: int) -> list[str]:
-        rows = await self._select("id", f"{_OF_SERIES} AND next_failed >= ?", spider, series, run)
-        return [page_id for (page_id,) in rows]
-
-    async def count_failed(
-        self, spider: str, series: str, run: int, parents: Sequence[str]
-    ) -> dict[str, int]:
-        source = f"""(SELECT parent, count(*) AS failed FROM {_OF_SERIES} AND parent {_IN}
-            AND max(records_unsure, not_found) >= ? GROUP BY 1)"""
-        values = spider, series, json.dumps(parents), run
-        return dict(await self._select("parent, failed", source, *values))
-
-    async def forget_pages(self, spider: str, series: str, run: int) -> None:
-        statement = f"DELETE FROM {_OF_SERIES} AND visited <= ? AND kept < visited"
-        await self._change(self._db.execute, statement, (spider, series, run))
 
     async def quarantine(self, spider: str, entries: Sequence[Quarantined]) -> None:
         rows = [(spider, *astuple(entry)) for entry in entries]
-        await self._change(self._put, "fleet_quarantine", _ENTRY, rows)
+        await self._change(self._put, "fleet_quarantine", self._list(ENTRY_COLUMNS), rows)
 
     async def quarantined_from(self, spider: str, url: str) -> list[Quarantined]:
         source = "fleet_quarantine WHERE spider = ? AND source_url = ?"
-        return [Quarantined(*row) for row in await self._select(_ENTRY, source, spider, url)]
-
-    async def quarantined(self, spider: str) -> AsyncGenerator[list[Quarantined], None]:
-        query = f"SELECT {_ENTRY} FROM fleet_quarantine WHERE spider = ?"
-        async with aclosing(self._stream(query, [spider])) as stream:
-            async for rows in stream:
-                yield [Quarantined(*row) for row in rows]
-
-    async def release(self, spider: str, ids: Sequence[str]) -> None:
-        statement = f"DELETE FROM fleet_quarantine WHERE spider = ? AND id {_IN}"
-        await self._change(self._db.execute, statement, (spider, json.dumps(ids)))
+        return [Quarantined(*row) for row in await self._select(ENTRY_COLUMNS, source, spider, url)]
 
     async def put_notes(self, spider: str, kind: str, notes: Mapping[str, Any]) -> None:
         if rows := [(spider, kind, key, json.dumps(value)) for key, value in notes.items()]:
             await self._change(self._put, "fleet_notes", "kind, key, value", rows)
 
-    async def get_notes(self, spider: str, kind: str, keys: Iterable[str]) -> dict[str, Any]:
-        return await self._notes(f"key {_IN}", spider, kind, json.dumps(list(keys)))
 
-    async def list_notes(
-        self, spider: str, kind: str, first: str = "", last: str | None = None
-    ) -> dict[str, Any]:
-        if last is None:
-            return await self._notes("key >= ?", spider, kind, first)
-        return await self._notes("key BETWEEN ? AND ?", spider, kind, first, last)
-
-    async def _notes(self, condition: str, *values: str) -> dict[str, Any]:
-        source = f"fleet_notes WHERE spider = ? AND kind = ? AND {condition}"
-        rows = await self._select("key, value", source, *values)
-        return {key: json.loads(value) for key, value in sorted(rows)}
-
-    async def delete_notes(self, spider: str, kind: str, keys: Iterable[str]) -> None:
-        statement = f"DELETE FROM fleet_notes WHERE spider = ? AND kind = ? AND key {_IN}"
-        await self._change(self._db.execute, statement, (spider, kind, json.dumps(list(keys))))
+def _translate(query: str, values: Sequence[Any]) -> tuple[str, list[Any]]:
+    """SQLite takes a list as JSON."""
+    query = query.replace("IN ?", "IN (SELECT value FROM json_each(?))")
+    return query, [json.dumps(value) if isinstance(value, list) else value for value in values]
 
 
 def _connect(path: Path | str) -> sqlite3.Connection:

@@ -1,0 +1,139 @@
+"""The queries that SQLite and PostgreSQL have in common."""
+
+import json
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from contextlib import aclosing
+from dataclasses import fields
+from datetime import date
+from typing import Any, TypeVar
+
+from crawler.stores.base import Store, by_day, earlier
+from crawler.stores.record import COLUMNS, Quarantined, Record, RecordFilter
+from crawler.stores.visits import PAGE_FIELDS, Page
+
+_T = TypeVar("_T")
+ENTRY_COLUMNS = [field.name for field in fields(Quarantined)]
+BY_KEYS = "WHERE spider = ? AND key IN ?"
+_PAGES = "fleet_pages WHERE spider = ? AND series = ?"
+_NOTES = "fleet_notes WHERE spider = ? AND kind = ?"
+
+
+class SqlStore(Store):
+    """A store in an SQL database. A query has ``?`` for a value, and ``IN ?`` for a list."""
+
+    @abstractmethod
+    async def _select(self, columns: Sequence[str], source: str, *values: Any) -> list[Any]: ...
+
+    @abstractmethod
+    async def _delete(self, source: str, *values: Any) -> None: ...
+
+    @abstractmethod
+    def _stream(self, query: str, *values: Any) -> AsyncGenerator[list[Any], None]:
+        """Read one snapshot, on a connection of its own so that writes can go on."""
+
+    @abstractmethod
+    def _records_query(
+        self, query: str, values: list[Any], selection: RecordFilter
+    ) -> tuple[str, list[Any]]:
+        """Add the conditions that each database needs in its own form, to use its indexes."""
+
+    def _list(self, columns: Sequence[str]) -> str:
+        """A select list that gives each column as a record has it."""
+        return ", ".join(columns)
+
+    async def _objects(
+        self, kind: Callable[..., _T], query: str, *values: Any
+    ) -> AsyncGenerator[list[_T], None]:
+        async with aclosing(self._stream(query, *values)) as stream:
+            async for rows in stream:
+                yield [kind(*row) for row in rows]
+
+    async def _records(self, source: str, *values: Any) -> list[Record]:
+        return [Record(*row) for row in await self._select(COLUMNS, source, *values)]
+
+    async def _known(self, spider: str, keys: Sequence[str]) -> Iterable[str]:
+        rows = await self._select(["key"], f"fleet_records {BY_KEYS}", spider, list(keys))
+        return [key for (key,) in rows]
+
+    async def get(self, spider: str, keys: Sequence[str]) -> list[Record]:
+        return await self._records(f"fleet_records {BY_KEYS}", spider, list(keys))
+
+    async def daily_counts(
+        self, spider: str, first: date, last: date
+    ) -> dict[date, dict[str | None, int]]:
+        source = """(SELECT published_day, section, count(*) AS records FROM fleet_records
+            WHERE spider = ? AND published_day BETWEEN ? AND ? GROUP BY 1, 2) AS days"""
+        columns = "published_day", "section", "records"
+        return by_day(await self._select(columns, source, spider, str(first), str(last)))
+
+    def records(self, spider: str, selection: RecordFilter) -> AsyncGenerator[list[Record], None]:
+        columns = [name if selection.with_data or name != "data" else "'{}'" for name in COLUMNS]
+        query = f"SELECT {self._list(columns)} FROM fleet_records WHERE spider = ?"
+        values: list[Any] = [spider]
+        for condition, value in (
+            ("section IN ?", list(selection.sections)),
+            ("noted_run >= ?", selection.noted_since),
+            ("changed_run >= ?", selection.changed_since),
+        ):
+            if value:
+                query += f" AND {condition}"
+                values.append(value)
+        if selection.after:
+            query += " AND key >= ? AND (key, kind) > (?, ?)"
+            values += [selection.after[0], *selection.after]
+        query, values = self._records_query(query, values, selection)
+        order = " ORDER BY key, kind" if selection.after else ""
+        return self._objects(Record, query + order, *values)
+
+    async def revisions(self, spider: str, records: Sequence[Record]) -> list[Record]:
+        keys = [record.key for record in records]
+        return earlier(records, await self._records(f"fleet_revisions {BY_KEYS}", spider, keys))
+
+    async def get_pages(self, spider: str, series: str, ids: Sequence[str]) -> list[Page]:
+        rows = await self._select(PAGE_FIELDS, f"{_PAGES} AND id IN ?", spider, series, list(ids))
+        return [Page(*row) for row in rows]
+
+    def unread_pages(self, spider: str, series: str, run: int) -> AsyncGenerator[list[Page], None]:
+        query = f"""SELECT {self._list(PAGE_FIELDS)} FROM {_PAGES}
+            AND (visited < ? OR links_unsure >= ?) AND links != ''"""
+        return self._objects(Page, query, spider, series, run, run)
+
+    async def cut_listings(self, spider: str, series: str, run: int) -> list[str]:
+        rows = await self._select(["id"], f"{_PAGES} AND next_failed >= ?", spider, series, run)
+        return [page_id for (page_id,) in rows]
+
+    async def count_failed(
+        self, spider: str, series: str, run: int, parents: Sequence[str]
+    ) -> dict[str, int]:
+        source = f"""(SELECT parent, count(*) AS failed FROM {_PAGES} AND parent IN ?
+            AND (records_unsure >= ? OR not_found >= ?) GROUP BY 1) AS parents"""
+        values = spider, series, list(parents), run, run
+        return dict(await self._select(["parent", "failed"], source, *values))
+
+    async def forget_pages(self, spider: str, series: str, run: int) -> None:
+        await self._delete(f"{_PAGES} AND visited <= ? AND kept < visited", spider, series, run)
+
+    def quarantined(self, spider: str) -> AsyncGenerator[list[Quarantined], None]:
+        query = f"SELECT {self._list(ENTRY_COLUMNS)} FROM fleet_quarantine WHERE spider = ?"
+        return self._objects(Quarantined, query, spider)
+
+    async def release(self, spider: str, ids: Sequence[str]) -> None:
+        await self._delete("fleet_quarantine WHERE spider = ? AND id IN ?", spider, list(ids))
+
+    async def get_notes(self, spider: str, kind: str, keys: Iterable[str]) -> dict[str, Any]:
+        return await self._notes("key IN ?", spider, kind, list(keys))
+
+    async def list_notes(
+        self, spider: str, kind: str, first: str = "", last: str | None = None
+    ) -> dict[str, Any]:
+        if last is None:
+            return await self._notes("key >= ?", spider, kind, first)
+        return await self._notes("key BETWEEN ? AND ?", spider, kind, first, last)
+
+    async def _notes(self, condition: str, *values: Any) -> dict[str, Any]:
+        rows = await self._select(["key", "value"], f"{_NOTES} AND {condition}", *values)
+        return {key: json.loads(value) for key, value in sorted(rows)}
+
+    async def delete_notes(self, spider: str, kind: str, keys: Iterable[str]) -> None:
+        await self._delete(f"{_NOTES} AND key IN ?", spider, kind, list(keys))
