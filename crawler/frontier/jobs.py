@@ -52,6 +52,15 @@ class Field(IntEnum):
     VALIDATORS = 22
     #: The page that led to it. See ``scheduling/visits.py``.
     PARENT = 23
+    #: The job as it was before its first redirect. See ``origins.py``.
+    FIRST_JOB = 30
+    REPLAYED_AT = 31
+    #: The fewest items that pipelines dropped in an attempt in which one of them raised.
+    ITEMS_DROPPED = 32
+    #: The sign-in under which its first request was sent. See ``sessions/sign_in.py``.
+    SIGN_IN_ROUND = 33
+    #: Marks a job that has met a sign-in page, and counts the sign-ins that it began.
+    SIGN_INS = 34
 
 
 class Attempt(NamedTuple):
@@ -90,8 +99,11 @@ def with_attempt(
 
 def renewed(payload: dict[int, Any]) -> dict[int, Any]:
     """The payload with a whole new budget."""
-    for field in (Field.ATTEMPTS, Field.FIRST_FAILED_AT, Field.FROM_START):
+    for field in (Field.ATTEMPTS, Field.FIRST_FAILED_AT, Field.SIGN_IN_ROUND, Field.SIGN_INS):
         payload.pop(field, None)
+    # It is no start request of the next run, but only one of those may read a file.
+    if not str(payload.get(Field.URL)).startswith("file:"):
+        payload.pop(Field.FROM_START, None)
     for name in ("deadline_at", "retry_times"):
         payload.get(Field.META, {}).pop(name, None)
     # The life of the session that it was queued in may be long over.
@@ -119,7 +131,7 @@ class NewJob:
     priority: int = 0
     filtered: bool = True
     #: See ``lua/parts/enqueue.lua``.
-    extras: dict[str, str] | None = None
+    extras: dict[str, Any] | None = None
     #: Set when Redis answers that it already had the id.
     was_known: bool = False
     #: Room in Redis is kept for it, so it is not moved to a broker any more.

@@ -59,6 +59,8 @@ FIXED_OUTCOMES = {
     "bad_request": Action.DEAD,
     "unsafe_target": Action.DEAD,
 }
+#: Sending one of these twice does what sending it once does (RFC 9110, section 9.2.2).
+IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
 NO_ANSWER = frozenset({"dns", "connect", "tls", "timeout", "download_error"})
 
 
@@ -129,6 +131,23 @@ class Rules:
             detail = f"no time left to retry after {failure.name}: {failure.detail}"
             return Step(Action.DEAD, replace(failure, name="deadline", detail=detail))
         return Step(action, failure, wait)
+
+
+def unless_harmful(step: Step, method: str, items_before_error: int) -> Step:
+    """``step``, or a dead letter if it would repeat more than the work that raised an error.
+
+    ``items_before_error`` is how many items a callback that raised had yielded.
+    """
+    failure = step.failure
+    if step.action is not Action.RETRY or failure.name not in {"callback_error", "pipeline_error"}:
+        return step
+    if method not in IDEMPOTENT:
+        why = f"not retried, as that would send the {method} again"
+    elif items_before_error:
+        why = "not retried, as the callback would yield its items again"
+    else:
+        return step
+    return Step(Action.DEAD, replace(failure, detail=f"{failure.detail} ({why})"))
 
 
 def classify_status(status: int) -> str | None:

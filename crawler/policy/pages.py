@@ -28,6 +28,10 @@ _EMPTY_MARKUP = re.compile(
 )
 
 
+def is_sign_in_path(path: str) -> bool:
+    return bool(_LOGIN_PATH.search(path))
+
+
 def classify_page(body: bytes, asked_path: str, final_path: str) -> str | None:
     """The failure class of an HTML response, or None if it looks like a real page."""
     if len(body) > LONGEST_INTERSTITIAL:

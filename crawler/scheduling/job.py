@@ -26,6 +26,10 @@ class HandBack(IgnoreRequest):
         self.wait = wait
 
 
+class StartOver(HandBack):
+    """The same, and the job begins again at its own URL if it has been redirected."""
+
+
 @dataclass(eq=False, kw_only=True, slots=True, weakref_slot=True)
 class Source:
     """Something that yields requests and items, and how that went: a job, or ``start()``."""
@@ -38,8 +42,13 @@ class Source:
     inherited: dict[str, Any] | None = None
     problem: FailureReason | None = None
     skip: Skip | None = None
+    requests: int = 0
     items: int = 0
     dropped: int = 0
+    callback_raised: bool = False
+    pipeline_raised: bool = False
+    #: What its end adds to the run's counters.
+    tallies: Counter[str] | None = None
     #: Why an item was quarantined, if one was.
     invalid: str | None = None
     #: Only a job has one, from the end of its download, and only if the crawl has a store.
@@ -65,6 +74,8 @@ class Job(Source):
     since: float
     #: Belongs to ``crawler.download``, which keeps its ``DownloadState`` here.
     download: object | None = None
+    #: Its response or error went to the spider middlewares, and perhaps on to the callback.
+    reached_spider: bool = False
     reached_callback: bool = False
     #: Its lease is over, so nothing that it still does counts.
     settled: bool = False
