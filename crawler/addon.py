@@ -30,6 +30,7 @@ SPIDER, DOWNLOADER = "SPIDER_MIDDLEWARES", "DOWNLOADER_MIDDLEWARES"
 PIPELINE, EXTENSION = "ITEM_PIPELINES", "EXTENSIONS"
 _ROBOTS = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
 _RETRY = "scrapy.downloadermiddlewares.retry.RetryMiddleware"
+_REFRESH = "scrapy.downloadermiddlewares.redirect.MetaRefreshMiddleware"
 _COOKIES = "scrapy.downloadermiddlewares.cookies.CookiesMiddleware"
 
 
@@ -67,6 +68,7 @@ COMPONENTS = (
     Component(DOWNLOADER, "middlewares.proxy.ProxyMiddleware", 60),
     Component(DOWNLOADER, "middlewares.robots.RobotsMiddleware", _ROBOTS),
     Component(DOWNLOADER, "middlewares.retry.InlineRetryMiddleware", _RETRY),
+    Component(DOWNLOADER, "middlewares.refresh.RefreshMiddleware", _REFRESH),
     Component(DOWNLOADER, "middlewares.cookies.SharedCookiesMiddleware", _COOKIES),
     Component(DOWNLOADER, "middlewares.browser.BrowserPageMiddleware", 99_000),
     Component(DOWNLOADER, "middlewares.politeness.PolitenessMiddleware", 100_000),

@@ -1,5 +1,6 @@
 """Turns Scrapy's settings into typed config, once, with an error that names what is wrong."""
 
+import logging
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,6 +18,9 @@ from crawler.frontier.leases import Terms
 from crawler.policy.failures import FIXED_OUTCOMES, OUTCOMES, Action, Rules
 from crawler.policy.limits import AutoThrottle, Limits, Politeness
 
+logger = logging.getLogger(__name__)
+
+_LIMITS = ("delay", "concurrency", "jitter", "rate", "burst", "randomize_delay")
 POOL_NAME = re.compile(r"[\w.-]{1,64}")
 # What scrapy-redis passes to its own client, and ours has no use for.
 _FOREIGN_PARAMS = {"redis_cls", "url", "encoding", "retry", "retry_on_timeout", "connection_pool"}
@@ -121,11 +125,14 @@ def _jitter(values: FleetSettings) -> float:
 
 
 def _override(base: Limits, given: Any, where: str) -> Limits:
-    known = ("delay", "concurrency", "jitter", "rate", "burst", "randomize_delay")
     if not isinstance(given, dict):
         raise ConfigError(f'{where} must be a dict such as {{"delay": 2, "concurrency": 1}}.')
-    if unknown := sorted(map(str, set(given) - set(known))):
-        raise ConfigError(f"{where} has {unknown[0]!r}. Its keys are: {', '.join(known[:5])}.")
+    if unknown := sorted(map(str, set(given) - set(_LIMITS))):
+        complaint = f"{where} has {unknown[0]!r}. Its keys are: {', '.join(_LIMITS[:5])}."
+        if not where.startswith("DOWNLOAD_SLOTS"):
+            raise ConfigError(complaint)
+        # The setting is Scrapy's, which passes over what it does not know.
+        logger.warning("%s The fleet ignores any other.", complaint)
 
     def read(key: str, kind: Setting[T]) -> T:
         return kind.read(given.get(key), f"{where}.{key}")

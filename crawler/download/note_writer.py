@@ -18,7 +18,9 @@ from crawler.sessions.restart import RESTART
 
 #: What belongs to one download, and is in a request only because it was made from the last one.
 _SPENT = ("fleet_route", "playwright_page", "playwright_security_details", SCREENSHOT)
-_OURS = frozenset({NOTES, *_SPENT, "cookiejar", "fetch_mode", "playwright", "proxy", "session_key"})
+_OURS = frozenset(
+    {NOTES, *_SPENT, "cookiejar", "fetch_mode", "market", "playwright", "proxy", "session_key"}
+)
 
 
 class NoteWriter:
@@ -33,6 +35,8 @@ class NoteWriter:
         modes: FetchModes,
     ) -> None:
         self._spider = worker.spider
+        self._has_routes = bool(config.policy)
+        self._reads_envelopes = not hasattr(worker.spider, "make_request_from_data")
         self._logins, self._sessions, self._modes = logins, sessions, modes
         self._looks_at_all = config.keys or "browser" in {config.mode, *config.host_modes.values()}
         self._jar_sets_header = worker.crawler.settings.getbool("_FLEET_KEEPS_COOKIES")
@@ -71,6 +75,9 @@ class NoteWriter:
             self._logins.hide(request, notes)
         except (TypeError, ValueError) as error:
             raise CodecError(f"The request for {request.url} cannot be queued: {error}") from None
+        is_envelope = self._reads_envelopes and meta.get("fleet_seed")
+        if meta.get("market") not in (None, "") and (self._has_routes or is_envelope):
+            notes["market"] = True
         if "login" in notes and _has_middlewares_proxy(request, parent):
             notes["login_optional"] = True
         if is_for_browser and meta.get("fleet_pool") is None:

@@ -12,6 +12,7 @@ class Notes(TypedDict, total=False):
     cookies_later: int  # and the one that is needed only before the callback.
     epoch: bytes  # The life of its session that the job belongs to.
     key: bytes  # What its route is picked by, if not by its id.
+    market: bool  # Its meta["market"] asks for a route, also of a worker that has none.
     route: str  # The route of its last attempt.
     login: list[bytes]  # Its own proxy's login; see proxies/logins.py.
     login_optional: bool  # A middleware of the project gave that proxy, and will again.

@@ -7,6 +7,7 @@ session      takes the request's session, or brings the common cookies up to dat
 proxy        decides which proxy
 robots       obeys robots.txt, which is fetched by the job's proxy
 retry        retries downloads that are no jobs. For a job, ``policy/failures.py`` decides
+refresh      follows a meta refresh, unless it only reloads the page
 cookies      sends and keeps cookies
 browser      again: opens the page
 politeness   waits for the host's permit

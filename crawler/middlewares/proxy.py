@@ -20,7 +20,7 @@ class ProxyMiddleware(FleetMiddleware):
         state = self.states.get(request)
         if not state or has_own_proxy(request):
             return
-        needs_route = self._has_routes or request.meta.get("market") not in (None, "")
+        needs_route = self._has_routes or "market" in state.notes
         if not needs_route or urlparse_cached(request).scheme not in {"http", "https"}:
             return
         try:

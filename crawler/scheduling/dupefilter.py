@@ -70,6 +70,8 @@ class DupeFilter(BaseDupeFilter):
     def __init__(self, crawler: Crawler) -> None:
         fingerprinter = crawler.request_fingerprinter
         self._custom = None if type(fingerprinter) is RequestFingerprinter else fingerprinter
+        #: Where no routes are set, ``meta["market"]`` is the spider's own.
+        self.has_markets = bool(crawler.settings.get("FLEET_PROXIES"))
         #: Holds what ``key`` gives.
         self.known = BoundedSet(KNOWN_LINKS)
         #: Whether a known link may be dropped before the spider middlewares see it.
@@ -86,6 +88,8 @@ class DupeFilter(BaseDupeFilter):
         if NOT_PLAIN.isdisjoint(request.meta):
             return own
         scope = [request.meta.get(name) for name in SCOPES]
+        if not self.has_markets:
+            scope[SCOPES.index("market")] = None
         return derive_id(own, json.dumps(scope, default=str).encode()) if any(scope) else own
 
     def _unscoped_id(self, request: Request) -> bytes:

@@ -152,10 +152,12 @@ def test_a_policy_file_routes_by_market_host_and_cost(fleet, site, squids):
     assert "market 'br'" in broken and "refuses the credentials" in broken
 
 
-def test_without_proxies_a_market_is_not_fetched_from_here(fleet, site):
+def test_without_proxies_a_market_is_not_fetched_from_here(fleet, site, redis_server):
     start_with(fleet, [site.start_url, {"market": "za"}])
+    fleet.crawl(FLEET_ROLE="plan", FLEET_PROXIES=site.url("", 1))
+    redis_server.ask("RPUSH", "listed:start_urls", json.dumps({"url": site.url(), "market": "za"}))
     fleet.crawl(FLEET_ROUTE_WAIT=0.2)
-    assert [letter["failure"] for letter in fleet.dead_letters()] == ["no_route"]
+    assert [letter["failure"] for letter in fleet.dead_letters()] == ["no_route"] * 2
     assert not site.requests
 
 
