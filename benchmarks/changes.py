@@ -10,18 +10,13 @@ SQLite, in turn as it is and with the tracking of runs taken out.
 
 import argparse
 import asyncio
-import contextlib
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-import psutil
-
 import crawler.pipelines.base
+from benchmarks.stores import run_command
 from benchmarks.throughput import trial
 from crawler.stores import runs
 from crawler.stores.base import pages
@@ -32,7 +27,6 @@ from crawler.stores.record import timestamp
 from crawler.stores.schema import Schema
 from crawler.stores.visits import Page
 from tests.support.databases import MongoServer, PostgresServer, opened
-from tests.support.fleet import clean_environment
 
 _SCHEMAS = {"product-v1": Schema("product-v1", {"x-key": "sku"})}
 _ON_A_PAGE = 20
@@ -68,20 +62,7 @@ async def fill(url: str, count: int) -> float:
 
 def diff(name: str, url: str, count: int) -> None:
     ending = asyncio.run(fill(url, count))
-    started, before = time.perf_counter(), os.times()
-    process = psutil.Popen(
-        [sys.executable, "-m", "crawler.cli", "diff", "shop", "--json", "-o", os.devnull],
-        env=clean_environment(FLEET_STORE=url),
-        stderr=subprocess.PIPE,
-        text=True,
-    )
-    peak = 0
-    while process.poll() is None:
-        with contextlib.suppress(psutil.Error):
-            peak = max(peak, process.memory_info().rss)
-        time.sleep(0.05)
-    seconds, cpu = time.perf_counter() - started, sum(os.times()[2:4]) - sum(before[2:4])
-    assert f"Wrote {count:,} rows" in (said := process.stderr.read()), said
+    seconds, cpu, peak = run_command(url, count, "diff", "shop", "--json")
     print(f"| {name} | {count:,} | {seconds:.1f} | {cpu:.1f} | {peak / 1e6:.0f} | {ending:.1f} |")
 
 

@@ -65,11 +65,11 @@ async def fill(url: str, numbers: range) -> None:
             await store.write("news", articles(page, 200), MergeRule())
 
 
-def export(url: str, format_: str, count: int) -> None:
-    started = time.perf_counter()
-    arguments = ["export", "news", "--format", format_, "-o", os.devnull]
+def run_command(url: str, count: int, *arguments: str) -> tuple[float, float, int]:
+    """The seconds, CPU seconds and peak bytes of a command that writes ``count`` rows."""
+    started, before = time.perf_counter(), os.times()
     process = psutil.Popen(
-        [sys.executable, "-m", "crawler.cli", *arguments],
+        [sys.executable, "-m", "crawler.cli", *arguments, "-o", os.devnull],
         env=clean_environment(FLEET_STORE=url),
         stderr=subprocess.PIPE,
         text=True,
@@ -80,7 +80,12 @@ def export(url: str, format_: str, count: int) -> None:
             peak = max(peak, process.memory_info().rss)
         time.sleep(0.02)
     assert f"Wrote {count:,} rows" in (said := process.stderr.read()), said
-    print(f"| {count:,} | {format_} | {time.perf_counter() - started:.1f} | {peak / 2**20:.0f} |")
+    return time.perf_counter() - started, sum(os.times()[2:4]) - sum(before[2:4]), peak
+
+
+def export(url: str, format_: str, count: int) -> None:
+    seconds, _, peak = run_command(url, count, "export", "news", "--format", format_)
+    print(f"| {count:,} | {format_} | {seconds:.1f} | {peak / 2**20:.0f} |")
 
 
 def main() -> None:
