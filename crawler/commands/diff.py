@@ -11,6 +11,7 @@ from crawler.cli.command import FleetCommand
 from crawler.cli.row_output import RowOutput, add_output_options
 from crawler.cli.run_choice import add_arguments_option, choose_run, describe_series, matching_runs
 from crawler.errors import ConfigError
+from crawler.scheduling.tuning import settle_garbage_collector
 from crawler.stores import open_store
 from crawler.stores.changes import Change, changes
 from crawler.stores.export import Row, row_of
@@ -37,6 +38,7 @@ class Command(FleetCommand):
     async def execute(self, args: list[str], opts: argparse.Namespace) -> None:
         spider, output, schemas = args[0], RowOutput(opts), load_schemas(self.settings)
         counts: Counter[str] = Counter()
+        settle_garbage_collector()
         async with open_store(self.settings) as store:
             since, run = _span(await matching_runs(store, spider, opts.arguments), opts)
 

@@ -57,16 +57,20 @@ def encode(spider: str, record: Record) -> RawBSONDocument | Rejected:
     return RawBSONDocument(encoded)
 
 
-def from_document(document: Document) -> Record:
-    data = json.dumps(document.get("data", {}), ensure_ascii=False, default=_plain)
-    # A document of format 1 lacks the fields about runs.
-    plain: dict[str, Any] = {name: document.get(name) for name in _PLAIN_FIELDS}
-    return Record(data=data, **plain)
-
-
 def _plain(value: Any) -> Any:
     # The driver takes any object with "$ref" and "$id" for a reference to another document.
     return value.as_doc() if isinstance(value, bson.DBRef) else str(value)
+
+
+_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=_plain).encode
+
+
+def from_document(document: Document) -> Record:
+    # A document of format 1 lacks the fields about runs.
+    values: list[Any] = list(map(document.get, COLUMNS))
+    record = Record(*values)
+    record.data = _to_json(document.get("data", {}))
+    return record
 
 
 def entry_of(document: Document) -> Quarantined:
