@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from crawler.brokers.base import Broker
-from crawler.brokers.capacity import Capacity
 from crawler.frontier.client import FrontierClient
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import NewJob
+from crawler.policy.capacity import Capacity
 from crawler.scheduling.leased_jobs import LeasedJobs
 
 PULSE = 0.15

@@ -2,6 +2,7 @@
 
 Callers note what they want done and return at once. One task sends it in batches, new jobs always
 before the answers that were noted after them: that order is what keeps a crash from losing work.
+On a full Redis, ``Overflow`` lets the answers pass whose own jobs are in.
 """
 
 import asyncio
@@ -11,9 +12,11 @@ import random
 import uuid
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
+from itertools import islice
 from time import monotonic
 from typing import Any, Unpack
 
+from crawler.frontier.batches import JOB_BYTES, JOBS_A_CALL, answer_bytes, fitting, job_bytes
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import NewJob, StoredJob
 from crawler.frontier.keys import Keys, shard_index
@@ -26,19 +29,23 @@ from crawler.frontier.leases import (
     Settlement,
     Terms,
 )
+from crawler.frontier.overflow import Answer, Overflow
 from crawler.frontier.replies import ExchangeReply
 from crawler.frontier.runs import Run
 
 logger = logging.getLogger(__name__)
 
-#: Bounds the time for which one call keeps Redis busy.
-JOBS_A_CALL = 1000
 LEASES_A_CALL = 1000
 FASTEST_POLL, IDLE_POLL = 0.005, 0.1
 #: How often a worker with unused permits asks whether their hosts were paused.
 HOLD_POLL = 0.04
 #: A permit is not used on older news than this.
 FRESH_FOR = 0.25
+#: Bytes of new jobs that Redis does not have yet: above the first, whatever yields many of them
+#: waits, and above the second the worker leases no more.
+LARGE_BACKLOG, LARGEST_BACKLOG = 2**20, 32 * 2**20
+#: A Redis that is full again within this time has been full all along.
+ROOM_FOR = 30
 
 
 @dataclass(eq=False)
@@ -47,8 +54,10 @@ class _Shard:
     seq: int = 0
     confirmed: int = 0
     jobs: list[NewJob] = field(default_factory=list)
+    #: New jobs that Redis had no memory for.
+    refused: list[NewJob] = field(default_factory=list)
     releases: list[dict[str, Any]] = field(default_factory=list)
-    answers: list[list[Any]] = field(default_factory=list)
+    answers: list[Answer] = field(default_factory=list)
     asks: list[tuple[str, bool, "asyncio.Future[Permit | Refusal]"]] = field(default_factory=list)
     synced_at: float = -math.inf
     #: When the call was sent that last brought news of its hosts' holds.
@@ -76,7 +85,10 @@ class FrontierClient:
         #: The last run whose jobs Redis kept from it, for want of those arguments.
         self.withheld_run = 0
         self.round_trip = math.inf
-        self.is_full = False
+        #: Set from Redis's first refusal of new jobs, until it has had room for a while.
+        self.overflow: Overflow | None = None
+        #: The size of all the jobs that it was ever given.
+        self.noted_bytes = 0
         #: The worker is stopping, Redis is of no help, and its leases are left to expire.
         self.has_given_up = False
         #: Pools that it takes nothing from for now.
@@ -94,6 +106,9 @@ class FrontierClient:
         self._heartbeat = min(terms.lease_seconds / 4, 1)
         self._woken = asyncio.Event()
         self._flushes: list[asyncio.Future[bool]] = []
+        self._refreshes: list[asyncio.Future[None]] = []
+        self._sent_bytes = 0
+        self._refused_at = -math.inf
         self._draining_until = 0.0
         self._late_at = math.inf
         self._leaving = False
@@ -112,7 +127,18 @@ class FrontierClient:
     @property
     def backlog(self) -> int:
         """New jobs and answers that Redis does not have yet."""
-        return sum(len(shard.jobs) + len(shard.answers) for shard in self._shards)
+        noted = sum(len(s.jobs) + len(s.refused) + len(s.answers) for s in self._shards)
+        return noted + len(self.overflow or ())
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether so many new jobs wait for Redis that no more should be made."""
+        return self.noted_bytes - self._sent_bytes > LARGE_BACKLOG
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it has new jobs that Redis has no memory for."""
+        return self.overflow is not None and any(shard.refused for shard in self._shards)
 
     @property
     def confirmed_home_seq(self) -> int:
@@ -126,8 +152,12 @@ class FrontierClient:
         self.run = run
         self.wake()
 
-    def enqueue(self, job: NewJob) -> None:
+    def enqueue(self, job: NewJob, parent: Lease | bool = True) -> None:
+        """``parent`` is the lease that yielded it: False for none, and True if it may be any."""
         self._shard(job.host).jobs.append(job)
+        self.noted_bytes += len(job.payload) + JOB_BYTES
+        if self.overflow is not None:
+            self.overflow.note_job(job, parent)
         self._woken.set()
 
     def release(self, permit: Permit, **report: Any) -> None:
@@ -143,7 +173,11 @@ class FrontierClient:
     def settle(self, lease: Lease, outcome: LeaseOutcome, **details: Unpack[Settlement]) -> None:
         if lease.owner == self.owner:
             answer = [lease.token, outcome, details] if details else [lease.token, outcome]
-            self._shard(lease.job.host).answers.append(answer)
+            answers = self._shard(lease.job.host).answers
+            if self.overflow is None:
+                answers.append(answer)
+            else:
+                self.overflow.hold(answer, lease, answers)
             self._woken.set()
 
     def ask(self, host: str, renew: bool = False) -> "asyncio.Future[Permit | Refusal]":
@@ -156,6 +190,12 @@ class FrontierClient:
     def flush(self) -> "asyncio.Future[bool]":
         """True once Redis has all that was noted so far; False if the leases were lost instead."""
         self._flushes.append(future := asyncio.get_running_loop().create_future())
+        self.wake()
+        return future
+
+    def refresh(self) -> "asyncio.Future[None]":
+        """Done after a round with every shard. Unlike ``flush``, also on a full Redis."""
+        self._refreshes.append(future := asyncio.get_running_loop().create_future())
         self.wake()
         return future
 
@@ -172,7 +212,7 @@ class FrontierClient:
         if monotonic() < self._late_at:
             return
         for _ in range(200):
-            if monotonic() < self._late_at or self.crawl.redis.away_since or self.is_full:
+            if monotonic() < self._late_at or self.crawl.redis.away_since:
                 return
             await asyncio.sleep(FASTEST_POLL)
 
@@ -182,12 +222,18 @@ class FrontierClient:
         self.wake()
 
     async def work(self) -> None:
+        try:
+            await self._work()
+        except Exception:
+            # Or whatever waits for Redis would keep the worker from stopping.
+            self.has_given_up = True
+            raise
+
+    async def _work(self) -> None:
         while not self._leaving:
             self._woken.clear()
             pause = await self.exchange() if self.run else IDLE_POLL
-            if self.is_full:
-                await asyncio.sleep(self._heartbeat / 2)
-            elif not self._woken.is_set():
+            if not self._woken.is_set():
                 timer = asyncio.get_running_loop().call_later(max(pause, 0.001), self._woken.set)
                 await self._woken.wait()
                 timer.cancel()
@@ -200,11 +246,17 @@ class FrontierClient:
     async def exchange(self) -> float:
         """One round with Redis. Returns the time until the next is due."""
         flushes, self._flushes, run = self._flushes, [], self.run
-        statuses = await self._send_all(everywhere=bool(flushes))
+        refreshes, self._refreshes = self._refreshes, []
+        statuses = await self._send_all(
+            everywhere=bool(refreshes or (flushes and not self.is_full))
+        )
         lost = bool(statuses & {b"lost", b"stale"})
         if lost:
             await self._restart(stale=b"stale" in statuses, run=run)
-        self._note_fullness(b"full" in statuses)
+        self._note_room()
+        for refreshed in refreshes:
+            if not refreshed.done():
+                refreshed.set_result(None)
         if self.is_full and not lost:
             self._flushes += flushes
         else:
@@ -212,8 +264,12 @@ class FrontierClient:
                 if not future.done():
                     future.set_result(not lost)
         self._late_at = min(s.synced_at for s in self._shards) + self._terms.lease_seconds / 3
-        wanting, waiting = self.holder.want() > 0, self._waiting()
+        wanting, waiting = self._want() > 0, self._waiting()
         return min(self._due(shard, wanting, waiting) for shard in self._shards) - monotonic()
+
+    def _want(self) -> int:
+        is_crammed = self.noted_bytes - self._sent_bytes > LARGEST_BACKLOG
+        return 0 if self._leaving or is_crammed else self.holder.want()
 
     def _waiting(self) -> dict[_Shard, list[str]]:
         waiting: dict[_Shard, list[str]] = {}
@@ -221,10 +277,18 @@ class FrontierClient:
             waiting.setdefault(self._shard(host), []).append(host)
         return waiting
 
-    def _due(self, shard: _Shard, wanting: bool, waiting: Collection[_Shard]) -> float:
+    def _sync_due(self, shard: _Shard, waiting: Collection[_Shard]) -> float:
+        """When the shard needs a call, whether or not it has work to give."""
         if shard.jobs or shard.answers or shard.releases or shard.asks:
             return 0
-        due = shard.synced_at + (HOLD_POLL if shard in waiting else self._heartbeat)
+        if shard in waiting:
+            return shard.synced_at + HOLD_POLL
+        # Every heartbeat is written to Redis's disk, and with no jobs there is little to renew.
+        has_jobs = self.holder.has_jobs()
+        return shard.synced_at + (self._heartbeat if has_jobs else self._terms.lease_seconds / 4)
+
+    def _due(self, shard: _Shard, wanting: bool, waiting: Collection[_Shard]) -> float:
+        due = self._sync_due(shard, waiting)
         return min(due, shard.poll_at) if wanting else due
 
     async def _send_all(self, everywhere: bool) -> set[bytes]:
@@ -232,26 +296,63 @@ class FrontierClient:
         owed = {shard: len(shard.jobs) for shard in self._shards}
         answerable = {shard: len(shard.answers) for shard in self._shards}
         owed = await self._divert(owed)
-        # With one shard, the last jobs can share an atomic call with the answers.
-        along = JOBS_A_CALL if len(self._shards) == 1 and not self.is_full else 0
-        statuses: set[bytes] = set()
-        while ahead := {s: min(n, JOBS_A_CALL) for s, n in owed.items() if n > along}:
+        if self.is_full:
+            statuses = set(await asyncio.gather(*map(self._send_refused, self._shards)))
+            if statuses - {b"ok", b"full"}:
+                return statuses
+            # A flush that has waited for these jobs must hear from every shard.
+            everywhere = everywhere or not self.is_full
+        while ahead := {s: _batch(s.jobs, n) for s, n in owed.items() if n}:
+            # With one shard, the last jobs can share an atomic call with the answers.
+            if len(self._shards) == 1 and ahead == owed and self.overflow is None:
+                break
             statuses = set(await asyncio.gather(*(self._send(s, n) for s, n in ahead.items())))
             if statuses - {b"ok", b"full"}:
                 return statuses
-            if b"full" in statuses:
-                owed = answerable = dict.fromkeys(self._shards, 0)
-                everywhere = True
-            else:
-                owed = {shard: n - ahead.get(shard, 0) for shard, n in owed.items()}
-        want = 0 if self._leaving or b"full" in statuses else self.holder.want()
-        waiting, now = self._waiting(), monotonic()
+            owed = {shard: n - ahead.get(shard, 0) for shard, n in owed.items()}
+        if self.overflow is not None:
+            self.overflow.release()
+            answerable = {shard: len(shard.answers) for shard in self._shards}
+        want, waiting, now = self._want(), self._waiting(), monotonic()
         due = [s for s in self._shards if everywhere or self._due(s, want > 0, waiting) <= now]
         share = min(math.ceil(want / max(len(due), 1)), LEASES_A_CALL)
-        calls = [self._send(s, owed[s], answerable[s], share) for s in due]
+        calls = [
+            self._send_rest(s, owed[s], answerable[s], share)
+            if everywhere or self._sync_due(s, waiting) <= now
+            else self._poll(s, share)
+            for s in due
+        ]
         if len(calls) == 1:
-            return statuses | {await calls[0]}
-        return statuses | set(await asyncio.gather(*calls))
+            return {await calls[0]}
+        return set(await asyncio.gather(*calls))
+
+    async def _send_refused(self, shard: _Shard) -> bytes:
+        """One job first, to see whether there is room."""
+        status, most = b"ok", 1
+        while shard.refused and status == b"ok":
+            status = await self._send(shard, _batch(shard.refused, most), queue=shard.refused)
+            most = JOBS_A_CALL
+        return status
+
+    async def _send_rest(self, shard: _Shard, jobs: int, answers: int, want: int) -> bytes:
+        while True:
+            sizes = map(answer_bytes, islice(shard.answers, answers))
+            count = fitting(sizes, beside=sum(map(job_bytes, islice(shard.jobs, jobs))))
+            status = await self._send(shard, jobs, count, want if count == answers else 0)
+            if count == answers or status != b"ok":
+                return status
+            jobs, answers = 0, answers - count
+
+    async def _poll(self, shard: _Shard, want: int) -> bytes:
+        """Ask for work. An idle worker first looks, without a write, whether there is any."""
+        if shard.poll_pause == IDLE_POLL and not self.holder.has_jobs():
+            assert self.run is not None
+            asked = {"owner": self.owner, "seq": shard.seq, "run": self.run.id}
+            reply = await self.crawl.redis.call("peek", [shard.keys.crawl], self._wire | asked)
+            if (due := reply.get(b"due", math.inf)) > 0:
+                shard.poll_at = monotonic() + min(due / 1000, IDLE_POLL)
+                return b"ok"
+        return await self._send(shard, want=want)
 
     async def _divert(self, owed: dict[_Shard, int]) -> dict[_Shard, int]:
         """Offer each shard's first ``owed`` jobs to ``divert``. Returns how many of them stay."""
@@ -264,6 +365,7 @@ class FrontierClient:
         for shard, own in offered.items():
             shard.jobs[: len(own)] = rest = [job for job in own if id(job) in kept]
             staying[shard] = len(rest)
+            self._note_sent([job for job in own if id(job) not in kept])
         return staying
 
     async def _send(
@@ -272,8 +374,11 @@ class FrontierClient:
         job_count: int = 0,
         answer_count: int = 0,
         want: int = 0,
+        queue: list[NewJob] | None = None,
     ) -> bytes:
-        jobs, asks, releases = shard.jobs[:job_count], shard.asks[:], shard.releases[:]
+        """One call. Its jobs are the first of ``queue``, by default of the shard's new ones."""
+        queue = shard.jobs if queue is None else queue
+        jobs, asks, releases = queue[:job_count], shard.asks[:], shard.releases[:]
         sent_at = monotonic()
         reply = await self._call(
             shard,
@@ -290,6 +395,8 @@ class FrontierClient:
             reap=sent_at - self.crawl.redis.back_at > self._terms.lease_seconds,
         )
         status = reply["status"]
+        if status == b"full":
+            self._keep_refused(shard, queue, jobs, set(reply["known"]))
         if status != b"ok":
             return status
         now = shard.synced_at = monotonic()
@@ -297,7 +404,8 @@ class FrontierClient:
         # The least of late, so that it follows a failover to a more distant server.
         self.round_trip = min(self.round_trip * 1.05 + 0.0001, now - sent_at)
         doubt = now - sent_at - self.round_trip
-        del shard.jobs[:job_count], shard.answers[:answer_count]
+        self._note_sent(jobs)
+        del queue[:job_count], shard.answers[:answer_count]
         del shard.releases[: len(releases)], shard.asks[: len(asks)]
         self.placed_jobs += sum(job.is_placed for job in jobs)
         self.known_jobs += len(reply["known"])
@@ -346,19 +454,54 @@ class FrontierClient:
         # A host that is due and gave nothing is being left to other workers.
         wait = min(due, shard.poll_pause) if due > 0 or leases else shard.poll_pause
         shard.poll_at = now + wait
+        if self.overflow is not None:
+            self.overflow.note_leases(leases)
         if leases:
             self.holder.on_leased(leases)
 
-    def _note_fullness(self, full: bool) -> None:
-        if full and not self.is_full:
-            logger.error(
-                "Redis at %s is full, so new jobs cannot be queued. This worker keeps them and "
-                "waits. Raise maxmemory, or free memory with `fleet reset` or `fleet dead purge`.",
-                self.crawl.redis.address,
-            )
-        elif self.is_full and not full:
+    def _note_sent(self, jobs: list[NewJob]) -> None:
+        self._sent_bytes += sum(map(job_bytes, jobs))
+        if self.overflow is not None:
+            self.overflow.note_sent(jobs)
+
+    def _keep_refused(
+        self, shard: _Shard, queue: list[NewJob], jobs: list[NewJob], known: Collection[int]
+    ) -> None:
+        """Redis had no memory for ``jobs``, the first of ``queue``. It had the ``known`` ones."""
+        if self.overflow is None:
+            self._begin_overflow()
+        self._refused_at = monotonic()
+        for position in known:
+            jobs[position].was_known = True
+        self.known_jobs += len(known)
+        self.placed_jobs += sum(jobs[position].is_placed for position in known)
+        self._note_sent([jobs[position] for position in known])
+        refused = [job for position, job in enumerate(jobs) if position not in known]
+        if queue is shard.refused:
+            queue[: len(jobs)] = refused
+        else:
+            del queue[: len(jobs)]
+            shard.refused += refused
+
+    def _begin_overflow(self) -> None:
+        logger.error(
+            "Redis at %s is full. This worker keeps the new jobs, and goes on with the queued ones "
+            "to make room. If the crawl stands still, raise maxmemory, or free memory with "
+            "`fleet reset` or `fleet dead purge`.",
+            self.crawl.redis.address,
+        )
+        self.overflow = Overflow(job for shard in self._shards for job in shard.jobs)
+        for shard in self._shards:
+            for answer in shard.answers:
+                self.overflow.hold(answer, None, shard.answers)
+            shard.answers.clear()
+        self.holder.on_full()
+
+    def _note_room(self) -> None:
+        is_calm = self.overflow is not None and monotonic() - self._refused_at > ROOM_FOR
+        if is_calm and not (self.is_full or len(self.overflow or ())):
             logger.info("Redis has room again.")
-        self.is_full = full
+            self.overflow = None
 
     async def _end(self) -> None:
         calls = (
@@ -385,4 +528,11 @@ class FrontierClient:
             for _, _, future in shard.asks:
                 future.set_result(Refusal(0))
             shard.answers, shard.releases, shard.asks = [], [], []
+        if self.overflow is not None:
+            self.overflow.forget_leases()
         self._begin()
+
+
+def _batch(jobs: list[NewJob], most: int) -> int:
+    """How many of the first ``most`` jobs go into one call."""
+    return fitting(map(job_bytes, islice(jobs, min(most, JOBS_A_CALL))))

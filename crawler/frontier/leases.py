@@ -97,6 +97,9 @@ class LeaseHolder:
 
     def on_leased(self, leases: list[Lease]) -> None: ...
     def on_hold(self, host: str, seconds: float) -> None: ...
+    def on_full(self) -> None:
+        """Redis has begun to refuse new jobs: a job that was enqueued may be long on its way."""
+
     def on_lost(self) -> None:
         """All its leases and permits are void, and Redis may have forgotten jobs that it queued."""
 

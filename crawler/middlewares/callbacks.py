@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator
+from time import monotonic
 from typing import Any
 
 from scrapy import Request
@@ -12,6 +13,7 @@ from scrapy.spidermiddlewares.httperror import HttpError
 from crawler.outcomes import JobFailed, Skip
 from crawler.scheduling.job import HandBack, Job, current_source
 from crawler.scheduling.output import note_exception
+from crawler.scheduling.turns import FIRST_TURN, next_turn
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +33,11 @@ class Callbacks:
         source = current_source.get()
         if source and (source.inherited or not source.dupefilter.drops_early):
             source = None
+        turn_ends = monotonic() + FIRST_TURN
         async for one in result:
+            # Here as well as at the far end, which links that are dropped on the way never reach.
+            if monotonic() > turn_ends:
+                turn_ends = await next_turn()
             is_link = isinstance(one, Request) and not one.dont_filter
             if source and is_link and source.dupefilter.knows_plain(one):
                 source.drop_known(one.url)

@@ -26,7 +26,7 @@ from crawler.frontier.jobs import (
 from crawler.policy.failures import FailureReason
 from crawler.scheduling.codec import Codec, CodecError, DefaultSlot, Payload
 from crawler.scheduling.dupefilter import DupeFilter
-from crawler.scheduling.job import Source
+from crawler.scheduling.job import Job, Source
 from crawler.scheduling.revisits import interval_of
 
 logger = logging.getLogger(__name__)
@@ -67,6 +67,8 @@ class Enqueuer:
         self.enqueued = 0
         #: Each may change a request just before it becomes a job, or raise ``CodecError``.
         self.preparers: list[Callable[[Request], None]] = []
+        #: Is offered each job of ``start()``, and says whether it will queue that later itself.
+        self.set_aside: Callable[[NewJob], bool] | None = None
         self._filters = not str(crawler.settings["DUPEFILTER_CLASS"]).count("BaseDupeFilter")
         self._revisit_after = startup_of(crawler).config.revisit_after
         self._engine = crawler.engine
@@ -111,10 +113,13 @@ class Enqueuer:
             return False
         if from_start:
             job.extras = (job.extras or {}) | {"tally": "starts"}
-        if filtered:
-            self.dupefilter.known.add(key)
-        self._frontier.enqueue(job)
         self.enqueued += 1
+        if from_start and self.set_aside and self.set_aside(job):
+            return True
+        # A link that is dropped as known must be in Redis before the job that dropped it is done.
+        if filtered and self._frontier.overflow is None:
+            self.dupefilter.known.add(key)
+        self._frontier.enqueue(job, source.lease if isinstance(source, Job) else not from_start)
         return True
 
     def job_for(

@@ -66,6 +66,9 @@ class LeasedJobs(LeaseHolder):
     def has_jobs(self) -> bool:
         return bool(self._open)
 
+    def has_waiting(self) -> bool:
+        return bool(self._waiting)
+
     def has_jobs_in_reserve(self) -> bool:
         return len(self._waiting) > self._concurrency // 4
 
@@ -120,6 +123,9 @@ class LeasedJobs(LeaseHolder):
 
     def on_hold(self, host: str, seconds: float) -> None:
         self.permits.hold(host, seconds)
+
+    def on_full(self) -> None:
+        self._enqueuer.dupefilter.known.clear()
 
     def on_lost(self) -> None:
         for job in self._open:

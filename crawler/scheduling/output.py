@@ -1,31 +1,30 @@
 """Takes what a spider yields, and notes on its job how that went."""
 
 import asyncio
-import logging
 from asyncio import FIRST_COMPLETED
 from collections.abc import AsyncIterator
+from time import monotonic
 from typing import Any
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
-from scrapy.exceptions import CloseSpider
 from scrapy.http import Response
 from scrapy.utils.asyncgen import as_async_generator
 from twisted.python.failure import Failure
 
 from crawler.compat.engine import Engine
-from crawler.errors import FleetError, StoreUnavailable
-from crawler.frontier.client import FrontierClient
+from crawler.errors import StoreUnavailable
+from crawler.frontier.client import FASTEST_POLL, IDLE_POLL, FrontierClient
 from crawler.outcomes import DuplicateItem, InvalidItem, JobFailed, Skip
 from crawler.policy.failures import FailureReason
 from crawler.scheduling.classify import describe
-from crawler.scheduling.enqueuer import START, Enqueuer
+from crawler.scheduling.enqueuer import Enqueuer
 from crawler.scheduling.job import HandBack, Source, current_source
 from crawler.scheduling.origin import item_response
+from crawler.scheduling.turns import FIRST_TURN, next_turn
 
-logger = logging.getLogger(__name__)
-
-LARGEST_BACKLOG = 5000
+#: Each time that a source has made this many bytes of jobs, it waits for Redis to keep up.
+BYTES_A_STRETCH = 128 * 1024
 
 
 def note_exception(source: Source, error: BaseException, otherwise: str) -> None:
@@ -62,58 +61,29 @@ class SpiderOutput:
         source = current_source.get()
         assert source is not None
         try:
-            await self._consume(output, source, result)
+            await self.consume(output, source, result)
+        except HandBack as error:
+            note_exception(source, error, "callback_error")
         except Exception:
             self._engine.report_spider_error(request, result)
 
-    async def execute_start(self) -> str | None:
-        """Returns once all that it yielded is in Redis or stored, with what went wrong, if any.
-
-        Raises FleetError or CloseSpider if the worker must stop and leave ``start()`` undone.
-        """
-        while True:
-            owner = self._frontier.owner
-            source = Source(id=START, dupefilter=self._enqueuer.dupefilter)
-            current_source.set(source)
-            try:
-                await self._consume(self._paced(await self._engine.start()), source, None)
-            except (FleetError, CloseSpider):
-                raise
-            except Exception as error:
-                # As in Scrapy, what it yielded until then is still crawled.
-                logger.exception(
-                    "Error while reading start items and requests: %s", describe(error)
-                )
-                spider = self._crawler.spider
-                self._crawler.signals.send_catch_log(
-                    signals.spider_error, failure=Failure(), response=None, spider=spider
-                )
-            if source.problem and source.problem.name == "store_down":
-                raise FleetError(source.problem.detail)
-            if await self._frontier.confirms(owner):
-                return source.problem.detail if source.problem else None
-
-    async def _paced(self, output: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        """A ``start()`` that never awaits would starve the heartbeat and fill the memory."""
-        frontier, count = self._frontier, 0
-        async for one in output:
-            yield one
-            count += 1
-            if count % 100 == 0:
-                await (frontier.flush() if frontier.backlog > LARGEST_BACKLOG else asyncio.sleep(0))
-
-    async def _consume(
-        self, output: Any, source: Source, result: Response | Failure | None
-    ) -> None:
+    async def consume(self, output: Any, source: Source, result: Response | Failure | None) -> None:
         """Returns, or raises what ``output`` raised, once every item has left the pipelines."""
         item_response.set(result if isinstance(result, Response) else None)
         running: set[asyncio.Task[None]] = set()
+        frontier, made, turn_ends = self._frontier, 0, monotonic() + FIRST_TURN
         try:
             async for one in (
                 output if isinstance(output, AsyncIterator) else as_async_generator(output)
             ):
+                if monotonic() > turn_ends:
+                    turn_ends = await next_turn()
                 if isinstance(one, Request):
+                    before = frontier.noted_bytes
                     self._enqueuer.schedule(one, source)
+                    if (made := made + frontier.noted_bytes - before) > BYTES_A_STRETCH:
+                        made = 0
+                        await self._wait_for_redis()
                 elif one is not None:
                     if len(running) >= self._most_items:
                         done, running = await asyncio.wait(running, return_when=FIRST_COMPLETED)
@@ -126,6 +96,14 @@ class SpiderOutput:
             raise
         finally:
             await self._finish(running, source)
+
+    async def _wait_for_redis(self) -> None:
+        frontier = self._frontier
+        while frontier.is_behind:
+            if frontier.has_given_up:
+                raise HandBack
+            is_stuck = frontier.is_full or frontier.crawl.redis.away_since
+            await asyncio.sleep(IDLE_POLL if is_stuck else FASTEST_POLL)
 
     async def _process(self, item: Any, result: Response | Failure | None) -> None:
         await self._frontier.yield_to_heartbeat()

@@ -135,7 +135,7 @@ class Permits:
         try:
             await self._wait(asyncio.sleep(max(permit.due - monotonic(), 0)), job)
             if not self._frontier.is_fresh(host):
-                await self._wait(self._frontier.flush(), job)
+                await self._wait(self._frontier.refresh(), job)
         finally:
             self._not_due -= Counter([host])
 

@@ -16,10 +16,12 @@ from scrapy.exceptions import CloseSpider
 from scrapy_redis.spiders import RedisMixin
 
 from crawler import signals
+from crawler.compat.backout import speak_for_scheduler
 from crawler.compat.engine import Engine
 from crawler.compat.exits import fail
 from crawler.config.fleet import crawl_name, seed_key
 from crawler.config.startup import startup_of
+from crawler.config.table import FleetSettings
 from crawler.errors import FleetError
 from crawler.frontier.client import FrontierClient
 from crawler.frontier.connection import RedisConnection
@@ -30,11 +32,14 @@ from crawler.runs.ending import RunWatcher, judge
 from crawler.runs.membership import Membership
 from crawler.scheduling import revisits, tuning
 from crawler.scheduling.enqueuer import Enqueuer
+from crawler.scheduling.high_water import HighWater
 from crawler.scheduling.job import HandBack
 from crawler.scheduling.leased_jobs import LeasedJobs
 from crawler.scheduling.output import SpiderOutput
 from crawler.scheduling.processor import Processor
+from crawler.scheduling.queue_watch import QueueWatch
 from crawler.scheduling.seed_reader import SeedReader
+from crawler.scheduling.start import StartRunner
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -91,6 +96,16 @@ class Worker:
         self.jobs = jobs = LeasedJobs(crawler, engine, frontier, enqueuer)
         self.permits = jobs.permits
         output = SpiderOutput(crawler, engine, frontier, enqueuer)
+        values, plans = FleetSettings(crawler.settings), self.config.role == "plan"
+        high_water = None
+        # A spill queue takes whatever is above the mark.
+        if not (plans or values.FLEET_SPILL):
+            high_water = HighWater(frontier, values.FLEET_HIGH_WATER, self.config.terms.pools)
+        start = StartRunner(crawler, engine, frontier, enqueuer, output, high_water)
+        self._queue_watch = QueueWatch(crawler, engine, frontier, start, plans)
+        speak_for_scheduler(
+            crawler, self._queue_watch.has_enough, self._has_request_or_none_is_queued
+        )
         processor = Processor(crawler, engine, frontier, jobs, enqueuer, self.stop)
         #: Each is told when a request leaves the downloader middlewares, however it does.
         self.download_observers = [self.permits.end_download]
@@ -101,7 +116,7 @@ class Worker:
             crawler,
             frontier,
             arguments,
-            execute_start=output.execute_start,
+            execute_start=start.execute,
             on_new_run=enqueuer.dupefilter.known.clear,
             count_jobs=lambda: len(jobs.active),
             work_ended=jobs.emptied,
@@ -112,6 +127,9 @@ class Worker:
         self.run_watcher = RunWatcher(
             crawler, engine, self.crawl, membership, self.is_idle, self.close_spider
         )
+
+    def _has_request_or_none_is_queued(self) -> bool:
+        return self.jobs.has_waiting() or self._queue_watch.is_empty or self.run_watcher.is_over
 
     def _take_over_from_scrapy_redis(self, spider: RedisMixin) -> None:
         """Its reader pops seeds before they are safe, and only when the worker is idle."""
@@ -124,6 +142,7 @@ class Worker:
 
     def _begin(self) -> None:
         self.spawn("watch", self.run_watcher.watch())
+        self.spawn("queue", self._queue_watch.watch())
         self.spawn("maintenance", self._maintain())
         if self.config.role != "plan":
             lease = self.config.terms.lease_seconds

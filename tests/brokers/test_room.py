@@ -8,12 +8,12 @@ import pytest
 from scrapy.settings import Settings
 
 from crawler.brokers.backlog import BacklogMonitor
-from crawler.brokers.capacity import Capacity
 from crawler.brokers.config import BrokerConfig
 from crawler.brokers.factory import make_broker
 from crawler.brokers.spill import Spiller
 from crawler.frontier.runs import Run
 from crawler.frontier.writer import JobWriter
+from crawler.policy.capacity import Capacity
 from tests.brokers.helpers import publish, queue_views, queued
 from tests.frontier.helpers import LONG, crawl_on, job, terms
 from tests.projects import project_file

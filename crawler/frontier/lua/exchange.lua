@@ -8,7 +8,7 @@
 --
 -- Answers with a status:
 --   ok     done; with known, leased, asked, holds, due, drain, withheld
---   full   Redis is out of memory: the tenure is renewed and nothing else was done
+--   full   Redis is out of memory: the tenure is renewed and nothing else was done; with known
 --   lost   the tenure expired, or Redis forgot some of its calls. Its jobs are no longer its own
 --   stale  a later run has begun
 --@include call keys counts sets queues limits permits feedback enqueue settle lease
@@ -57,6 +57,16 @@ local function lacks_arguments()
   return call.planned == false and tonumber(redis.call('HGET', key.level, 'planned')) == call.run
 end
 
+-- The positions of the jobs that need no memory, because `enqueue` would find them known.
+local function already_known(jobs)
+  local kinds = {[0] = open_set(key.seen(call.generation), call.bloom), open_set(key.once(call.run))}
+  local known = {}
+  for position, new in ipairs(jobs) do
+    if contains(kinds[new[2]], new[1]) then known[#known + 1] = position - 1 end
+  end
+  return known
+end
+
 -- Redis checks its memory only at a script's first write. New jobs must pass that check; all else
 -- goes on, since it frees memory. The DEL is a first write that always passes.
 local full = false
@@ -76,7 +86,7 @@ end
 if call.seq > last_seq + 1 or not renew_policy() then return refuse('lost') end
 if not enter_run() then return refuse('stale') end
 renew()
-if full then return answer({status = 'full'}) end
+if full then return answer({status = 'full', known = already_known(call.jobs)}) end
 
 math.randomseed(call.random)
 note_planning()

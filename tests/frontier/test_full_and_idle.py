@@ -1,0 +1,62 @@
+"""What a frontier client sends to a Redis that is full, and to one that has no work."""
+
+import asyncio
+
+import pytest
+
+from tests.frontier.helpers import Owner, crawl_on, job, names
+from tests.frontier.test_client import holding, send
+from tests.support.servers import RedisServer
+
+
+@pytest.fixture
+def server(tmp_path):
+    with RedisServer(tmp_path / "redis") as server:
+        yield server
+
+
+async def test_on_a_full_redis_an_answer_waits_only_for_its_own_children(server):
+    async with crawl_on(server.url) as crawl:
+        frontier, holder = await holding(crawl, job("early"))
+        await Owner(crawl).enqueue(
+            [job(name) for name in ("leaf", "links back", "parent", "vague")]
+        )
+        server.ask("CONFIG SET", "maxmemory", 1)
+        frontier.enqueue(job("first child"), holder.leases[0])
+        await frontier.exchange()
+        holder.wanted = 10
+        frontier.refresh()
+        await frontier.exchange()
+        early, leaf, links_back, parent, vague = holder.leases
+        frontier.enqueue(known := job("early"), links_back)
+        frontier.enqueue(job("second child"), parent)
+        for lease in (early, leaf, links_back, parent):
+            frontier.settle(lease, "done")
+        frontier.enqueue(job("anybody's child"))
+        frontier.settle(vague, "done")
+        await frontier.exchange()
+
+        leased = await crawl.redis.client.hgetall(crawl.home.leases(frontier.owner))
+        assert set(map(int, leased)) == {early.token, parent.token, vague.token}
+        assert known.was_known
+        server.ask("CONFIG SET", "maxmemory", 0)
+        holder.wanted = 0
+        assert await send(frontier)
+        figures = await crawl.figures()
+        assert (figures.tally["done"], figures.level["queued"], frontier.backlog) == (5, 3, 0)
+
+
+async def test_an_idle_client_writes_nothing_and_still_finds_new_work(server):
+    async with crawl_on(server.url) as crawl:
+        frontier, holder = await holding(crawl)
+        holder.wanted = 10
+
+        async def poll(times):
+            for _ in range(times):
+                await asyncio.sleep(await frontier.exchange() + 0.001)
+            return server.client().info("persistence")["rdb_changes_since_last_save"]
+
+        assert await poll(6) == await poll(4)
+        await Owner(crawl).enqueue([job("new")])
+        await poll(1)
+        assert names(holder.leases) == ["new"]
