@@ -49,6 +49,14 @@ class OfflineAndDry(Offline):
         _only(settings, "ITEM_PIPELINES", {path: order for order, path in enumerate(ours)})
 
 
+class OfflineAndIdle(Offline):
+    """The add-on of a command that needs only the spider, and so no pipelines."""
+
+    def update_settings(self, settings: Settings) -> None:
+        super().update_settings(settings)
+        _only(settings, "ITEM_PIPELINES", {})
+
+
 def _only(settings: Settings, name: str, components: dict[object, int]) -> None:
     settings.set(name, components, _ABOVE_ALL)
     settings.set(f"{name}_BASE", {}, _ABOVE_ALL)

@@ -22,6 +22,7 @@ from scrapy.settings import BaseSettings
 
 from crawler.config.table import FleetSettings
 from crawler.errors import ConfigError
+from crawler.stores import s3
 from crawler.stores.urls import describe
 
 # Nothing else is ever listed, and so nothing else is ever deleted.
@@ -144,37 +145,9 @@ class S3Storage(WarcStorage):
         super().__init__(url, retention)
         self._bucket, _, prefix = url.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix}/"
-        try:
-            import boto3
-            from botocore.config import Config
-            from botocore.exceptions import BotoCoreError, ClientError
-        except ImportError:
-            raise ConfigError(
-                "FLEET_EVIDENCE_STORE is on S3, which needs boto3. "
-                "Run: pip install 'scrapy-fleet[s3]'"
-            ) from None
-        self._errors = (BotoCoreError, ClientError)
-        try:
-            self._client = boto3.session.Session().client(
-                "s3",
-                aws_access_key_id=settings["AWS_ACCESS_KEY_ID"],
-                aws_secret_access_key=settings["AWS_SECRET_ACCESS_KEY"],
-                aws_session_token=settings["AWS_SESSION_TOKEN"],
-                endpoint_url=settings["AWS_ENDPOINT_URL"],
-                region_name=settings["AWS_REGION_NAME"],
-                verify=_verify(settings),
-                config=Config(
-                    # Jobs wait for their evidence, so do not keep them long.
-                    connect_timeout=3,
-                    read_timeout=10,
-                    retries={"max_attempts": 1},
-                    # Several stores refuse boto3's own checksums. They all know Content-MD5.
-                    request_checksum_calculation="when_required",
-                    response_checksum_validation="when_required",
-                ),
-            )
-        except (BotoCoreError, ValueError) as error:
-            raise ConfigError(f"Cannot set up S3 ({error}). Check the AWS_* settings.") from None
+        # Jobs wait for their evidence, so do not keep them long.
+        limits = {"connect_timeout": 3, "read_timeout": 10, "retries": {"max_attempts": 1}}
+        self._client = s3.client(settings, "FLEET_EVIDENCE_STORE", **limits)
 
     @contextmanager
     def _as_os_error(self) -> Iterator[None]:
@@ -182,7 +155,7 @@ class S3Storage(WarcStorage):
             yield
         except self._client.exceptions.NoSuchKey:
             raise FileNotFoundError("it is no longer there") from None
-        except self._errors as error:
+        except s3.errors() as error:
             raise OSError(str(error)) from None
 
     def read(self, name: str) -> bytes:
@@ -217,17 +190,6 @@ class S3Storage(WarcStorage):
                 return
         if refused := answer.get("Errors"):
             raise OSError(f"cannot delete {refused[0]['Key']}: {refused[0]['Message']}")
-
-
-def _verify(settings: BaseSettings) -> bool | str | None:
-    """``AWS_VERIFY`` is a flag or the path of an authority's certificate. ``-s`` gives text."""
-    if settings["AWS_VERIFY"] in (None, ""):
-        return None
-    with suppress(TypeError, ValueError):
-        return settings.getbool("AWS_VERIFY")
-    if not os.path.exists(path := str(settings["AWS_VERIFY"])):
-        raise ConfigError(f"AWS_VERIFY is {path!r}. Give True, False or a file of certificates.")
-    return path
 
 
 def warc_storage(settings: BaseSettings, spider: str) -> WarcStorage:

@@ -63,7 +63,7 @@ _PLAIN: dict[int, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     18: (range, lambda v: [v.start, v.stop, v.step], lambda v: range(*v)),
 }
 _CODES = {kind: code for code, (kind, _, _) in _PLAIN.items()}
-_ITEM, _ENUM, _NAMED_TUPLE, _METHOD, _PAGE_METHOD = 32, 33, 34, 35, 36
+ITEM, _ENUM, _NAMED_TUPLE, _METHOD, _PAGE_METHOD = 32, 33, 34, 35, 36
 _PAGE_METHOD_NAME = "scrapy_playwright.page:PageMethod"
 
 
@@ -159,7 +159,7 @@ class Values:
                 raise TypeError("a PageMethod of a function. Name a method of the page instead")
             code, parts = _PAGE_METHOD, [value.method, value.args, value.kwargs]
         elif ItemAdapter.is_item(value):
-            code, parts = _ITEM, [class_name(kind), dict(ItemAdapter(value))]
+            code, parts = ITEM, [class_name(kind), dict(ItemAdapter(value))]
         elif ismethod(value):
             code, parts = _METHOD, self.method_name(value)
         else:
@@ -174,7 +174,7 @@ class Values:
         parts = self.unpack(packed)
         if code in _PLAIN:
             return _PLAIN[code][2](parts)
-        if code == _ITEM:
+        if code == ITEM:
             return _read_item(*parts)
         if code == _ENUM:
             return loaded_class(parts[0], Enum)[parts[1]]

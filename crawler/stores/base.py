@@ -241,6 +241,10 @@ class Store(Sink):
         """The notes with keys from ``first`` to ``last`` inclusive, in order of key."""
 
     @abstractmethod
+    async def notes_after(self, spider: str, kind: str, key: str, limit: int) -> dict[str, Any]:
+        """The first ``limit`` notes whose keys follow ``key``, in order of key."""
+
+    @abstractmethod
     async def delete_notes(self, spider: str, kind: str, keys: Iterable[str]) -> None: ...
 
 

@@ -131,6 +131,11 @@ class SqlStore(Store):
             return await self._notes("key >= ?", spider, kind, first)
         return await self._notes("key BETWEEN ? AND ?", spider, kind, first, last)
 
+    async def notes_after(self, spider: str, kind: str, key: str, limit: int) -> dict[str, Any]:
+        page = f"(SELECT key, value FROM {_NOTES} AND key > ? ORDER BY key LIMIT ?) AS page"
+        rows = await self._select(["key", "value"], page, spider, kind, key, limit)
+        return {key: json.loads(value) for key, value in sorted(rows)}
+
     async def _notes(self, condition: str, *values: Any) -> dict[str, Any]:
         rows = await self._select(["key", "value"], f"{_NOTES} AND {condition}", *values)
         return {key: json.loads(value) for key, value in sorted(rows)}

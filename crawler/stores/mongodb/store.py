@@ -158,8 +158,8 @@ class MongoStore(Store):
             )
 
     @guarded
-    async def _find(self, collection: str, *query: Document) -> list[Document]:
-        return await self._db[collection].find(*query, batch_size=PAGE + 1).to_list()
+    async def _find(self, collection: str, *query: Document, **options: Any) -> list[Document]:
+        return await self._db[collection].find(*query, batch_size=PAGE + 1, **options).to_list()
 
     @guarded
     async def _delete(self, collection: str, query: Document) -> None:
@@ -333,8 +333,14 @@ class MongoStore(Store):
         keys = {"$gte": first} if last is None else _between(first, last)
         return await self._notes(spider, kind, keys)
 
-    async def _notes(self, spider: str, kind: str, keys: Document) -> dict[str, Any]:
-        found = await self._find("fleet_notes", {"spider": spider, "kind": kind, "key": keys})
+    async def notes_after(self, spider: str, kind: str, key: str, limit: int) -> dict[str, Any]:
+        return await self._notes(spider, kind, {"$gt": key}, sort=[("key", 1)], limit=limit)
+
+    async def _notes(
+        self, spider: str, kind: str, keys: Document, **options: Any
+    ) -> dict[str, Any]:
+        query = {"spider": spider, "kind": kind, "key": keys}
+        found = await self._find("fleet_notes", query, **options)
         return {n["key"]: json.loads(n["value"]) for n in sorted(found, key=lambda n: n["key"])}
 
     async def delete_notes(self, spider: str, kind: str, keys: Iterable[str]) -> None:
