@@ -46,6 +46,8 @@ def add_middleware(settings: BaseSettings, path: str, order: int) -> None:
 
 
 class BundledSpider(Spider):
+    """The base of the spiders that come with the package."""
+
     #: Its ``-a`` names. They are kept apart from its attributes, since one of them is ``start``.
     argument_names: tuple[str, ...] = ()
 

@@ -24,6 +24,7 @@ from scrapy.core.downloader.middleware import DownloaderMiddlewareManager
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
+from scrapy.downloadermiddlewares.httpproxy import HttpProxyMiddleware
 from scrapy.downloadermiddlewares.redirect import BaseRedirectMiddleware
 from scrapy.downloadermiddlewares.retry import RetryMiddleware
 from scrapy.http import TextResponse
@@ -32,7 +33,7 @@ from scrapy.settings import Settings
 from scrapy.utils import log
 from scrapy_playwright.handler import ScrapyPlaywrightDownloadHandler as Playwright
 
-from crawler.compat import check
+from crawler.compat import check, proxy_meta
 from crawler.compat.valkey import get_binary_path
 from crawler.errors import ConfigError
 from tests.support.servers import CHECKOUT
@@ -64,6 +65,8 @@ RELIED_ON = [
     (Downloader.fetch, "self.middleware.download_async("),
     (DownloaderMiddlewareManager.download_async, "self._process_exception(ex, request)"),
     (RetryMiddleware.process_response, "response.status in self.retry_http_codes"),
+    (HttpProxyMiddleware, f'"{proxy_meta.FROM_ENVIRONMENT}"'),
+    (HttpProxyMiddleware, f'request.meta["{proxy_meta.AUTHORISED_FOR}"] = proxy_url'),
     (BaseRedirectMiddleware._redirect, "max redirections"),
     (HttpCompressionMiddleware, "DOWNLOAD_MAXSIZE"),
     (TextResponse, "self._cached_selector"),

@@ -19,6 +19,7 @@ from crawler.compat.engine import Engine
 from crawler.errors import FleetError
 from crawler.frontier.client import FrontierClient
 from crawler.frontier.jobs import NewJob, derive_id
+from crawler.frontier.notes import NOTES
 from crawler.outage import WaitOut, retry
 from crawler.policy.seeds import BadSeed, context_refusal
 from crawler.proxies.logins import CONTEXT, ProxyLogins
@@ -55,7 +56,7 @@ class SeedDecoder:
             request, _ = self.enqueuer.codec.decode(packed.payload, packed.priority)
             if why := context_refusal(request.meta.get(CONTEXT)):
                 raise BadSeed(why)
-            if not self.logins.restore(request, request.meta.get("_fleet", {})):
+            if not self.logins.restore(request, request.meta.get(NOTES, {})):
                 raise BadSeed("this worker does not know the login of its proxy")
             source = Source(id=name, dupefilter=self.enqueuer.dupefilter)
             job = self.enqueuer.job_for(request, source, False, {})

@@ -21,6 +21,8 @@ _REASONS = {
 
 
 class Command(FleetCommand):
+    """The command that shows each day's records against its threshold."""
+
     def short_desc(self) -> str:
         return "Show each day's records against its threshold, and what the next run would do"
 

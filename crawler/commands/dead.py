@@ -29,6 +29,8 @@ class _Letters(NamedTuple):
 
 
 class Command(CrawlCommand):
+    """The command that lists, shows, replays and purges dead letters."""
+
     positionals = ("|".join(_ACTIONS), "SPIDER", "[URL]")
 
     def short_desc(self) -> str:

@@ -12,6 +12,8 @@ from crawler.errors import FleetError
 
 
 class Command(FleetCommand):
+    """The command that crawls a local news site, and kills a worker on the way."""
+
     positionals = ()
 
     def short_desc(self) -> str:

@@ -7,6 +7,8 @@ from crawler.cli.crawl_command import show
 
 
 class Command(FleetCommand):
+    """The command that checks the settings and every server that they name."""
+
     positionals = ()
     # They are among its findings.
     warns_of_misspellings = False

@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 
 class Command(FleetCommand):
+    """The command that moves records from a broker to the databases."""
+
     positionals = ("[SPIDER]",)
 
     def short_desc(self) -> str:

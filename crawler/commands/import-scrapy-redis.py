@@ -21,6 +21,8 @@ REFUSALS_SHOWN = 10
 
 
 class Command(CrawlCommand):
+    """The command that carries over scrapy-redis's queue and seen set."""
+
     def short_desc(self) -> str:
         return "Carry over scrapy-redis's queue and seen set, and leave its keys as they are"
 

@@ -10,6 +10,8 @@ from crawler.frontier.keys import ALL_HOSTS
 
 
 class Command(CrawlCommand):
+    """The command that stops the leasing of a crawl's jobs, or of one host's."""
+
     def short_desc(self) -> str:
         return "Stop leasing a crawl's jobs, or one host's"
 

@@ -35,6 +35,8 @@ _DRY_SUMMARY = f"{_SUMMARY}\nThis was a dry run: nothing was written."
 
 
 class Command(ScrapyCommand):
+    """The command that runs the callbacks and pipelines over the kept evidence."""
+
     settings: Settings
     _reparse: "Reparse"
 

@@ -10,6 +10,8 @@ from crawler.frontier.inspector import Inspector
 
 
 class Command(pause.Command):
+    """The command that undoes a pause."""
+
     def short_desc(self) -> str:
         return "Undo a pause"
 

@@ -21,6 +21,8 @@ REFUSALS_SHOWN = 20
 
 
 class Command(CrawlCommand):
+    """The command that adds the seeds of a file."""
+
     positionals = ("SPIDER", "FILE")
 
     def short_desc(self) -> str:

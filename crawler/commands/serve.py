@@ -13,6 +13,8 @@ from crawler.frontier.connection import connected
 
 
 class Command(FleetCommand):
+    """The command that serves the dashboard and the fleet's metrics."""
+
     positionals = ("[SPIDER]",)
 
     def short_desc(self) -> str:

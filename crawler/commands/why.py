@@ -20,6 +20,8 @@ _STATES = {
 
 
 class Command(CrawlCommand):
+    """The command that tells what became of a URL."""
+
     positionals = ("SPIDER", "URL")
 
     def short_desc(self) -> str:

@@ -7,6 +7,7 @@ from crawler.frontier.crawl import Crawl
 from crawler.frontier.inspector import Inspector
 from crawler.frontier.jobs import Attempt, EndedJob, Field, StoredJob
 from crawler.frontier.keys import ALL_HOSTS
+from crawler.frontier.notes import NOTES
 from crawler.policy.secrets import is_secret
 
 HOSTS_SHOWN = 10
@@ -58,7 +59,7 @@ def letter_view(letter: EndedJob, whole: bool = False) -> dict[str, Any]:
         }
         fields[Field.COOKIES] = "(hidden)" if Field.COOKIES in fields else None
         meta = fields.get(Field.META, {})
-        meta.pop("_fleet", None)
+        meta.pop(NOTES, None)
         if "@" in str(meta.get("proxy")):
             meta["proxy"] = "(hidden)@" + meta["proxy"].rpartition("@")[2]
         shown = (Field.URL, Field.METHOD, Field.HEADERS, Field.BODY, Field.COOKIES, Field.META)

@@ -14,6 +14,8 @@ REFUSALS = frozenset({"throttled", "forbidden", "challenge", "login_page"})
 
 @dataclass(frozen=True, eq=False)
 class Route:
+    """A way out for requests: a proxy with its login, or the worker's own connection."""
+
     name: str
     #: ``scheme://host:port``, or nothing for the worker's own connection.
     address: str = ""
@@ -74,6 +76,8 @@ class Choices:
 
 @dataclass(frozen=True, eq=False)
 class Policy:
+    """The routes of ``FLEET_PROXIES``, and the rules that say which a job may use."""
+
     routes: tuple[Route, ...] = ()
     #: The last one has no condition.
     rules: tuple[Rule, ...] = (Rule(()),)

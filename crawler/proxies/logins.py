@@ -15,6 +15,7 @@ from cachetools import LRUCache
 from scrapy import Request
 from scrapy.crawler import Crawler
 
+from crawler.compat import proxy_meta
 from crawler.frontier.notes import Notes
 from crawler.policy.route_file import split_proxy
 from crawler.policy.routes import Policy, Route
@@ -64,7 +65,7 @@ class ProxyLogins:
             meta["proxy"] = f"{scheme if found else 'http'}://{place}"
             login = [unquote(part) for part in given.partition(":")[::2]]
         if login:
-            meta.pop("_auth_proxy", None)
+            meta.pop(proxy_meta.AUTHORISED_FOR, None)
             notes["login"] = self._reference(login)
         proxy = (meta.get(CONTEXT) or {}).get("proxy")
         if isinstance(proxy, dict) and (proxy.get("username") or proxy.get("password")):

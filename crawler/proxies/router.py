@@ -12,6 +12,7 @@ from scrapy.exceptions import DownloadFailedError
 from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
+from crawler.compat import proxy_meta
 from crawler.config.downloads import FetchConfig
 from crawler.download_state import DownloadState
 from crawler.frontier.jobs import Attempt, Field, pack_payload, unpack_payload
@@ -31,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 #: A session outlives a failure of its route that is no longer than this.
 STICKY_WAIT = 30
-_PROXY_META = ("proxy", "_scheme_proxy", "_auth_proxy")
+_PROXY_META = ("proxy", proxy_meta.FROM_ENVIRONMENT, proxy_meta.AUTHORISED_FOR)
 
 
 class RouteLost(Exception):
@@ -40,7 +41,7 @@ class RouteLost(Exception):
 
 def has_own_proxy(request: Request) -> bool:
     """Scrapy marks the proxy that it takes from ``https_proxy`` and the like."""
-    return "proxy" in request.meta and "_scheme_proxy" not in request.meta
+    return "proxy" in request.meta and proxy_meta.FROM_ENVIRONMENT not in request.meta
 
 
 class Router:

@@ -5,6 +5,7 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 from twisted.python.failure import Failure
 
+from crawler.compat import proxy_meta
 from crawler.frontier.jobs import Field
 from crawler.scheduling.classify import describe
 from crawler.scheduling.codec import Payload
@@ -31,9 +32,9 @@ def carry_over(job: Job, request: Request) -> Payload:
     for condition in job.payload.get(Field.VALIDATORS, ()):
         request.headers.pop(condition, None)
     # The next worker has its own environment's proxy, and the password must stay out of Redis.
-    if request.meta.pop("_scheme_proxy", None):
+    if request.meta.pop(proxy_meta.FROM_ENVIRONMENT, None):
         request.meta.pop("proxy", None)
-        request.meta.pop("_auth_proxy", None)
+        request.meta.pop(proxy_meta.AUTHORISED_FOR, None)
         request.headers.pop(b"Proxy-Authorization", None)
     return carried
 
