@@ -4,6 +4,8 @@ from setuptools import Distribution, find_packages, setup
 
 
 class Egg(Distribution):
+    """The distribution that Scrapyd gets."""
+
     def parse_config_files(self, *args, **kwargs):
         """Leaves pyproject.toml unread, or it would replace the entry point that Scrapyd needs."""
 
