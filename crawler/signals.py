@@ -6,7 +6,8 @@ outage_began = object()
 outage_ended = object()
 #: Sent and awaited with the crawl's ``name`` once ``SCHEDULER_FLUSH_ON_START`` has emptied it.
 crawl_flushed = object()
-#: Sent and awaited on the one worker that closes a run, with ``dead``: the run's dead letters.
+#: Sent and awaited on one worker when a run has ended, with ``run``, which is what ``fleet runs
+#: --json`` prints, and ``dead``, its number of dead jobs. Sent again if that worker dies meanwhile.
 run_finished = object()
 #: Sent and awaited before a failed attempt is settled, with ``request``, ``response`` (or None),
 #: ``failure`` (its class) and ``notes``, whose "evidence" is kept with the attempt. Successes, with

@@ -17,6 +17,7 @@ from crawler.cli.supervised import LEAVING, Supervised
 from crawler.cli.supervisor import Supervisor
 from crawler.compat.commands import CrawlCommand
 from crawler.config.fleet import crawl_name, redis_address
+from crawler.config.startup import Startup
 from crawler.config.table import apply_environment
 from crawler.errors import ConfigError, FleetError
 
@@ -29,9 +30,21 @@ class Command(CrawlCommand):
         parser.add_argument(
             "--workers", metavar="N", type=int, help="run N workers, and restart any that dies"
         )
+        parser.add_argument(
+            "--fresh", action="store_true", help="give up an unfinished run, and begin a new one"
+        )
+        # From ``dead replay --now`` to its worker.
+        parser.add_argument("--run-replay", default="", help=argparse.SUPPRESS)
         # From a supervisor to its workers.
         parser.add_argument("--supervisor-socket", type=int, help=argparse.SUPPRESS)
         parser.add_argument("--follow-run", action="store_true", help=argparse.SUPPRESS)
+
+    def process_options(self, args: list[str], opts: argparse.Namespace) -> None:
+        if opts.fresh:
+            opts.set.append("FLEET_FRESH=1")
+        if opts.run_replay:
+            Startup.follows, Startup.replays = True, opts.run_replay
+        super().process_options(args, opts)
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         self._opts = opts

@@ -29,7 +29,7 @@ class Command(CrawlCommand):
         if await Inspector(crawl).workers():
             raise refusal
         what = f"{jobs:,} jobs, {seeds:,} seeds and the seen set of {crawl.name}"
-        confirm(opts, f"Forget {what}? Records and dead letters stay.")
+        confirm(opts, f"Forget {what}? Records, dead letters and past runs stay.")
         if not await Runs(crawl, uuid.uuid4().hex).reset():
             raise refusal
         await crawl.redis.client.unlink(*seed_keys(crawl.seed_key))

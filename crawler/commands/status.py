@@ -7,10 +7,11 @@ from typing import Any
 from crawler.brokers.operations import queue_views
 from crawler.cli.crawl_command import CrawlCommand, show
 from crawler.frontier.crawl import Crawl
-from crawler.frontier.inspector import crawl_names
+from crawler.frontier.inspector import crawl_names, crawls_beside
 from crawler.frontier.views import status_view
-from crawler.observe.report import breakdown
+from crawler.policy.verdict import breakdown
 from crawler.proxies.status import route_views
+from crawler.runs.report import verdict_view
 
 
 def _lines(view: dict[str, Any]) -> Iterator[str]:
@@ -21,6 +22,10 @@ def _lines(view: dict[str, Any]) -> Iterator[str]:
         state = "is running"
     arguments = "".join(f" -a {name}={value}" for name, value in view["arguments"].items())
     yield f"{view['crawl']}{arguments} {state}" + (", and paused" if view["paused"] else "")
+    if last := view["last_run"]:
+        which = "Run" if last["run"] == view["run_id"] else "The last run,"
+        yield f"{which} {last['run']}, ended at {last['ended_at']}: {last['verdict']}"
+        yield from (f"  {line}" for reason in last["reasons"] for line in reason.splitlines())
     for name in ("seeds", "queued", "delayed", "leased", "done", "skipped", "dead"):
         yield f"  {name:<9}{view[name]:>12,}" + breakdown(
             view["skips"] if name == "skipped" else {}
@@ -57,11 +62,18 @@ class Command(CrawlCommand):
     def short_desc(self) -> str:
         return "Show how a crawl is going"
 
-    async def act(self, crawl: Crawl, args: list[str], opts: argparse.Namespace) -> None:
-        view = await status_view(crawl)
+    async def _view(self, crawl: Crawl) -> dict[str, Any]:
+        view = await status_view(crawl) | await verdict_view(crawl)
         view["routes"] = await route_views(crawl)
         view["queues"] = await queue_views(self.settings, crawl)
+        return view
+
+    async def act(self, crawl: Crawl, args: list[str], opts: argparse.Namespace) -> None:
+        view = await self._view(crawl)
+        view["beside"] = [await self._view(one) for one in await crawls_beside(crawl)]
         lines = list(_lines(view))
+        for other in view["beside"]:
+            lines += ["", *_lines(other)]
         if (names := await crawl_names(crawl.redis)) and crawl.name not in names:
             lines.append(f"Crawls in this Redis: {', '.join(names)}")
         show(opts, view, *lines)

@@ -12,6 +12,7 @@ from typing import Any
 from scrapy import Request
 from scrapy.core.scraper import Slot
 from scrapy.crawler import Crawler
+from scrapy.exceptions import CloseSpider
 from scrapy.http import Response, TextResponse
 from scrapy.utils.defer import deferred_from_coro, ensure_awaitable
 from twisted.python.failure import Failure
@@ -91,6 +92,17 @@ class Engine:
         self._downloader.per_slot_settings = {}
         self._downloader.domain_concurrency = sys.maxsize
         self._downloader.ip_concurrency = 0
+
+    def intercept_close_spider(self, on_close_spider: Callable[[str], bool]) -> None:
+        """Scrapy does not hear of a callback's ``CloseSpider`` for whose reason this is true."""
+        handle_error = self._scraper.handle_spider_error
+
+        def handle(failure: Failure, request: Request, response: Response | Failure) -> None:
+            error = failure.value
+            if not (isinstance(error, CloseSpider) and on_close_spider(error.reason)):
+                handle_error(failure, request, response)
+
+        _replace(self._scraper, handle_spider_error=handle)
 
     def guard_downloads(
         self, own: tuple[type[Exception], ...], on_ended: Callable[[Request], None]

@@ -15,6 +15,8 @@ class Startup:
     config: Config
     #: Set in a worker that a supervisor started after the first: it never opens or flushes a run.
     follows = False
+    #: Set in the worker of ``dead replay --now``, to the crawl whose replay it runs.
+    replays = ""
 
     def __init__(self, crawler: Crawler) -> None:
         self.crawler = crawler

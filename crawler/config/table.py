@@ -6,6 +6,7 @@ from typing import Any
 
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 
+from crawler.config.expectations import Expectations
 from crawler.config.options import (
     Choice,
     Dict,
@@ -45,6 +46,8 @@ class FleetSettings:
     FLEET_DIR = Folder(Path("data"))
     FLEET_CRAWL = Text("")
     FLEET_ROLE = Choice("all", "plan", "work")
+    FLEET_FRESH = Flag(False)
+    FLEET_EXPECT = Expectations({})
     FLEET_POOLS = Words(["all"])
     FLEET_LEASE_SECONDS = Duration(30, minimum=0.5)
     #: Unset, it follows DOWNLOAD_TIMEOUT.

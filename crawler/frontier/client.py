@@ -84,6 +84,8 @@ class FrontierClient:
         self.is_planned = False
         #: The last run whose jobs Redis kept from it, for want of those arguments.
         self.withheld_run = 0
+        #: While the run is being ended early, the reason as which its jobs are skipped.
+        self.skips_as = ""
         self.round_trip = math.inf
         #: Set from Redis's first refusal of new jobs, until it has had room for a while.
         self.overflow: Overflow | None = None
@@ -432,7 +434,7 @@ class FrontierClient:
         arguments |= self._wire
         arguments |= {"owner": self.owner, "seq": shard.seq, "random": random.getrandbits(31)}
         arguments |= {"run": self.run.id, "generation": self.run.generation}
-        arguments["planned"] = self.is_planned
+        arguments |= {"planned": self.is_planned, "ending": bool(self.skips_as)}
         if shard.seq == 1:
             arguments["limits"] = self._terms.limits()
         durable = bool(arguments["jobs"] or arguments["answers"])

@@ -25,6 +25,17 @@ class Figures:
     def open(self) -> int:
         return self.level["queued"] + self.level["leased"] + self.level["delayed"]
 
+    @property
+    def dead_by_class(self) -> dict[str, int]:
+        """The run's own jobs that died and were not replayed, largest class first."""
+        return dict(
+            (Counter(self.tallied("dead")) - Counter(self.tallied("replayed"))).most_common()
+        )
+
+    @property
+    def dead(self) -> int:
+        return sum(self.dead_by_class.values())
+
     def tallied(self, kind: str) -> dict[str, int]:
         """The tallies named ``kind:LABEL``, by label, largest first."""
         prefix = f"{kind}:"
@@ -52,12 +63,22 @@ class Crawl:
     def shard_of(self, host: str) -> Keys:
         return self.shards[shard_index(host, len(self.shards))]
 
+    async def _levels(self) -> list[LevelReply]:
+        return await asyncio.gather(
+            *(self.redis.call_for(LevelReply, "level", [shard.crawl], {}) for shard in self.shards)
+        )
+
+    async def tally_of(self, run_id: int) -> Counter[str]:
+        """A shard keeps the last run's tally until a worker of the next has called it."""
+        tally: Counter[str] = Counter()
+        for reply in await self._levels():
+            if _counts(reply["level"]).get("run") == run_id:
+                tally.update(_counts(reply["tally"]))
+        return tally
+
     async def figures(self) -> Figures:
         figures = Figures()
-        calls = (
-            self.redis.call_for(LevelReply, "level", [shard.crawl], {}) for shard in self.shards
-        )
-        for reply in await asyncio.gather(*calls):
+        for reply in await self._levels():
             figures.level.update(_counts(reply["level"]))
             figures.level.update(delayed=reply["delayed"], dead=reply["dead"])
             figures.tally.update(_counts(reply["tally"]))
@@ -71,11 +92,12 @@ class Crawl:
         )
         return reply["waiting"], reply["claims"]
 
-    async def is_drained(self) -> bool:
+    async def is_drained(self, but_for_seeds: bool = False) -> bool:
         """Whether there was an instant with no seed and no open job."""
         # Seeds only move to the shards, so they are read first. Two equal readings of the shards
         # then show that nothing moved to a place that had already been read.
-        if any(await self.count_seeds()):
+        waiting, claims = await self.count_seeds()
+        if claims or (waiting and not but_for_seeds):
             return False
         first = await self.figures()
         if first.open or (len(self.shards) == 1 and not self.elsewhere):

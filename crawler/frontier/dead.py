@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from crawler.frontier import seeds
 from crawler.frontier.crawl import Crawl
-from crawler.frontier.jobs import EndedJob, Field, pack_payload, renewed
+from crawler.frontier.jobs import EndedJob, Field, member, pack_payload, renewed
 from crawler.frontier.keys import Keys
 
 _PAGE = 200
@@ -71,9 +71,8 @@ async def replay(crawl: Crawl, selection: Selection) -> int:
                 await seeds.push(crawl, [fields[Field.RAW_SEED]])
                 replayed += await crawl.redis.client.hdel(shard["dead"], letter.job.id)
             else:
-                jobs.append(
-                    [letter.job.id, pack_payload(renewed(fields)) if fields else letter.job.payload]
-                )
+                payload = pack_payload(renewed(fields)) if fields else letter.job.payload
+                jobs.append([letter.job.id, payload, member(letter.job.id)])
         reply = await crawl.redis.call("replay", [shard.crawl], {"letters": jobs})
         replayed += reply[b"replayed"]
     return replayed

@@ -64,6 +64,13 @@ async def find_crawl(redis: RedisConnection, name: str, seed_key: str) -> Crawl:
     return Crawl(redis, name, recorded.decode() if recorded else seed_key)
 
 
+async def crawls_beside(crawl: Crawl) -> list[Crawl]:
+    """The crawls in which its spider has run with other arguments."""
+    names = await crawl_names(crawl.redis)
+    own = [name for name in names if name.startswith(crawl.name + keys.BESIDE)]
+    return [await find_crawl(crawl.redis, name, "") for name in own]
+
+
 class Inspector:
     """Reads a crawl's workers, hosts and jobs for commands and the dashboard. It never writes."""
 
@@ -80,6 +87,11 @@ class Inspector:
         infos = await self._redis.hmget(home["worker_info"], *names) if names else []
         pairs = sorted(zip(names, infos, strict=True))
         return [{"name": name.decode(), **json.loads(info or "{}")} for name, info in pairs]
+
+    async def heartbeats(self) -> dict[bytes, float]:
+        """When each live worker's lease ends. Every heartbeat moves that on."""
+        ends = await self._redis.zrange(self._crawl.home["workers"], 0, -1, withscores=True)
+        return {name: at / 1000 for name, at in ends if at / 1000 > self._crawl.redis.now()}
 
     async def paused(self) -> dict[str, str]:
         """Why each paused host is paused. ``ALL_HOSTS`` stands for the crawl."""

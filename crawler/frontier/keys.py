@@ -15,6 +15,8 @@ META = "fleet:meta"
 #: The names of all crawls that have run.
 CRAWLS = "fleet:crawls"
 SOLO = "!solo"
+#: Between a spider's name and the digest of its arguments, in the name of a crawl beside its own.
+BESIDE = "@"
 #: Stands for the whole crawl among its paused hosts.
 ALL_HOSTS = "*"
 

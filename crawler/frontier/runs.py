@@ -3,7 +3,8 @@
 import asyncio
 import json
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,11 @@ from crawler.frontier.replies import LuaMap, RunReply
 
 Arguments = dict[str, Any]
 _RESET_LOCK_MS = 10_000
+_NUMBERS = ("id", "previous", "generation", "ended", "reset_until")
+_TEXTS = (
+    *("state", "start", "seed_key", "spider", "start_error"),
+    *("refusal", "given_up", "skips_as", "close_as"),
+)
 
 
 @dataclass(frozen=True)
@@ -27,20 +33,39 @@ class Run:
     given: Arguments | None = None
     resolved: Arguments | None = None
     seed_key: str = ""
+    spider: str = ""
+    ended: int = 0
+    start_error: str = ""
+    refusal: str = ""
+    replay: bool = False
+    partial: bool = False
+    given_up: str = ""
+    skips_as: str = ""
+    close_as: str = ""
     reset_until: int = 0
+    #: How many of the crawl's runs are over, with steps of their endings left.
+    endings: int = 0
     #: Live workers, the caller included.
     workers: int = 0
     #: Whether the call that returned this did what it asked.
     accepted: bool = False
 
     @classmethod
-    def read(cls, fields: LuaMap, workers: int = 0, accepted: bool = False) -> "Run":
-        text = {name.decode(): value.decode() for name, value in dict(fields).items()}
-        values: dict[str, Any] = {"workers": workers, "accepted": accepted}
-        values |= {n: int(text.get(n, 0)) for n in ("id", "previous", "generation", "reset_until")}
-        values |= {name: text.get(name, "") for name in ("state", "start", "seed_key")}
+    def read(cls, fields: LuaMap) -> "Run":
+        return cls.of({name.decode(): value.decode() for name, value in dict(fields).items()})
+
+    @classmethod
+    def of(cls, text: Mapping[str, str]) -> "Run":
+        values: dict[str, Any] = {name: int(text.get(name, 0)) for name in _NUMBERS}
+        values |= {name: text.get(name, "") for name in _TEXTS}
+        values |= {name: name in text for name in ("replay", "partial")}
         values |= {name: json.loads(text.get(name, "null")) for name in ("given", "resolved")}
         return cls(**values)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether nothing was cut from it, so that it would have met every page."""
+        return not (self.partial or self.replay or self.start_error)
 
 
 class Runs:
@@ -57,7 +82,8 @@ class Runs:
         common = {"worker": self.worker, "lease": self._lease_ms, "info": json.dumps(self.info)}
         redis, routing = self.crawl.redis, [self.crawl.home.crawl]
         reply = await redis.call_for(RunReply, script, routing, common | arguments)
-        return Run.read(reply["run"], reply["workers"], bool(reply.get("accepted")))
+        run, accepted = Run.read(reply["run"]), bool(reply.get("accepted"))
+        return replace(run, workers=reply["workers"], endings=reply["endings"], accepted=accepted)
 
     async def join(
         self,
@@ -65,6 +91,8 @@ class Runs:
         *,
         persist: bool = False,
         passive: bool = False,
+        replay: bool = False,
+        expect: Mapping[str, float] | None = None,
     ) -> Run:
         """``arguments``, as given and as resolved, mark a worker that can run ``start()``."""
         given, resolved = (json.dumps(part) for part in arguments or ({}, {}))
@@ -77,6 +105,8 @@ class Runs:
                 resolved=resolved,
                 persist=persist,
                 passive=passive,
+                replay=replay,
+                expect=json.dumps(expect or {}),
                 seed_key=self.crawl.seed_key,
             )
             if run.accepted:
@@ -91,29 +121,46 @@ class Runs:
         if not await redis.sismember(keys.CRAWLS, self.crawl.name):
             await redis.sadd(keys.CRAWLS, self.crawl.name)
 
-    async def beat(self, run: Run, start: str = "", busy: bool = False) -> Run:
-        """``start`` is "take", to take or renew the lease on ``start()``, or "release"."""
-        return await self._call("run_beat", run=run.id, start=start, busy=busy)
+    async def beat(self, run: Run, start: str = "", busy: bool = False, **news: Any) -> Run:
+        """``start`` is "take", to take or renew the lease on ``start()``, or "release".
 
-    async def complete_start(self, run: Run, owner: str, seq: int) -> Run:
-        return await self._call("run_beat", run=run.id, start="done", owner=owner, seq=seq)
+        ``news`` is what else ``lua/run_beat.lua`` takes.
+        """
+        return await self._call("run_beat", run=run.id, start=start, busy=busy, **news)
 
-    async def leave(self, run: Run) -> Run:
-        return await self._call("run_beat", run=run.id, start="release", leave=True)
+    async def complete_start(self, run: Run, owner: str, seq: int, error: str = "") -> Run:
+        error = error.encode(errors="replace").decode()
+        return await self.beat(run, "done", owner=owner, seq=seq, error=error)
 
-    async def finish(self, run: Run) -> Run:
-        return await self._call("run_finish", run=run.id)
+    async def leave(self, run: Run, **news: Any) -> Run:
+        return await self.beat(run, "release", leave=True, **news)
 
-    async def reset(self) -> bool:
-        """Forget all but the dead letters. False while workers are live or another resets."""
-        if not (await self._call("run_reset", lease=_RESET_LOCK_MS)).accepted:
+    async def finish(self, run: Run, given_up: str = "", dropped: int = 0) -> Run:
+        """``given_up`` says why a run ends that still has work. ``dropped`` jobs count as skips."""
+        tally = await self.crawl.tally_of(run.id)
+        if dropped:
+            tally.update({"skipped": dropped, f"skipped:{run.skips_as or 'given_up'}": dropped})
+        return await self._call(
+            "run_finish", run=run.id, tally=json.dumps(tally), given_up=given_up or None
+        )
+
+    async def reset(self, why: str = "The crawl was reset.", keep_pauses: bool = False) -> bool:
+        """Forget all but the dead letters and the history. ``why`` ends an unfinished run.
+
+        False while workers are live or another resets.
+        """
+        if not (run := await self._call("run_reset", lease=_RESET_LOCK_MS)).accepted:
             return False
+        if run.state == "running":
+            await self.finish(run, why, dropped=(await self.crawl.figures()).open)
         redis = self.crawl.redis
+        # The run's ending still needs its visits.
+        names = ("dead", "run", "visits", *(["paused"] if keep_pauses else []))
         for shard in self.crawl.shards:
-            kept = {shard["dead"].encode(), shard["run"].encode()}
+            kept, history = {shard[name].encode() for name in names}, shard["runs:"].encode()
             pattern = re.sub(r"[\\*?\[]", r"\\\g<0>", shard.crawl) + "*"
             async for batch in redis.scan(shard.crawl, pattern):
-                if doomed := [name for name in batch if name not in kept]:
+                if doomed := [n for n in batch if n not in kept and not n.startswith(history)]:
                     await redis.persist(partial(redis.client.unlink, *doomed))
                 if not (await self._call("run_reset", lease=_RESET_LOCK_MS)).accepted:
                     return False

@@ -9,14 +9,11 @@ from scrapy.crawler import Crawler
 from crawler.config.table import FleetSettings
 from crawler.frontier.crawl import Figures
 from crawler.observe.progress import show_progress
+from crawler.policy.verdict import Verdict, breakdown
 from crawler.scheduling.scheduler import worker_of
 from crawler.scheduling.worker import Worker
 
 logger = logging.getLogger(__name__)
-
-
-def breakdown(counts: dict[str, int]) -> str:
-    return " (" + ", ".join(f"{n:,} {name}" for name, n in counts.items()) + ")" if counts else ""
 
 
 def summary(crawl: str, figures: Figures) -> list[str]:
@@ -24,8 +21,8 @@ def summary(crawl: str, figures: Figures) -> list[str]:
     state = f"has {figures.open:,} jobs to go" if figures.open else "is out of work"
     lines = [
         f"The crawl {crawl} {state}: {tally['done']:,} done, {tally['skipped']:,} skipped"
-        f"{breakdown(figures.tallied('skipped'))}, {tally['dead']:,} dead"
-        f"{breakdown(figures.tallied('dead'))}."
+        f"{breakdown(figures.tallied('skipped'))}, {figures.dead:,} dead"
+        f"{breakdown(figures.dead_by_class)}."
     ]
     if figures.level["dead"]:
         lines.append(f"See its {figures.level['dead']:,} dead letters: fleet dead list {crawl}")
@@ -88,6 +85,16 @@ class Report:
             )
         for line in lines:
             logger.info("%s", line)
+        if run := worker.report:
+            level = logging.INFO if run["verdict"] == Verdict.OK else logging.WARNING
+            reasons = "".join(f" {reason}" for reason in run["reasons"])
+            logger.log(level, "The verdict on run %d: %s.%s", run["run"], run["verdict"], reasons)
+        elif worker.last_figures.open and worker.config.role == "all":
+            logger.warning(
+                "The run is unfinished, and the next `crawl %s` resumes it. To begin anew, add "
+                "--fresh to `fleet crawl`, or -s FLEET_FRESH=1.",
+                worker.spider.name,
+            )
         # Scrapy's stats have pushed it off the screen.
         if (error := stats.get_value("fleet/error")) and sys.stderr:
             print(error, file=sys.stderr)

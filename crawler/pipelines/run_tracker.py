@@ -14,8 +14,7 @@ from typing import NamedTuple
 import msgpack
 from scrapy.crawler import Crawler
 
-from crawler import signals
-from crawler.errors import FleetError, StoreUnavailable
+from crawler.errors import StoreUnavailable
 from crawler.frontier import dead, visit_log
 from crawler.frontier.leases import LeaseOutcome, Settlement
 from crawler.frontier.runs import Run
@@ -106,7 +105,7 @@ class RunTracker:
         self._begun: dict[tuple[int, str], StoredRun] = {}
         self._lock = asyncio.Lock()
         worker.jobs.describe_visit = self._describe
-        crawler.signals.connect(self._run_finished, signals.run_finished)
+        worker.closer.count_records = self.end_run
 
     @property
     def _is_incremental(self) -> bool:
@@ -243,9 +242,3 @@ class RunTracker:
             for store, own in zip(self._databases, stored, strict=True)
         ]
         return counts[0]
-
-    async def _run_finished(self) -> None:
-        try:
-            await self.end_run(self._worker.membership.run, complete=True)
-        except FleetError as error:
-            self._worker.stop(error)

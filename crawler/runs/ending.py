@@ -13,8 +13,8 @@ from scrapy_redis.spiders import RedisMixin
 
 from crawler.compat.engine import Engine
 from crawler.config.startup import startup_of
-from crawler.errors import FleetError
-from crawler.frontier.crawl import Crawl, Figures
+from crawler.frontier.crawl import Crawl
+from crawler.policy.verdict import Verdict
 from crawler.runs.membership import Membership
 
 logger = logging.getLogger(__name__)
@@ -51,11 +51,24 @@ class RunWatcher:
         self._idle_exit_after = own_limit or self._config.idle_exit_after
         self._idle_since = monotonic()
         self._said_waiting = False
+        self._stats = crawler.stats
+        self._resumes = self._config.persist or bool(crawler.settings["JOBDIR"])
+        #: The reason of a ``CloseSpider`` that one of this worker's callbacks raised.
+        self._own_reason = ""
         crawler.signals.connect(self._spider_idle, signals.spider_idle)
 
     def _spider_idle(self) -> None:
         if self._membership.waits:
             raise DontCloseSpider
+
+    def on_close_spider(self, reason: str) -> bool:
+        """End the run for a callback's ``CloseSpider``. False if that only stops this worker."""
+        if self._resumes or self._stats.get_value("fleet/error"):
+            return False
+        self._own_reason = reason = str(reason or "cancelled")
+        text = f"The spider ended the run with CloseSpider({reason!r})."
+        self._membership.end_early("close_spider", Verdict.OK, text, close_as=reason)
+        return True
 
     async def watch(self) -> None:
         membership, beat_at = self._membership, 0.0
@@ -78,10 +91,28 @@ class RunWatcher:
         membership, plans_only = self._membership, self._config.role == "plan"
         if membership.is_left_behind or (plans_only and membership.run.start == "done"):
             self._close_spider("finished")
+        elif not plans_only and (reason := self._early_end_reason()):
+            await self._end_early(reason)
         elif not plans_only:
             self.is_over = await self._is_run_over()
             if membership.waits:
                 await self._wait_for_seeds()
+
+    def _early_end_reason(self) -> str:
+        run = self._membership.run
+        # A worker that waits for the next run has nothing more to do with one that is over.
+        is_its_own = run.skips_as or not self._membership.waits
+        return self._own_reason or (run.close_as if is_its_own else "")
+
+    async def _end_early(self, reason: str) -> None:
+        """As in Scrapy, no ``spider_idle`` follows, whose handlers could only add more to skip."""
+        self.is_over = False
+        has_ended = self._membership.run.state != "running"
+        if has_ended or (self._is_idle() and await self._crawl.is_drained(but_for_seeds=True)):
+            if self._own_reason or self._config.role != "work":
+                self._close_spider(reason)
+            else:
+                await self._membership.finish()
 
     async def _is_run_over(self) -> bool:
         membership, is_idle = self._membership, self._is_idle()
@@ -108,15 +139,3 @@ class RunWatcher:
             logger.info("Waiting for seeds: %s lpush %s https://example.com/", cli, key)
         if 0 < self._idle_exit_after < monotonic() - self._idle_since:
             self._close_spider("finished")
-
-
-def judge(figures: Figures, start_error: str | None, robots_refusal: str) -> None:
-    """Raises FleetError if the run that a worker has left could not do its job."""
-    if start_error:
-        raise FleetError(f"start() failed, so the crawl may be incomplete: {start_error}")
-    if 0 < figures.tally["starts"] <= figures.tally["starts_refused"]:
-        why = robots_refusal or "robots.txt refuses every start request. See the site's terms"
-        raise FleetError(
-            f"{why}\nNothing was crawled. If you have the site's permission, set "
-            "USER_AGENT to the name that you crawl under."
-        )

@@ -1,6 +1,7 @@
 """A worker's place in the run: joining it, the lease on ``start()``, and leaving it."""
 
 import asyncio
+import json
 import logging
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -9,12 +10,15 @@ from typing import Any
 from scrapy.crawler import Crawler
 from scrapy_redis.spiders import RedisMixin
 
-from crawler import signals
 from crawler.config.startup import startup_of
+from crawler.config.table import FleetSettings
 from crawler.errors import FleetError
 from crawler.frontier.client import FrontierClient
 from crawler.frontier.runs import Run, Runs
+from crawler.policy.verdict import Verdict
 from crawler.runs.arguments import SpiderArguments
+from crawler.runs.opening import Opener
+from crawler.runs.stats import RunStats
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +46,11 @@ class Membership:
         self.run = Run()
         #: Whether it stays when the work runs out.
         self.waits = role == "work" or (role == "all" and isinstance(spider, RedisMixin))
+        self.waits &= not startup_of(crawler).replays
+        #: The last run that it has seen running.
+        self.served = 0
+        #: Why robots.txt refused a request of ``start()``, if it did.
+        self.refusal = ""
         #: Its run was finished by others, and the next has begun.
         self.is_left_behind = False
         #: What went wrong in this worker's ``start()``.
@@ -65,10 +74,44 @@ class Membership:
         self._start_owner, self._start_seq = "", 0
         self._lost_plan = 0
         self._lock = asyncio.Lock()
+        self._expect = FleetSettings(crawler.settings).FLEET_EXPECT
+        self._stats = RunStats(crawler.stats)
+        self._reasons: dict[str, str] = {}
+        self._early_end: tuple[str, str] | None = None
 
     @property
     def is_starting(self) -> bool:
         return self._start is not None
+
+    def note(self, name: str, verdict: Verdict, text: str) -> None:
+        """Add a reason to the run's verdict, in place of any worker's other of that ``name``.
+
+        It goes to Redis with the next heartbeat.
+        """
+        self._reasons[name] = json.dumps([verdict, text])
+
+    def end_early(self, skips_as: str, verdict: Verdict, text: str, close_as: str = "") -> None:
+        """End the run for the whole fleet. Jobs under way finish, and the rest are skipped.
+
+        ``close_as`` is the reason with which Scrapy closes the spider, if not ``skips_as``.
+        """
+        if not self._frontier.skips_as and self.run.state == "running":
+            self.note(skips_as, verdict, text)
+            self._early_end = skips_as, close_as or skips_as
+            self._frontier.skips_as = skips_as
+            self._frontier.wake()
+
+    async def confirm_early_end(self) -> None:
+        if self._early_end:
+            await self.beat(may_start=False)
+
+    def _news(self) -> dict[str, Any]:
+        return {
+            "stats": json.dumps(self._stats.share()),
+            "reasons": dict(self._reasons),
+            "early_end": self._early_end,
+            "refusal": self.refusal or None,
+        }
 
     async def join(self) -> None:
         try:
@@ -81,8 +124,8 @@ class Membership:
     async def _open_or_join(self) -> None:
         if startup_of(self._crawler).follows:
             return self._enter(await self._join(passive=True))
-        if self._config.flush_on_start:
-            await self._flush()
+        opener = Opener(self._crawler, self._runs)
+        found = await opener.prepare()
         run = await self._join(passive=not self._plans)
         wants_new_run = self._config.role == "plan" or not self._arguments.suit(run)
         # A run whose last worker died at the very end must not stand in the way of the next.
@@ -90,21 +133,13 @@ class Membership:
             await self._runs.finish(run)
             run = await self._join(passive=not self._plans)
         self._enter(run)
-
-    async def _flush(self) -> None:
-        if not await self._runs.reset():
-            logger.info("SCHEDULER_FLUSH_ON_START flushes nothing: the run has live workers.")
-            return
-        answers = await self._crawler.signals.send_catch_log_async(
-            signals.crawl_flushed, name=self._crawl.name, dont_log=FleetError
-        )
-        for _, answer in answers:
-            if isinstance(answer, Exception):
-                raise answer
+        await opener.say_if_resumed(found, run)
 
     async def _join(self, passive: bool) -> Run:
         arguments = (self._arguments.given, self._arguments.resolved) if self._plans else None
-        return await self._runs.join(arguments, persist=self._config.persist, passive=passive)
+        return await self._runs.join(
+            arguments, persist=self._config.persist, passive=passive, expect=self._expect
+        )
 
     def _enter(self, run: Run) -> None:
         is_new = run.id != self.run.id
@@ -116,6 +151,14 @@ class Membership:
             self.cancel_start()
             self._on_new_run()
             self._frontier.enter(run)
+            if self.run.id:
+                self._stats.restart()
+                self._reasons, self.refusal, self.start_error = {}, "", None
+        if is_new or run.skips_as or run.state != "running":
+            self._early_end = None
+        self._frontier.skips_as = self._early_end[0] if self._early_end else run.skips_as
+        if run.state == "running":
+            self.served = run.id
         self._frontier.is_planned = run.start != "unplanned"
         self.run = run
 
@@ -134,7 +177,9 @@ class Membership:
             takes = may_start and self._plans and self.run.start == "pending"
             self.info["jobs"] = self._count_jobs()
             busy = self._frontier.holder.has_jobs()
-            run = await self._runs.beat(self.run, "take" if takes else "release", busy)
+            news = self._news()
+            run = await self._runs.beat(self.run, "take" if takes else "release", busy, **news)
+            self._reasons = dict(self._reasons.items() - news["reasons"].items())
             if run.id != self.run.id:
                 await self._follow(run)
             elif was_stale:
@@ -176,7 +221,9 @@ class Membership:
             task, self._start = self._start, None
             error = task.result()
             if self._start_owner == frontier.owner:
-                run = await self._runs.complete_start(self.run, frontier.owner, self._start_seq)
+                run = await self._runs.complete_start(
+                    self.run, frontier.owner, self._start_seq, error or ""
+                )
                 if run.accepted:
                     self.run, self.start_error = run, error
 
@@ -198,23 +245,20 @@ class Membership:
             self._start = None
 
     async def finish(self) -> None:
-        """Close the run, which is out of work."""
+        """Close the run, which is out of work. That makes its ending due."""
         async with self._lock:
             run = await self._runs.finish(self.run)
             if run.id == self.run.id:
-                was_running, self.run = self.run.state == "running", run
-                if run.accepted and was_running:
-                    dead = (await self._crawl.figures()).tally["dead"]
-                    await self._crawler.signals.send_catch_log_async(
-                        signals.run_finished, dead=dead
-                    )
+                self._enter(run)
 
     async def leave(self) -> None:
         self.cancel_start()
-        run = await self._runs.leave(self.run)
-        if self._config.role != "plan" and run.id == self.run.id and run.state == "running":
-            self.run = run
+        run = await self._runs.leave(self.run, **self._news())
+        if run.id != self.run.id:
+            return
+        self.run = run
+        if self._config.role != "plan" and run.state == "running":
             # Workers that wait for seeds keep the run, and its seen set, until the last one goes.
-            is_kept = (self.waits and run.workers) or run.start == "pending"
-            if not is_kept and await self._crawl.is_drained():
+            is_kept = (self.waits and run.workers and not run.skips_as) or run.start == "pending"
+            if not is_kept and await self._crawl.is_drained(but_for_seeds=bool(run.skips_as)):
                 await self.finish()

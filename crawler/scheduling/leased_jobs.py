@@ -11,7 +11,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from crawler.compat.engine import Engine
-from crawler.frontier.client import FrontierClient
+from crawler.frontier.client import LEASES_A_CALL, FrontierClient
 from crawler.frontier.jobs import Attempt, Field, derive_id, pack_payload
 from crawler.frontier.leases import Lease, LeaseHolder, LeaseOutcome, Permit, Settlement
 from crawler.scheduling.codec import CodecError
@@ -45,6 +45,8 @@ class LeasedJobs(LeaseHolder):
         self.observers: list[Callable[[Job, str, str], None]] = []
         #: Set if the crawl has a store. Gives what Redis logs of a job's visit, with its outcome.
         self.describe_visit: Callable[[Job, LeaseOutcome, Settlement], bytes | None] | None = None
+        #: Settles a job that a run which is being ended early has no more use for.
+        self.skip_left_over: Callable[[Job], None]
         self._engine = engine
         self._stats = crawler.stats
         self._frontier = frontier
@@ -59,6 +61,8 @@ class LeasedJobs(LeaseHolder):
     def want(self) -> int:
         if self.stops or self._solo or not self._engine.takes_work:
             return 0
+        if self._frontier.skips_as:
+            return LEASES_A_CALL
         free = self._concurrency + self._ahead - self._engine.downloads - len(self._waiting)
         # Slow pipelines must not let one worker gather the whole queue.
         return max(min(free, max(8 * self._concurrency, 256) - len(self._open)), 0)
@@ -78,7 +82,8 @@ class LeasedJobs(LeaseHolder):
     def on_leased(self, leases: list[Lease]) -> None:
         now = monotonic()
         for lease in leases:
-            if self._solo or (lease.solo and self._open) or self._engine.is_closing:
+            is_in_the_way = self._solo or (lease.solo and self._open)
+            if self._engine.is_closing or (is_in_the_way and not self._frontier.skips_as):
                 self._end_lease(lease, lease.permit, LeaseOutcome.BACK)
                 continue
             try:
@@ -97,6 +102,9 @@ class LeasedJobs(LeaseHolder):
                 permit=lease.permit,
                 since=now,
             )
+            if self._frontier.skips_as:
+                self.skip_left_over(job)
+                continue
             if Field.VALIDATORS in payload:
                 request.headers.update(payload[Field.VALIDATORS])
                 # Each visit's unfiltered requests are new ones.
@@ -141,7 +149,8 @@ class LeasedJobs(LeaseHolder):
     def next_request(self) -> Request | None:
         while self._waiting:
             job = self._waiting.popleft()
-            if job.lease.permit and not self.permits.is_usable(job.permit):
+            is_late = job.lease.permit and not self.permits.is_usable(job.permit)
+            if is_late or self._frontier.skips_as:
                 self.settle(job, LeaseOutcome.BACK)
                 continue
             self.active[job.request] = job

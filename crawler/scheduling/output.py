@@ -2,12 +2,13 @@
 
 import asyncio
 from asyncio import FIRST_COMPLETED
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from time import monotonic
 from typing import Any
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
+from scrapy.exceptions import CloseSpider
 from scrapy.http import Response
 from scrapy.utils.asyncgen import as_async_generator
 from twisted.python.failure import Failure
@@ -47,6 +48,8 @@ class SpiderOutput:
     def __init__(
         self, crawler: Crawler, engine: Engine, frontier: FrontierClient, enqueuer: Enqueuer
     ) -> None:
+        #: Given the reason of a callback's ``CloseSpider``, says whether it has dealt with that.
+        self.on_close_spider: Callable[[str], bool]
         self._crawler = crawler
         self._engine = engine
         self._frontier = frontier
@@ -90,6 +93,11 @@ class SpiderOutput:
                         await self._finish(done, source)
                     source.items += 1
                     running.add(asyncio.create_task(self._process(one, result)))
+        except CloseSpider as error:
+            # At once, or its last requests would be fetched while its items are being stored.
+            if result is not None:
+                self.on_close_spider(error.reason)
+            raise
         except asyncio.CancelledError:
             for task in running:
                 task.cancel()

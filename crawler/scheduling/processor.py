@@ -6,7 +6,7 @@ Every way out ends in ``LeasedJobs.settle``. What follows a failure is decided b
 import asyncio
 import logging
 import random
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from scrapy import Request
@@ -53,6 +53,9 @@ class Processor:
     ) -> None:
         #: Whether its worker stays when the run's work is done.
         self.waits_for_work = False
+        #: Returns once Redis knows that the run is being ended early.
+        self.confirm_early_end: Callable[[], Awaitable[None]]
+        jobs.skip_left_over = self._skip_left_over
         self._crawler = crawler
         self._stats = crawler.stats
         self._config = startup_of(crawler).config
@@ -126,6 +129,8 @@ class Processor:
             result = Failure(JobFailed(step.failure.name, step.failure.detail))
         await self._frontier.yield_to_heartbeat()
         await self._engine.scrape(result, request)
+        if self._frontier.skips_as:
+            await self.confirm_early_end()
         if job.reached_callback:
             step = None
         elif step is None and job.problem is None:
@@ -278,6 +283,9 @@ class Processor:
             details["tally"] = "starts_refused"
         self._stats.inc_value(f"fleet/skipped/{why.name}")
         self._jobs.settle(job, LeaseOutcome.SKIP, **details)
+
+    def _skip_left_over(self, job: Job) -> None:
+        self._skip(job, FailureReason(self._frontier.skips_as, "the run was ended before its turn"))
 
     def _retry(self, job: Job, why: FailureReason, payload: bytes, wait: float) -> None:
         self._jobs.settle(

@@ -59,7 +59,7 @@ def next_visit(job: Job, response: Response | None, default: float, run: Run | N
 async def queue_due(crawl: Crawl, run: Run, terms: Terms, waits: bool) -> bool:
     """Whether any were due. A worker that ends with its run takes those due when that began."""
     # start() comes first, since a request of it replaces the revisit of its URL.
-    if run.start == "pending":
+    if run.start == "pending" or run.replay or run.skips_as:
         return False
     arguments = {"generation": run.generation, **terms.bloom_per_shard(len(crawl.shards))}
     if not waits:

@@ -46,8 +46,9 @@ class SeedReader:
     async def read_list(self, lease_seconds: float, stop: Callable[[], bool]) -> None:
         crawl = self._frontier.crawl
         while not stop():
-            claim = await seeds.claim(crawl, lease_seconds)
-            if not claim.seeds:
+            # A run that is being ended early would only skip them.
+            claim = None if self._frontier.skips_as else await seeds.claim(crawl, lease_seconds)
+            if not (claim and claim.seeds):
                 await asyncio.sleep(POLL_SECONDS)
                 continue
             while True:

@@ -6,6 +6,7 @@ import os
 import secrets
 import socket
 from collections.abc import Coroutine
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, TypeVar
 
 from redis import Redis
@@ -19,17 +20,22 @@ from crawler import signals
 from crawler.compat.backout import speak_for_scheduler
 from crawler.compat.engine import Engine
 from crawler.compat.exits import fail
-from crawler.config.fleet import crawl_name, seed_key
+from crawler.config.fleet import seed_key
 from crawler.config.startup import startup_of
 from crawler.config.table import FleetSettings
 from crawler.errors import FleetError
 from crawler.frontier.client import FrontierClient
 from crawler.frontier.connection import RedisConnection
 from crawler.frontier.crawl import Crawl, Figures
+from crawler.frontier.history import History, Report
 from crawler.outcomes import JobFailed
+from crawler.policy.verdict import Verdict
 from crawler.runs.arguments import SpiderArguments
-from crawler.runs.ending import RunWatcher, judge
+from crawler.runs.beside import chosen_crawl
+from crawler.runs.closer import Closer
+from crawler.runs.ending import RunWatcher
 from crawler.runs.membership import Membership
+from crawler.runs.report import start_failure
 from crawler.scheduling import revisits, tuning
 from crawler.scheduling.enqueuer import Enqueuer
 from crawler.scheduling.high_water import HighWater
@@ -47,6 +53,7 @@ T = TypeVar("T")
 TICK = 0.1
 #: How long a stopping worker waits for a Redis that is away. Its leases then expire.
 WAIT_AT_EXIT = 5
+_OUTLAST_THE_JOBS = ("frontier", "endings")
 
 
 class Worker:
@@ -61,8 +68,8 @@ class Worker:
         self.redis = RedisConnection(self.config.address, self.config.replicas)
         self.engine = Engine(crawler)
         self.is_open = False
-        #: Why robots.txt refused a request of ``start()``, if it did.
-        self.refusal = ""
+        #: The report of its run, once it has left one that is over.
+        self.report: Report | None = None
         #: The crawl's figures when this worker left it.
         self.last_figures: Figures | None = None
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -72,23 +79,38 @@ class Worker:
     async def open(self) -> None:
         arguments = SpiderArguments(self.spider, startup_of(self.crawler).arguments)
         await self.redis.open()
-        self._build(arguments)
-        if isinstance(self.spider, RedisMixin):
-            self._take_over_from_scrapy_redis(self.spider)
-        if self.config.role == "plan":
-            self.jobs.stops.add("role")
-        else:
-            self.crawl.elsewhere.append(self._queue_revisits)
-        await self.membership.join()
+        async with self._crawl_for(arguments) as name:
+            self._build(name, arguments)
+            if isinstance(self.spider, RedisMixin):
+                self._take_over_from_scrapy_redis(self.spider)
+            if self.config.role == "plan":
+                self.jobs.stops.add("role")
+            else:
+                self.crawl.elsewhere.append(self._queue_revisits)
+            await self.membership.join()
         self.redis.waits_out_outages = self.is_open = True
         self.crawler.signals.connect(self._begin, scrapy_signals.engine_started)
         self.crawler.signals.connect(self._outage_began, signals.outage_began)
         self.crawler.signals.connect(self._outage_ended, signals.outage_ended)
         self.spawn("frontier", self.frontier.work())
 
-    def _build(self, arguments: SpiderArguments) -> None:
+    @property
+    def refusal(self) -> str:
+        return self.membership.refusal
+
+    @refusal.setter
+    def refusal(self, why: str) -> None:
+        self.membership.refusal = why
+
+    def _crawl_for(self, arguments: SpiderArguments) -> AbstractAsyncContextManager[str]:
+        named = startup_of(self.crawler).replays or FleetSettings(self.crawler.settings).FLEET_CRAWL
+        if named or not arguments.given:
+            return nullcontext(named or self.spider.name)
+        own = Crawl(self.redis, self.spider.name)
+        return chosen_crawl(own, arguments, self.name, self.config.role)
+
+    def _build(self, name: str, arguments: SpiderArguments) -> None:
         crawler, engine, spider = self.crawler, self.engine, self.spider
-        name = crawl_name(crawler.settings, spider.name)
         key = getattr(spider, "redis_key", None) or seed_key(crawler.settings, name)
         self.crawl = Crawl(self.redis, name, key)
         self.frontier = frontier = FrontierClient(self.crawl, self.config.terms, self.name)
@@ -127,6 +149,10 @@ class Worker:
         self.run_watcher = RunWatcher(
             crawler, engine, self.crawl, membership, self.is_idle, self.close_spider
         )
+        output.on_close_spider = self.run_watcher.on_close_spider
+        engine.intercept_close_spider(self.run_watcher.on_close_spider)
+        processor.confirm_early_end = lambda: self.unless_stopping(membership.confirm_early_end())
+        self.closer = Closer(crawler, self.crawl, self.name)
 
     def _has_request_or_none_is_queued(self) -> bool:
         return self.jobs.has_waiting() or self._queue_watch.is_empty or self.run_watcher.is_over
@@ -144,6 +170,7 @@ class Worker:
         self.spawn("watch", self.run_watcher.watch())
         self.spawn("queue", self._queue_watch.watch())
         self.spawn("maintenance", self._maintain())
+        self.spawn("endings", self._finish_endings())
         if self.config.role != "plan":
             lease = self.config.terms.lease_seconds
             self.spawn("revisits", self._revisit())
@@ -210,6 +237,17 @@ class Worker:
         while True:
             await asyncio.sleep(TICK if await self._queue_revisits() else 1)
 
+    @property
+    def _is_sound(self) -> bool:
+        """A worker that has failed may lack the store that a run's ending needs."""
+        return not self.crawler.stats.get_value("fleet/error")
+
+    async def _finish_endings(self) -> None:
+        while not self.engine.is_closing:
+            if self.membership.run.endings and self._is_sound:
+                await self.closer.finish_endings()
+            await asyncio.sleep(TICK)
+
     async def _maintain(self) -> None:
         frontier, stuck_for = self.frontier, 0.0
         while True:
@@ -253,7 +291,7 @@ class Worker:
         self.membership.cancel_start()
         if self.seeds.is_busy and not frontier.is_full:
             await asyncio.wait([self._tasks["seeds"]], timeout=WAIT_AT_EXIT)
-        others = [task for name, task in self._tasks.items() if name != "frontier"]
+        others = [task for name, task in self._tasks.items() if name not in _OUTLAST_THE_JOBS]
         while others := [task for task in others if task.cancel()]:
             await asyncio.wait(others, timeout=WAIT_AT_EXIT)
         self.jobs.maintain(self.config.longest_lease)
@@ -261,4 +299,17 @@ class Worker:
         await asyncio.wait([self._tasks["frontier"]])
         await self.membership.leave()
         self.last_figures = await self.crawl.figures()
-        judge(self.last_figures, self.membership.start_error, self.refusal)
+        if self._is_sound:
+            await self.closer.finish_endings()
+            await self._take_verdict()
+
+    async def _take_verdict(self) -> None:
+        """Raises FleetError if its run has failed, or is bound to."""
+        membership, run = self.membership, self.membership.run
+        if not membership.waits or membership.served == run.id:
+            self.report = await History(self.crawl).report(run.id)
+        if self.report and self.report["verdict"] == Verdict.FAILED:
+            reasons = "\n".join(self.report["reasons"])
+            raise FleetError(f"Run {run.id} of {self.crawl.name} failed. {reasons}")
+        if membership.start_error:
+            raise FleetError(start_failure(membership.start_error))

@@ -49,7 +49,7 @@ def test_workers_adopt_the_runs_arguments_and_other_arguments_are_refused(fleet,
     fleet.write_spider(TOPIC)
     fleet.crawl("-a", "topic=tea", "-a", "_job=1", "-a", "_version=1", FLEET_ROLE="plan")
     assert not site.hits()
-    refused = fleet.start_worker("-a", "topic=coffee")
+    refused = fleet.start_worker("-a", "topic=coffee", FLEET_CRAWL="topic")
     assert refused.wait() == 2
     assert "FLEET_CRAWL" in refused.log and "Traceback" not in refused.log
     fleet.crawl("-a", "topic=coffee", FLEET_CRAWL="other")

@@ -4,6 +4,7 @@
 -- owner, seq        who holds the leases, and the number of its call. A repeat gets the same answer
 -- run, generation   the caller's run, and which seen set that uses
 -- planned           whether the caller knows that run to have been given its spider arguments
+-- ending            whether it knows that run to be ending early
 -- jobs, releases, answers, asks, want, waiting (hosts with permits not yet used), reap
 --
 -- Answers with a status:
@@ -95,7 +96,8 @@ for _, report in ipairs(call.releases) do release(report) end
 settle(call.answers)
 -- A call that waited out an outage finds every worker late.
 if call.reap and not call.is_repeat then reap() end
-promote_due()
+if call.ending then redis.call('SET', key.run_ends, call.run, 'PX', 2000) end
+promote_due(call.ending and '+inf' or now)
 
 local pools = redis.call('SMEMBERS', key.pools)
 for name in pairs(hosts) do wake(name, pools) end

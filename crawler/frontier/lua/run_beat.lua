@@ -1,9 +1,22 @@
 -- A worker's heartbeat. `start` is what it does with the lease on start(): 'take' (or renew),
 -- 'done', 'release' or ''. Accepted if it holds that lease, or has just completed it.
 -- A `busy` worker reopens a run that was closed a moment too early. `leave` checks it out.
---@include call keys run
-local accepted = false
-if tonumber(run.id) == call.run then
+-- `stats` and `reasons` go on the run's sheet, and `early_end` begins to end the run.
+--@include call keys history run
+local accepted, is_current = false, tonumber(run.id) == call.run
+local own, is_running = sheet(string.format('%d', call.run)), is_current and run.state == 'running'
+if call.stats and (is_running or redis.call('HEXISTS', own, 'beat:' .. call.worker) == 1) then
+  redis.call('HSET', own, 'stats:' .. call.worker, call.stats, 'beat:' .. call.worker, now)
+  for name, reason in pairs(call.reasons) do redis.call('HSET', own, 'reason:' .. name, reason) end
+end
+if is_running then
+  if call.refusal and not run.refusal then set_run({refusal = call.refusal}) end
+  if call.early_end and (run.skips_as or '') == '' then
+    set_run({partial = 1, skips_as = call.early_end[1], close_as = call.early_end[2]})
+  end
+  if (run.skips_as or '') ~= '' and run.start == 'pending' then set_run({start = 'done'}) end
+end
+if is_current then
   local mine = run.start_owner == call.worker
   if run.start == 'pending' then
     if call.start == 'take' and (mine or (tonumber(run.start_until) or 0) < now) then
@@ -12,13 +25,16 @@ if tonumber(run.id) == call.run then
     -- If Redis forgot calls of the tenure, it may have forgotten jobs of start() too.
     elseif call.start == 'done' and mine
         and (tonumber(redis.call('HGET', key.tenure(call.owner), 'seq')) or 0) >= call.seq then
-      set_run({start = 'done'})
+      set_run({start = 'done', start_error = call.error})
     elseif call.start == 'release' and mine then
       set_run({start_owner = '', start_until = 0})
     end
   end
   accepted = accepted or (call.start == 'done' and run.start == 'done')
-  if call.busy and run.state == 'finished' then set_run({state = 'running'}) end
+  if call.busy and run.state == 'finished' then
+    set_run({state = 'running'})
+    redis.call('ZREM', endings, run.id)
+  end
 end
 if call.leave then
   redis.call('ZREM', key.workers, call.worker)

@@ -25,9 +25,12 @@ local function enqueue(jobs)
   local known, none, header = {}, {}, make_entry('', now, 0, '')
   -- A host's jobs in a row with one pool and priority are pushed by one command.
   local gathered = {}
+  -- A replayed job may come from an earlier run, so this run's sets would not know it.
+  local any_replayed = redis.call('EXISTS', key.replayed) == 1
   for position, new in ipairs(jobs) do
     local set, host, extras = kinds[new[2]], new[3], new[8] or none
-    if is_new(set, new[1], extras) then
+    local is_replayed = any_replayed and redis.call('HEXISTS', key.replayed, new[6]) == 1
+    if is_new(set, new[1], extras) and not is_replayed then
       local entry, row = new[6] .. header .. new[7], gathered[host]
       if extras.dead then
         bury({host, new[4], new[5], entry}, extras.dead)

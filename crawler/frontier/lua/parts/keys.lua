@@ -22,7 +22,7 @@ local key = {
   tenure = function(owner) return crawl .. 'session:' .. owner end,
 }
 for _, name in ipairs({'dead', 'delayed', 'drainer', 'garbage', 'level', 'owners', 'paused',
-                       'pools', 'revisit_due', 'revisits', 'room', 'run', 'skips', 'tally',
-                       'visits', 'visits_turn', 'worker_info', 'workers'}) do
+                       'pools', 'replayed', 'revisit_due', 'revisits', 'room', 'run', 'run_ends',
+                       'skips', 'tally', 'visits', 'visits_turn', 'worker_info', 'workers'}) do
   key[name] = crawl .. name
 end

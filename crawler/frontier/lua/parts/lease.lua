@@ -1,5 +1,5 @@
 -- Hands out jobs that politeness allows now. Each is {token, job, permit, mark}, where the mark is
--- 'solo', 'doomed' (its host was given up, and there is no permit) or ''.
+-- 'solo', 'doomed' (its host was given up, or the run is ending, and there is no permit) or ''.
 local HUNGRY_FOR, DRAIN_FOR, PAUSE_POLL = 300, 2000, 1000
 local leased = {}
 
@@ -9,7 +9,8 @@ local function lease_from(pool, suffix, name, quota, rivals)
   while priority and quota > 0 do
     local permit, mark = false, suffix == SOLO and 'solo' or ''
     local gave_up = host.state.gave_up
-    if gave_up and born_of(redis.call('LINDEX', key.queue(queue, name, priority), 0)) <= gave_up then
+    if call.ending
+        or gave_up and born_of(redis.call('LINDEX', key.queue(queue, name, priority), 0)) <= gave_up then
       mark = 'doomed'
     else
       permit, again = take_permit(host, crawl .. queue, rivals)
@@ -73,7 +74,22 @@ local function lease_suspect(pool)
   return true
 end
 
+-- A run that is ended early has its jobs skipped, whatever their pool and whatever holds them up.
+local function lease_to_skip(all_pools)
+  for _, pool in ipairs(all_pools) do
+    for _, suffix in ipairs({'', SOLO}) do
+      for _, name in ipairs(redis.call('ZRANGE', key.ready(pool .. suffix), 0, call.want)) do
+        if #leased >= call.want then return end
+        lease_from(pool, suffix, name, call.want - #leased)
+      end
+    end
+  end
+end
+
 local function lease(reply, all_pools)
+  if call.ending then return lease_to_skip(all_pools) end
+  -- The caller's next heartbeat tells it why.
+  if tonumber(redis.call('GET', key.run_ends)) == call.run then return end
   if redis.call('HEXISTS', key.paused, '*') == 1 then return end
   local pools, is_full = {}, {}
   for _, pool in ipairs(call.full_pools or {}) do is_full[pool] = true end

@@ -51,8 +51,8 @@ local function delay(job, wait)
 end
 
 -- Due jobs go to the front: behind a long queue they would miss their deadline.
-local function promote_due()
-  local due = redis.call('ZRANGEBYSCORE', key.delayed, '-inf', now, 'LIMIT', 0, 500)
+local function promote_due(by)
+  local due = redis.call('ZRANGEBYSCORE', key.delayed, '-inf', by, 'LIMIT', 0, 500)
   for i = #due, 1, -1 do push(cmsgpack.unpack(due[i]), true) end
   if #due > 0 then redis.call('ZREMRANGEBYRANK', key.delayed, 0, #due - 1) end
 end
@@ -64,6 +64,7 @@ end
 
 local function bury(job, failure)
   redis.call('HSET', key.dead, id_of(job[ENTRY]), ending(job, failure))
+  redis.call('HDEL', key.replayed, id_of(job[ENTRY]))
   count('tally', 'dead', 1)
   count('tally', 'dead:' .. failure, 1)
 end

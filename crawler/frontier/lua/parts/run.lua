@@ -2,6 +2,10 @@
 --   id, previous, generation (of the seen set), state (running or finished), began, ended
 --   start       unplanned (only seeds so far), pending or done; start_owner until start_until
 --   given, resolved    the spider's arguments, as JSON
+--   start_error, refusal    why start() failed, and why robots.txt refused one of its requests
+--   replay             set if it only runs replayed jobs and their children
+--   partial            set if it was ended early, or `given_up`, which says why
+--   skips_as, close_as    while it is being ended early: its jobs' skip reason, and Scrapy's
 --   reset_until        set while a reset is under way, and after one that was cut off
 
 -- A first write that passes on a full Redis: workers must be able to go on and drain it.
@@ -29,5 +33,6 @@ local function check_in()
 end
 
 local function answer(accepted)
-  return cmsgpack.pack({run = run, workers = live_workers(), accepted = accepted, now = now})
+  return cmsgpack.pack({run = run, workers = live_workers(), accepted = accepted, now = now,
+                        endings = redis.call('ZCARD', endings)})
 end

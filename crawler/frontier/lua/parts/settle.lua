@@ -29,10 +29,22 @@ local function check_outcomes(answers)
   end
 end
 
+-- The run in which a replayed job ends has met it, though no link may have led to it yet.
+local function forget_replay(id)
+  local member = redis.call('HGET', key.replayed, id)
+  if not member then return end
+  redis.call('HDEL', key.replayed, id)
+  add(open_set(key.seen(call.generation), call.bloom), member)
+  add(open_set(key.once(call.run)), member)
+end
+
+local GOES_ON = {retry = 1, back = 1, expire = 1}
+
 -- Each answer is {token, outcome, details}: a LeaseOutcome and a Settlement of leases.py.
 local function settle(answers)
   local leases = key.leases(call.owner)
   local any_dead = #answers > 0 and redis.call('EXISTS', key.dead) == 1
+  local any_replayed = #answers > 0 and redis.call('EXISTS', key.replayed) == 1
   local visits = {}
   for _, answer in ipairs(answers) do
     local packed = redis.call('HGET', leases, answer[1])
@@ -42,6 +54,7 @@ local function settle(answers)
       local job, outcome, details = cmsgpack.unpack(packed), answer[2], answer[3] or {}
       local id = id_of(job[ENTRY])
       if details.payload then job[ENTRY] = make_entry(id, born_of(job[ENTRY]), 0, details.payload) end
+      if any_replayed and not GOES_ON[outcome] then forget_replay(id) end
       visits[#visits + 1] = details.visit
       if details.tally then count('tally', details.tally, 1) end
       if details.records then count('tally', 'records', details.records) end

@@ -1,0 +1,60 @@
+"""``fleet runs SPIDER [RUN]``"""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from datetime import timedelta
+
+from crawler.cli.crawl_command import CrawlCommand, show
+from crawler.errors import ConfigError, FleetError
+from crawler.frontier.crawl import Crawl
+from crawler.frontier.history import RUNS_KEPT, Report
+from crawler.frontier.inspector import crawls_beside
+from crawler.policy.verdict import breakdown
+from crawler.runs.report import read_runs
+
+
+def _lines(run: Report, whole: bool) -> Iterator[str]:
+    jobs, records = run["jobs"], dict(run["records"])
+    seen = records.pop("seen")
+    took = "" if run["seconds"] is None else timedelta(seconds=round(run["seconds"]))
+    what = run["crawl"] + "".join(f" -a {name}={value}" for name, value in run["arguments"].items())
+    what += " (a replay)" if run["replay"] else ""
+    yield f"{run['run']}  {run['started_at']}  {took!s:>8}  {run['verdict']:<8}  {what}"
+    yield (
+        f"  jobs: {jobs['done']:,} done, {jobs['skipped']:,} skipped"
+        f"{breakdown(jobs['skipped_by_reason'])}, {jobs['dead']:,} dead"
+        f"{breakdown(jobs['dead_by_class'])}"
+    )
+    yield f"  records: {seen:,}{breakdown({} if records['new'] is None else records)}"
+    yield from (f"  {line}" for reason in run["reasons"] for line in reason.splitlines())
+    if whole:
+        yield f"  stats, over {run['workers']} workers:"
+        yield from (f"    {name}: {value:,}" for name, value in run["stats"].items())
+
+
+class Command(CrawlCommand):
+    positionals = ("SPIDER", "[RUN]")
+
+    def short_desc(self) -> str:
+        return "Show a spider's runs and their verdicts, newest first"
+
+    def check(self, args: list[str], opts: argparse.Namespace) -> None:
+        if args[1:] and not (args[1] == "last" or args[1].isdecimal()):
+            raise ConfigError(f"RUN is {args[1]!r}. Give a run's number, or last.")
+
+    async def act(self, crawl: Crawl, args: list[str], opts: argparse.Namespace) -> None:
+        crawls = [crawl, *await crawls_beside(crawl)]
+        runs = [run for one in crawls for run in await read_runs(one)]
+        runs.sort(key=lambda run: -run["run"])
+        if args[1:]:
+            runs = runs[:1] if args[1] == "last" else [r for r in runs if r["run"] == int(args[1])]
+            if not runs:
+                raise FleetError(
+                    f"{crawl.name} has no run {args[1]}. `fleet runs {args[0]}` lists those that "
+                    f"are kept, which are the last {RUNS_KEPT}."
+                )
+        if not runs:
+            print(f"{crawl.name} has not run.", file=sys.stderr)
+        for run in runs:
+            show(opts, run, *_lines(run, whole=len(args) > 1))
