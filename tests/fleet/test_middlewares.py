@@ -21,7 +21,7 @@ def test_a_middleware_that_catches_every_exception_does_not_swallow_a_hand_back(
 
 def test_a_middleware_that_returns_the_request_for_ever_runs_out_of_attempts(fleet, site):
     with_middleware(fleet, project_file("fleet/endless_retry"))
-    fleet.crawl(RETRY_TIMES=2)
+    assert fleet.start_worker(RETRY_TIMES=2).wait() == 1
     assert len(site.hits()) == 3
     assert [letter["failure"] for letter in crawls.letters(fleet)] == ["retried_by_project"]
 
@@ -48,14 +48,14 @@ def test_a_file_pipeline_waits_out_a_short_outage_of_its_host(fleet, site):
 def test_an_errbacks_item_that_cannot_be_written_is_not_acknowledged(fleet, site):
     fleet.write_spider(SPIDER, FLEET_BACKOFF=0.02, ITEMS_FILE="/dev/full")
     site.script("/page/0", 404)
-    fleet.crawl()
+    assert fleet.start_worker().wait() == 1
     assert [letter["failure"] for letter in crawls.letters(fleet)] == ["pipeline_error"]
 
 
 def test_a_robots_txt_that_redirects_to_an_error_ends_in_bounded_time(fleet, site):
     site.script("/robots.txt", Answer(301, headers={"Location": "/rules"}))
     site.script("/rules", 503)
-    fleet.crawl(ROBOTSTXT_OBEY=True, FLEET_HOST_GIVE_UP=1)
+    assert fleet.start_worker(ROBOTSTXT_OBEY=True, FLEET_HOST_GIVE_UP=1).wait() == 1
     assert [letter["failure"] for letter in crawls.letters(fleet)] == ["host_down"]
     assert not site.hits("/page/0")
 
