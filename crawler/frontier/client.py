@@ -347,7 +347,7 @@ class FrontierClient:
 
     async def _poll(self, shard: _Shard, want: int) -> bytes:
         """Ask for work. An idle worker first looks, without a write, whether there is any."""
-        if shard.poll_pause == IDLE_POLL and not self.holder.has_jobs():
+        if shard.poll_pause == IDLE_POLL and not (self.holder.has_jobs() or self.skips_as):
             assert self.run is not None
             asked = {"owner": self.owner, "seq": shard.seq, "run": self.run.id}
             reply = await self.crawl.redis.call("peek", [shard.keys.crawl], self._wire | asked)

@@ -15,6 +15,7 @@ from crawler.errors import FleetError
 from crawler.frontier.batches import JOBS_A_CALL, job_bytes
 from crawler.frontier.client import FrontierClient
 from crawler.frontier.jobs import NewJob
+from crawler.runs.report import START_ITEMS
 from crawler.scheduling.classify import describe
 from crawler.scheduling.enqueuer import START, Enqueuer
 from crawler.scheduling.high_water import FEW_JOBS, USUAL_JOB_BYTES, HighWater, Load
@@ -69,6 +70,8 @@ class StartRunner:
             else:
                 await self._run(source, None)
             if await self._frontier.confirms(owner):
+                if stored := source.items - source.dropped:
+                    self._crawler.stats.inc_value(START_ITEMS, stored)
                 return source.problem.detail if source.problem else None
 
     async def _run_paced(self, source: Source, pacer: "StartPacer") -> None:
