@@ -23,6 +23,8 @@ from crawler.errors import ConfigError, FleetError
 
 
 class Command(CrawlCommand):
+    """Runs a spider as one worker, or supervises several."""
+
     _supervised: Supervised | None = None
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:

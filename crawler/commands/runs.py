@@ -34,6 +34,8 @@ def _lines(run: Report, whole: bool) -> Iterator[str]:
 
 
 class Command(CrawlCommand):
+    """Prints the runs of a spider's crawls."""
+
     positionals = ("SPIDER", "[RUN]")
 
     def short_desc(self) -> str:

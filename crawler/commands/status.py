@@ -59,6 +59,8 @@ def _lines(view: dict[str, Any]) -> Iterator[str]:
 
 
 class Command(CrawlCommand):
+    """Prints the state of a spider's crawls."""
+
     def short_desc(self) -> str:
         return "Show how a crawl is going"
 
