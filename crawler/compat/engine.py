@@ -3,8 +3,10 @@
 Scrapy has no hook for "this request is finished", nor for "this came from that request".
 """
 
+import asyncio
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import partial
 from inspect import currentframe
 from traceback import walk_stack
 from typing import Any
@@ -129,6 +131,28 @@ class Engine:
             raise exception
 
         _replace(manager, download_async=guarded_download, _process_exception=guarded_exception)
+
+    def shield_closing(self, when: Callable[[], bool]) -> None:
+        """While ``when`` is true, a caller that is cancelled leaves the engine to go on closing."""
+        tasks: list[asyncio.Task[None]] = []
+
+        async def shielded(close: Callable[..., Coroutine[Any, Any, None]], **how: str) -> None:
+            if not when():
+                return await close(**how)
+            tasks.append(asyncio.create_task(close(**how)))
+            await asyncio.shield(tasks[-1])
+
+        _replace(
+            self._engine,
+            close_spider_async=partial(shielded, self._engine.close_spider_async),
+            stop_async=partial(shielded, self._engine.stop_async),
+        )
+
+    def note_start_error(self, error: Exception) -> None:
+        """As Scrapy does: count it, and close as ``start_error`` once idle."""
+        self._engine._start_error = True
+        for name in ("count", type(error).__name__):
+            self._engine.crawler.stats.inc_value(f"spider_exceptions/{name}")
 
     def wake(self) -> None:
         """Left alone, the engine looks at an empty scheduler only every five seconds."""

@@ -77,6 +77,8 @@ class Job(Source):
     #: Its response or error went to the spider middlewares, and perhaps on to the callback.
     reached_spider: bool = False
     reached_callback: bool = False
+    #: A job that is redirected to its URL must ask for that itself, whatever became of this one.
+    is_unshared: bool = False
     #: Its lease is over, so nothing that it still does counts.
     settled: bool = False
     task: "asyncio.Task[None] | None" = field(default=None, repr=False)

@@ -19,6 +19,7 @@ from crawler.frontier.client import FASTEST_POLL, IDLE_POLL, FrontierClient
 from crawler.outcomes import DuplicateItem, InvalidItem, JobFailed, Skip
 from crawler.policy.failures import FailureReason
 from crawler.scheduling.classify import describe
+from crawler.scheduling.dropped_links import count_dropped_links
 from crawler.scheduling.enqueuer import Enqueuer
 from crawler.scheduling.job import HandBack, Source, current_source
 from crawler.scheduling.origin import item_response
@@ -32,7 +33,10 @@ def note_exception(source: Source, error: BaseException, otherwise: str) -> None
     """Record what a callback or pipeline raised. ``otherwise`` is the class of a plain error."""
     if isinstance(error, Skip):
         source.skip = error
-    elif isinstance(error, StoreUnavailable):
+        return
+    source.callback_raised |= otherwise == "callback_error"
+    source.pipeline_raised |= otherwise == "pipeline_error"
+    if isinstance(error, StoreUnavailable):
         source.problem = FailureReason("store_down", str(error))
     elif isinstance(error, HandBack):
         source.problem = FailureReason("handed_back")
@@ -55,6 +59,7 @@ class SpiderOutput:
         self._frontier = frontier
         self._enqueuer = enqueuer
         self._most_items = max(crawler.settings.getint("CONCURRENT_ITEMS"), 1)
+        count_dropped_links(crawler)
         crawler.signals.connect(self._spider_error, signals.spider_error)
         crawler.signals.connect(self._item_error, signals.item_error)
         crawler.signals.connect(self._item_dropped, signals.item_dropped)
@@ -83,6 +88,7 @@ class SpiderOutput:
                     turn_ends = await next_turn()
                 if isinstance(one, Request):
                     before = frontier.noted_bytes
+                    source.requests += 1
                     self._enqueuer.schedule(one, source)
                     if (made := made + frontier.noted_bytes - before) > BYTES_A_STRETCH:
                         made = 0
