@@ -34,7 +34,8 @@ _REST = 5
 
 def may_divert(job: NewJob) -> bool:
     """A redirect continues a job whose worker waits for Redis's answer."""
-    return not job.is_placed and not (job.extras and job.extras.keys() & {"front", "dead"})
+    is_for_redis = job.extras and job.extras.keys() & {"front", "dead", "claim"}
+    return not (job.is_placed or is_for_redis)
 
 
 @dataclass

@@ -52,6 +52,10 @@ class FleetSettings:
     FLEET_LEASE_SECONDS = Duration(30, minimum=0.5)
     #: Unset, it follows DOWNLOAD_TIMEOUT.
     FLEET_LEASE_MAX = Duration(0, minimum=1)
+    FLEET_LOCAL_REQUESTS = Integer(100_000, minimum=1)
+    FLEET_LOCAL_DEPTH = Integer(10_000, minimum=1)
+    FLEET_LOCAL_STATE = Words([])
+    FLEET_PARKED_TIMEOUT = Duration(3600)
     FLEET_REVISIT_AFTER = DurationOrNever(0)
     CONCURRENT_REQUESTS = Integer(16, environment=True)
     DOWNLOAD_TIMEOUT = Number(180)

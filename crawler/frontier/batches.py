@@ -20,6 +20,7 @@ def job_bytes(job: NewJob) -> int:
 def answer_bytes(answer: Answer) -> int:
     details = answer[2] if len(answer) > 2 else {}
     parts = (*details.values(), *details.get("revisit", ()), *details.get("marks", ()))
+    parts += tuple(details.get("row", ()))
     return sum(len(part) for part in parts if isinstance(part, bytes | str))
 
 

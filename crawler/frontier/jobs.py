@@ -61,6 +61,12 @@ class Field(IntEnum):
     SIGN_IN_ROUND = 33
     #: Marks a job that has met a sign-in page, and counts the sign-ins that it began.
     SIGN_INS = 34
+    #: What a ``CrawlSpider``'s rule is, beside its position. See ``scheduling/rules.py``.
+    RULE = 40
+    #: Marks a parent of local requests that runs again: its first id, and its first run.
+    FAMILY = 41
+    #: In the dead letter of a local request: the job that a replay runs in its stead.
+    PARENT_JOB = 42
 
 
 class Attempt(NamedTuple):
@@ -163,6 +169,11 @@ class StoredJob:
         return cls(
             entry[:8], host.decode(), pool.decode(), priority, queued_at, entry[14], entry[15:]
         )
+
+    def row(self) -> list[Any]:
+        """The reverse of ``read``."""
+        header = int(self.queued_at * 1000).to_bytes(6, "big") + bytes([self.expiries])
+        return [self.host, self.pool, self.priority, self.id + header + self.payload]
 
     def fields(self) -> dict[int, Any]:
         """The payload, which is empty if it is not one."""

@@ -76,6 +76,10 @@ class Settlement(TypedDict, total=False):
     revisit: tuple[str, bytes, bytes, int, int]
     marks: list[str]
     visit: bytes
+    #: The pool that the job moves to.
+    pool: str
+    #: For a job that only its worker had, and so has no lease in Redis: its ``StoredJob.row``.
+    row: list[Any]
 
 
 class LeaseHolder:

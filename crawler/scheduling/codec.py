@@ -3,9 +3,20 @@
 from typing import Any
 
 from scrapy import Request, Spider
+from scrapy.http import FormRequest, JsonRequest
+from scrapy.spiders import CrawlSpider
 
 from crawler.frontier.jobs import Field
-from crawler.scheduling.values import Values, class_name, loaded_class
+from crawler.scheduling.rules import RuleIds
+from crawler.scheduling.values import (
+    SCALARS,
+    NotInSpider,
+    Values,
+    class_name,
+    loaded_class,
+    state_of,
+)
+from crawler.scheduling.values import DefaultSlot as DefaultSlot
 
 Payload = dict[int, Any]
 LARGEST_JOB = 16 * 1024 * 1024
@@ -14,11 +25,12 @@ LARGEST_JOB = 16 * 1024 * 1024
 _URL, _CALLBACK, _ERRBACK = int(Field.URL), int(Field.CALLBACK), int(Field.ERRBACK)
 _HEADERS, _META, _DEPTH = int(Field.HEADERS), int(Field.META), int(Field.DEPTH)
 _REFERER, _CLASS, _EXTRA = int(Field.REFERER), int(Field.CLASS), int(Field.EXTRA)
+_CB_KWARGS, _RULE = int(Field.CB_KWARGS), int(Field.RULE)
 _DEFAULTS: tuple[tuple[int, str, Any], ...] = (
     (int(Field.METHOD), "method", "GET"),
     (int(Field.BODY), "body", b""),
     (int(Field.COOKIES), "cookies", {}),
-    (int(Field.CB_KWARGS), "cb_kwargs", {}),
+    (_CB_KWARGS, "cb_kwargs", {}),
     (int(Field.ENCODING), "encoding", "utf-8"),
     (int(Field.FLAGS), "flags", []),
     (int(Field.DONT_FILTER), "dont_filter", False),
@@ -29,10 +41,20 @@ class CodecError(Exception):
     """A request cannot be written as a job, or a job cannot be read as a request."""
 
 
-class DefaultSlot(str):
-    """A ``download_slot`` that nobody chose. A request that copies it is not bound by it."""
+class Unstorable(CodecError):
+    """A request holds something that only this process can have. It can still run here."""
 
-    __slots__ = ()
+    def __init__(self, request: Request, part: str, why: str) -> None:
+        super().__init__(f"The request for {request.url} cannot be queued: {part} holds {why}.")
+        self.request, self.part = request, part
+
+
+class NeedsOtherCode(CodecError):
+    """A job is whole, but was made by another version of the spider."""
+
+    def __init__(self, lack: NotInSpider) -> None:
+        super().__init__(f"The job cannot be read: {lack}. {lack.advice}.")
+        self.lack = lack
 
 
 def _shared_length(one: bytes, other: bytes) -> int:
@@ -47,6 +69,7 @@ class Codec:
 
     def __init__(self, spider: Spider) -> None:
         self._values = Values(spider)
+        self._rules = RuleIds(spider) if isinstance(spider, CrawlSpider) else None
 
     def encode(self, request: Request, carried: Payload | None = None) -> bytes:
         """``carried`` adds the fields that belong to the job rather than to its request."""
@@ -54,12 +77,12 @@ class Codec:
             payload = self._describe(request)
             if carried:
                 payload |= {int(field): value for field, value in carried.items()}
-            packed = self._values.pack(payload)
+            is_plain = not (_META in payload or _CB_KWARGS in payload or _EXTRA in payload)
+            packed = self._values.pack(payload, is_plain or _is_flat(payload))
+            if _CLASS in payload and type(request) not in {FormRequest, JsonRequest}:
+                self._check_class(request, packed)
         except TypeError as error:
-            raise CodecError(
-                f"The request for {request.url} cannot be queued: {self._culprit(request)} holds "
-                f"{error}. Use plain data, items and methods of the spider."
-            ) from None
+            raise Unstorable(request, self._culprit(request), str(error)) from None
         if len(packed) > LARGEST_JOB:
             raise CodecError(
                 f"The request for {request.url[:200]} has {len(packed):,} bytes, and a job's limit "
@@ -92,16 +115,32 @@ class Codec:
             payload[_DEPTH] = meta.pop("depth")
         if meta:
             payload[_META] = meta
+            if self._rules and (rule := self._rules.id_at(meta.get("rule"))):
+                payload[_RULE] = rule
         if type(request) is not Request:
             payload[_CLASS] = class_name(type(request))
             own = (name for name in request.attributes if name not in Request.attributes)
             payload[_EXTRA] = {name: getattr(request, name) for name in own}
         return payload
 
+    def _check_class(self, request: Request, packed: bytes) -> None:
+        """A subclass may hold more than its ``attributes``, or build itself in its own way."""
+        kind = type(request).__name__
+        try:
+            back = self.decode(packed, request.priority)[0]
+            own, other = (_comparable(one) for one in (request, back))
+            changed = [name for name in own | other if own.get(name) != other.get(name)]
+        except Exception as error:
+            raise TypeError(f"a {kind}, which cannot be built again ({error})") from None
+        if changed:
+            raise TypeError(f"a {kind}, whose {', '.join(changed)} would not come back the same")
+
     def _culprit(self, request: Request) -> str:
-        for name in request.attributes:
+        for name in ("callback", "errback", *request.attributes):
+            if name == "headers":
+                continue
             value = getattr(request, name)
-            is_map = isinstance(value, dict)
+            is_map = type(value) is dict
             for key, part in value.items() if is_map else [(None, value)]:
                 try:
                     self._values.pack([key, part])
@@ -113,6 +152,8 @@ class Codec:
         try:
             payload: Payload = self._values.unpack(packed)
             return self._build(payload, priority), payload
+        except NotInSpider as lack:
+            raise NeedsOtherCode(lack) from None
         except Exception as error:
             raise CodecError(f"The job cannot be read: {error}.") from None
 
@@ -134,4 +175,21 @@ class Codec:
             kind = loaded_class(payload[_CLASS], Request)
             # A subclass may default to another method.
             options = {"method": "GET"} | options | payload[_EXTRA]
-        return kind(url=url, headers=headers, meta=meta, priority=priority, **options)
+        request = kind(url=url, headers=headers, meta=meta, priority=priority, **options)
+        if self._rules and "rule" in meta:
+            self._rules.restore(request, payload.get(_RULE))
+        return request
+
+
+def _is_flat(payload: Payload) -> bool:
+    """Whether the spider's own values are all scalars, as a ``CrawlSpider``'s are."""
+    if _CB_KWARGS in payload and not SCALARS.issuperset(map(type, payload[_CB_KWARGS].values())):
+        return False
+    return _EXTRA not in payload and SCALARS.issuperset(map(type, payload.get(_META, {}).values()))
+
+
+def _comparable(request: Request) -> dict[str, Any]:
+    state = {name: v for name, v in state_of(request).items() if name not in Request.__slots__}
+    state |= {name: getattr(request, name) for name in request.attributes}
+    spent = {"download_latency", "download_slot"}
+    return state | {"meta": {key: v for key, v in request.meta.items() if key not in spent}}

@@ -1,5 +1,6 @@
 """Which requests are the same, and which links this worker already knows to be queued."""
 
+import copy
 import hashlib
 import json
 import re
@@ -82,6 +83,12 @@ class DupeFilter(BaseDupeFilter):
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> "DupeFilter":
         return cls(crawler)
+
+    def without_memory(self) -> "DupeFilter":
+        """For a parent that runs again: what its local requests claimed looks known to others."""
+        blank = copy.copy(self)
+        blank.known = BoundedSet(1)
+        return blank
 
     def request_id(self, request: Request) -> bytes:
         own = self._unscoped_id(request)

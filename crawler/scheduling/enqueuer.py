@@ -24,9 +24,11 @@ from crawler.frontier.jobs import (
     pack_payload,
 )
 from crawler.policy.failures import FailureReason
-from crawler.scheduling.codec import Codec, CodecError, DefaultSlot, Payload
+from crawler.scheduling.codec import Codec, CodecError, DefaultSlot, Payload, Unstorable
 from crawler.scheduling.dupefilter import DupeFilter
+from crawler.scheduling.family import NOT_STORED
 from crawler.scheduling.job import Job, Source
+from crawler.scheduling.local_jobs import LocalJobs
 from crawler.scheduling.revisits import interval_of
 
 logger = logging.getLogger(__name__)
@@ -63,6 +65,7 @@ class Enqueuer:
         assert crawler.spider is not None
         self.codec = Codec(crawler.spider)
         self.dupefilter = DupeFilter(crawler)
+        self.local = LocalJobs(crawler, frontier)
         #: Requests taken, not yet added to the stats.
         self.enqueued = 0
         #: Each may change a request just before it becomes a job, or raise ``CodecError``.
@@ -89,24 +92,27 @@ class Enqueuer:
         if source is not None and source.inherited:
             request.meta.update(source.inherited | request.meta)
         filtered = self._filters and not request.dont_filter
+        # It may be running again, and then only Redis knows which of its local requests are new.
+        from_start = source is not None and source.id == START
         key = self.dupefilter.key(request) if filtered else b""
-        if filtered and self.dupefilter.known.recall(key):
+        if filtered and (source or self).dupefilter.known.recall(key) and not from_start:
             if source is None:
                 self.dupefilter.dropped += 1
             else:
                 source.drop_known(request.url)
             return False
-        from_start = source is not None and source.id == START
         carried: Payload = {Field.FROM_START: 1} if from_start else {}
         if source is not None and source.visit:
             carried = source.visit.link_to(request, filtered)
         try:
-            job = self.job_for(request, source, filtered, carried)
+            try:
+                job = self.job_for(request, source, filtered, carried)
+            except Unstorable as why:
+                return self.keep(why, source, filtered, carried)
         except CodecError as error:
             logger.error("%s", error)
             if source is None or from_start:
-                # A callback that no spider has keeps a replay from running half a request.
-                payload = {Field.URL: request.url, Field.CALLBACK: "(not stored)"}
+                payload = {Field.URL: request.url, Field.CALLBACK: NOT_STORED}
                 self.bury(derive_id(request.url.encode()), payload, "bad_request", str(error))
             else:
                 source.problem = FailureReason("bad_request", str(error))
@@ -143,6 +149,28 @@ class Enqueuer:
         if interval_of(request, self._revisit_after):
             job.extras = (job.extras or {}) | {"revisit": "1"}
         return job
+
+    def keep(
+        self,
+        why: Unstorable,
+        source: Source | None,
+        filtered: bool,
+        carried: Payload,
+        wait: float = 0,
+    ) -> bool:
+        """Have a request that ``job_for`` refused run on this worker. False for a duplicate."""
+        request = why.request
+        self.local.warn(why)
+        request_id = self.dupefilter.request_id(request)
+        payload = pack_payload({Field.URL: request.url, Field.CALLBACK: NOT_STORED} | carried)
+        job = NewJob(request_id, host_of(request), payload, pool_of(request), request.priority)
+        job.extras = {"tally": "starts"} if source and source.id == START else {}
+        if not (filtered and self._filters):
+            job.id, job.filtered = _unfiltered_id(source, request_id), False
+            job.extras["mark"] = member(request_id)
+        is_kept = self.local.keep(request, job, source, wait)
+        self.enqueued += is_kept
+        return is_kept
 
     def bury(self, job_id: bytes, payload: dict[Any, Any], failure: str, detail: str) -> None:
         """Make a dead letter of something that never became a job."""

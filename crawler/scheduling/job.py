@@ -15,6 +15,7 @@ from crawler.outcomes import Skip
 from crawler.policy.failures import FailureReason
 from crawler.scheduling.codec import Payload
 from crawler.scheduling.dupefilter import DupeFilter
+from crawler.scheduling.family import Family, LocalRequest
 from crawler.scheduling.visits import Visit
 
 
@@ -53,6 +54,8 @@ class Source:
     invalid: str | None = None
     #: Only a job has one, from the end of its download, and only if the crawl has a store.
     visit: Visit | None = None
+    #: Of the local requests that it has yielded, or that it is one of.
+    family: Family | None = None
 
     def drop_known(self, url: str) -> None:
         """Count a link that makes no job, as this worker knows it to be queued."""
@@ -74,6 +77,8 @@ class Job(Source):
     since: float
     #: Belongs to ``crawler.download``, which keeps its ``DownloadState`` here.
     download: object | None = None
+    #: Set if its request cannot be stored. Then Redis has neither the job nor its lease.
+    local: LocalRequest | None = None
     #: Its response or error went to the spider middlewares, and perhaps on to the callback.
     reached_spider: bool = False
     reached_callback: bool = False

@@ -11,13 +11,17 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from crawler.compat.engine import Engine
+from crawler.config.table import FleetSettings
 from crawler.frontier.client import LEASES_A_CALL, FrontierClient
-from crawler.frontier.jobs import Attempt, Field, derive_id, pack_payload
+from crawler.frontier.jobs import Attempt, Field, derive_id, pack_payload, unpack_payload
 from crawler.frontier.leases import Lease, LeaseHolder, LeaseOutcome, Permit, Settlement
-from crawler.scheduling.codec import CodecError
+from crawler.scheduling.codec import CodecError, NeedsOtherCode, Payload
 from crawler.scheduling.enqueuer import Enqueuer
+from crawler.scheduling.family import LocalRequest
 from crawler.scheduling.job import Job, dead_letter
+from crawler.scheduling.parked_jobs import ParkedJobs, own_pool
 from crawler.scheduling.permits import Permits
+from crawler.scheduling.spider_state import SpiderState
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +51,13 @@ class LeasedJobs(LeaseHolder):
         self.describe_visit: Callable[[Job, LeaseOutcome, Settlement], bytes | None] | None = None
         #: Settles a job that a run which is being ended early has no more use for.
         self.skip_left_over: Callable[[Job], None]
+        values = FleetSettings(crawler.settings)
+        assert crawler.spider is not None
+        self.parked = ParkedJobs(frontier, values.FLEET_PARKED_TIMEOUT)
+        self.spider_state = SpiderState(crawler.spider, frontier, values.FLEET_LOCAL_STATE)
+        self._local = local = enqueuer.local
+        local.take, local.room = self._take_local, self._room_for_local
+        self._blank_filter = enqueuer.dupefilter.without_memory()
         self._engine = engine
         self._stats = crawler.stats
         self._frontier = frontier
@@ -64,11 +75,18 @@ class LeasedJobs(LeaseHolder):
         if self._frontier.skips_as:
             return LEASES_A_CALL
         free = self._concurrency + self._ahead - self._engine.downloads - len(self._waiting)
-        # Slow pipelines must not let one worker gather the whole queue.
-        return max(min(free, max(8 * self._concurrency, 256) - len(self._open)), 0)
+        # Slow pipelines or local requests must not let one worker gather the whole queue.
+        room = max(8 * self._concurrency, 256) - len(self._open) - len(self._local.families)
+        return 0 if self._local.is_crowded else max(min(free, room), 0)
+
+    def _room_for_local(self) -> int:
+        # A worker that only plans has nobody else to run the local requests of its start().
+        if self.stops - {"role"} or not self._engine.takes_work:
+            return 0
+        return self._concurrency - self._local.running
 
     def has_jobs(self) -> bool:
-        return bool(self._open)
+        return bool(self._open or self._local.families)
 
     def has_waiting(self) -> bool:
         return bool(self._waiting)
@@ -80,7 +98,6 @@ class LeasedJobs(LeaseHolder):
         return self.permits.waiting_hosts()
 
     def on_leased(self, leases: list[Lease]) -> None:
-        now = monotonic()
         for lease in leases:
             is_in_the_way = self._solo or (lease.solo and self._open)
             if self._engine.is_closing or (is_in_the_way and not self._frontier.skips_as):
@@ -91,36 +108,65 @@ class LeasedJobs(LeaseHolder):
                     lease.job.payload, lease.job.priority
                 )
             except CodecError as error:
-                self._bury_unreadable(lease, str(error))
-                continue
-            job = Job(
-                id=lease.job.id,
-                dupefilter=self._enqueuer.dupefilter,
-                lease=lease,
-                request=request,
-                payload=payload,
-                permit=lease.permit,
-                since=now,
-            )
-            if self._frontier.skips_as:
-                self.skip_left_over(job)
-                continue
-            if Field.VALIDATORS in payload:
-                request.headers.update(payload[Field.VALIDATORS])
-                # Each visit's unfiltered requests are new ones.
-                job.id = derive_id(job.id, b"%f" % lease.job.queued_at)
-            if attempts := payload.get(Field.ATTEMPTS):
-                request.meta["retry_times"] = attempts
-            self.permits.add(job)
-            if lease.solo:
-                self._solo = job
-            self._open.add(job)
-            self._waiting.append(job)
+                self._turn_away(lease, error)
+            else:
+                self._take(lease, request, payload)
         self._engine.wake()
+
+    def _take_local(self, lease: Lease, local: LocalRequest) -> None:
+        if local.request in self.active:  # An attempt that was cut short is still in the engine.
+            local.request = local.request.copy()
+        self._take(lease, local.for_attempt(), unpack_payload(lease.job.payload), local)
+        self._engine.wake()
+
+    def _take(
+        self, lease: Lease, request: Request, payload: Payload, local: LocalRequest | None = None
+    ) -> None:
+        job = Job(
+            id=lease.job.id,
+            dupefilter=self._enqueuer.dupefilter,
+            lease=lease,
+            request=request,
+            payload=payload,
+            permit=lease.permit,
+            since=monotonic(),
+        )
+        if local:
+            job.local, job.family = local, local.family
+            job.dupefilter = local.family.dupefilter or self._blank_filter
+        elif Field.FAMILY in payload:
+            job.id = lease.job.id = payload[Field.FAMILY][0]
+            job.dupefilter = self._blank_filter
+        elif lease.job.expiries or Field.HISTORY in payload:
+            job.dupefilter = self._blank_filter
+        self.permits.add(job)
+        if self._frontier.skips_as:
+            return self.skip_left_over(job)
+        if Field.VALIDATORS in payload:
+            request.headers.update(payload[Field.VALIDATORS])
+            # Each visit's unfiltered requests are new ones.
+            job.id = derive_id(job.id, b"%f" % lease.job.queued_at)
+        if attempts := payload.get(Field.ATTEMPTS):
+            request.meta["retry_times"] = attempts
+        if lease.solo:
+            self._solo = job
+        self.spider_state.before_job()
+        self._open.add(job)
+        self._waiting.append(job)
+
+    def _turn_away(self, lease: Lease, error: CodecError) -> None:
+        """For a job that this worker cannot read."""
+        lack = error.lack if isinstance(error, NeedsOtherCode) else None
+        if lack and not self._frontier.skips_as and (pool := self.parked.pool_for(lease, lack)):
+            self._end_lease(lease, lease.permit, LeaseOutcome.BACK, pool=pool)
+        elif self._local.replay(lease):
+            self._end_lease(lease, lease.permit, LeaseOutcome.MOVED)
+        else:
+            self._bury_unreadable(lease, str(error))
 
     def _bury_unreadable(self, lease: Lease, detail: str) -> None:
         logger.error("%s It is now a dead letter.", detail, extra=dead_letter("bad_request"))
-        details: Settlement = {"label": "bad_request"}
+        details: Settlement = {"label": "bad_request", "pool": own_pool(lease.job.pool)}
         # Bytes that are no payload at all are kept as they are.
         if payload := lease.job.fields():
             now, worker = self._frontier.now(), self._frontier.worker
@@ -141,6 +187,7 @@ class LeasedJobs(LeaseHolder):
             self.permits.take(job)
             for observe in self.observers:
                 observe(job, "lost", "")
+        self._local.on_lost([job for job in self._open if job.family])
         self._open.clear()
         self._waiting.clear()
         self._solo = None
@@ -170,11 +217,19 @@ class LeasedJobs(LeaseHolder):
         self._open.discard(job)
         if job is self._solo:
             self._solo = None
+        self.spider_state.after_job()
+        if job.local:
+            outcome = self._local.amend(job, outcome, details)
         if outcome in _ENDS_WITH_RECORDS and job.items > job.dropped:
             details["records"] = job.items - job.dropped
         if self.describe_visit and (visit := self.describe_visit(job, outcome, details)):
             details["visit"] = visit
-        self._end_lease(job.lease, self.permits.take(job), outcome, **details)
+        if job.family:
+            self.permits.give_back(job)
+            self._stats.inc_value(f"fleet/jobs/{outcome}")
+            self._local.settle(job, outcome, details)
+        else:
+            self._end_lease(job.lease, self.permits.take(job), outcome, **details)
         for observe in self.observers:
             observe(job, outcome, details.get("label", ""))
         if not self._open:
@@ -213,6 +268,9 @@ class LeasedJobs(LeaseHolder):
             self.settle(job, LeaseOutcome.EXPIRE)
             if job.task:
                 job.task.cancel()
+        if self._engine.is_closing and not self._open:
+            self._local.hand_back()
+        self.spider_state.look()
         self._count_links()
 
     def _count_links(self) -> None:

@@ -26,7 +26,7 @@ from crawler.outcomes import JobFailed, Skip
 from crawler.policy.failures import Action, Budget, FailureReason, Step, classify_status
 from crawler.scheduling import redirects, revisits
 from crawler.scheduling.classify import classify, deadline_of, describe
-from crawler.scheduling.codec import CodecError, Payload
+from crawler.scheduling.codec import CodecError, Payload, Unstorable
 from crawler.scheduling.enqueuer import Enqueuer
 from crawler.scheduling.job import HandBack, Job, current_source, dead_letter
 from crawler.scheduling.leased_jobs import LeasedJobs
@@ -180,10 +180,17 @@ class Processor:
         filtered = not (request.dont_filter or is_itself)
         try:
             new = self._enqueuer.job_for(request, job, filtered, carried)
+        except Unstorable as why:
+            self._enqueuer.keep(why, job, filtered, carried, wait or 0)
+            return self._jobs.settle(job, LeaseOutcome.MOVED)
         except CodecError as error:
             step = Step(Action.DEAD, FailureReason("bad_request", str(error)))
             return await self._fail(job, step)
-        if new.filtered or (new.host, new.pool) != (job.lease.job.host, job.lease.job.pool):
+        if (
+            new.filtered
+            or job.local
+            or (new.host, new.pool) != (job.lease.job.host, job.lease.job.pool)
+        ):
             await self._move(job, new, request.url)
         elif wait is None:
             self._jobs.settle(job, LeaseOutcome.BACK, payload=new.payload)

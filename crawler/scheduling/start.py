@@ -64,12 +64,18 @@ class StartRunner:
         while True:
             owner = self._frontier.owner
             source = Source(id=START, dupefilter=self._enqueuer.dupefilter)
+            local = self._enqueuer.local
+            source.family = family = local.family_for_start()
             current_source.set(source)
-            if self._high_water:
-                await self._run_paced(source, StartPacer(self._frontier, self._high_water))
-            else:
-                await self._run(source, None)
-            if await self._frontier.confirms(owner):
+            try:
+                if self._high_water:
+                    await self._run_paced(source, StartPacer(self._frontier, self._high_water))
+                else:
+                    await self._run(source, None)
+                is_whole = await local.wait_for(family)
+            finally:
+                local.abandon(family)
+            if is_whole and await self._frontier.confirms(owner):
                 if stored := source.items - source.dropped:
                     self._crawler.stats.inc_value(START_ITEMS, stored)
                 return source.problem.detail if source.problem else None
@@ -85,7 +91,7 @@ class StartRunner:
     async def _run(self, source: Source, pacer: "StartPacer | None") -> None:
         self.task = asyncio.current_task()
         try:
-            output = await self._engine.start()
+            output = self._enqueuer.local.pace(await self._engine.start())
             await self._output.consume(pacer.pace(output) if pacer else output, source, None)
         except (FleetError, CloseSpider):
             raise

@@ -1,15 +1,17 @@
 """What spiders put in ``meta`` and ``cb_kwargs``, as msgpack.
 
-Reading imports nothing and runs no constructor: a class must already be loaded, and be of a kind
-that holds plain data.
+Writing refuses whatever would not come back the same. Reading imports nothing and runs no
+constructor: a class must already be loaded, and be of a kind that holds plain data.
 """
 
+import re
 import sys
-from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable
+from collections import ChainMap, Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from enum import Enum
+from enum import Enum, Flag
 from inspect import getmembers, ismethod
 from pathlib import Path
 from typing import Any
@@ -22,12 +24,56 @@ from scrapy import Item, Spider
 from scrapy.http.headers import Headers
 from scrapy.link import Link
 
-_BASES: tuple[Any, ...] = (str, bytes, int, float, list)
 _FACTORIES: dict[str, Any] = {kind.__name__: kind for kind in (dict, float, int, list, set, str)}
+_FACTORIES[""] = None
+SCALARS = frozenset({str, bytes, int, float, bool, type(None)})
+#: Half of an emoji, as a JSON string that was cut may hold.
+_SURROGATE = re.compile("[\ud800-\udfff]")
+#: Reading takes some of the C stack for each level.
+_DEEPEST = 100
+
+
+class NotInSpider(ValueError):
+    """A job names something that this worker's code lacks, and that another's may have."""
+
+    def __init__(self, name: str, problem: str, advice: str) -> None:
+        super().__init__(problem)
+        self.name, self.advice = name, advice
+
+
+class DefaultSlot(str):
+    """A ``download_slot`` that nobody chose. A request that copies it is not bound by it."""
+
+    __slots__ = ()
+
+
+def state_of(value: object) -> dict[str, Any]:
+    """An object's own attributes, those in slots included."""
+    state: Any = object.__getstate__(value)
+    return (state[0] or {}) | state[1] if isinstance(state, tuple) else state or {}
+
+
+def _check_clock(value: datetime | time, back: datetime | time) -> None:
+    """A zone with one offset, such as dateutil's, may come back as a ``datetime.timezone``."""
+    if value.tzinfo is back.tzinfo or value.tzinfo is None:
+        is_same_zone = True
+    else:
+        is_fixed = value.tzinfo.utcoffset(None) is not None
+        is_same_zone = is_fixed and value.tzname() in {None, back.tzname()}
+    if not is_same_zone or (value.isoformat(), value.fold) != (back.isoformat(), back.fold):
+        raise TypeError(f"{value!r}, whose zone or fold would change")
+
+
+def _write_time(value: time) -> str:
+    _check_clock(value, time.fromisoformat(value.isoformat()))
+    return value.isoformat()
 
 
 def _write_datetime(value: datetime) -> list[Any]:
-    return [value.isoformat(), getattr(value.tzinfo, "key", None)]
+    parts = [value.isoformat(), getattr(value.tzinfo, "key", None)]
+    if value.tzinfo or value.fold:
+        _check_clock(value, _read_datetime(parts))
+    return parts
 
 
 def _read_datetime(parts: list[Any]) -> datetime:
@@ -48,7 +94,7 @@ _PLAIN: dict[int, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     3: (frozenset, list, frozenset),
     4: (datetime, _write_datetime, _read_datetime),
     5: (date, date.isoformat, date.fromisoformat),
-    6: (time, time.isoformat, time.fromisoformat),
+    6: (time, _write_time, time.fromisoformat),
     7: (timedelta, lambda v: [v.days, v.seconds, v.microseconds], lambda v: timedelta(*v)),
     8: (Decimal, str, Decimal),
     9: (UUID, str, UUID),
@@ -61,16 +107,26 @@ _PLAIN: dict[int, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     16: (Link, lambda v: [v.url, v.text, v.fragment, v.nofollow], lambda v: Link(*v)),
     17: (Headers, dict, Headers),
     18: (range, lambda v: [v.start, v.stop, v.step], lambda v: range(*v)),
+    19: (ChainMap, lambda v: v.maps, lambda v: ChainMap(*v)),
+}
+#: The attributes that some of those have when nobody has added or changed one.
+_USUAL_STATE: dict[type, dict[str, Any]] = {
+    OrderedDict: {},
+    Counter: {},
+    Headers: {"encoding": "utf-8"},
 }
 _CODES = {kind: code for code, (kind, _, _) in _PLAIN.items()}
 ITEM, _ENUM, _NAMED_TUPLE, _METHOD, _PAGE_METHOD = 32, 33, 34, 35, 36
+_FLAGS, _BYTEARRAY, _BROKEN_TEXT = 37, 38, 39
 _PAGE_METHOD_NAME = "scrapy_playwright.page:PageMethod"
 
 
 def class_name(kind: type) -> str:
-    if "<locals>" in kind.__qualname__:
-        raise TypeError(f"{kind.__name__}, a class that is defined inside a function")
-    return f"{kind.__module__}:{kind.__qualname__}"
+    name = f"{kind.__module__}:{kind.__qualname__}"
+    with suppress(NotInSpider):
+        if loaded_class(name) is kind:
+            return name
+    raise TypeError(f"{kind.__name__}, a class that is not at the top of a module under that name")
 
 
 def loaded_class(name: str, base: type = object) -> Any:
@@ -79,12 +135,45 @@ def loaded_class(name: str, base: type = object) -> Any:
     for part in path.split("."):
         # Not getattr, which a module can answer by importing.
         found = getattr(found, "__dict__", {}).get(part)
-    if not isinstance(found, type) or not issubclass(found, base):
-        raise ValueError(f"the class {name} is not loaded. Import it in the spider's module")
+    if not isinstance(found, type):
+        advice = "Keep it under that name, and import it in the spider's module"
+        raise NotInSpider(path, f"the class {name} is not loaded", advice)
+    if not issubclass(found, base):
+        raise ValueError(f"{name} is not a {base.__name__}")
     return found
 
 
-def _read_item(name: str, fields: dict[str, Any]) -> Any:
+def _refuse_extras(value: object, names: Iterable[str]) -> None:
+    if extras := ", ".join(sorted(names)):
+        raise TypeError(f"a {type(value).__name__} with attributes beside its fields ({extras})")
+
+
+def _write_item(item: Any) -> list[Any]:
+    kind, state = type(item), state_of(item)
+    name = class_name(kind)
+    fields = dict(dict.items(item) if isinstance(item, dict) else ItemAdapter(item))
+    for base in kind.__mro__:
+        if base.__module__ in {"builtins", "collections"} and base not in {dict, object}:
+            raise TypeError(f"a {kind.__name__}, which is a subclass of {base.__name__}")
+    if isinstance(item, dict):
+        _refuse_extras(item, state)
+    elif isinstance(item, Item):
+        _refuse_extras(item, state.keys() - {"_values"})
+        if kind.__setitem__ is not Item.__setitem__ and _read_item(name, fields) != item:
+            raise TypeError(f"a {kind.__name__}, which changes the values that it is given")
+    elif hasattr(kind, "model_construct"):
+        given = state.get("__pydantic_fields_set__", state.get("__fields_set__", set(fields)))
+        _refuse_extras(
+            item, (own for own in state.keys() - fields if state[own] not in ({}, None, given))
+        )
+        if given != set(fields):
+            return [name, fields, given]
+    else:
+        _refuse_extras(item, state.keys() - fields)
+    return [name, fields]
+
+
+def _read_item(name: str, fields: dict[str, Any], given: set[str] | None = None) -> Any:
     kind = loaded_class(name)
     if issubclass(kind, Item):
         item = kind.__new__(kind)
@@ -95,12 +184,34 @@ def _read_item(name: str, fields: dict[str, Any]) -> Any:
     elif not ItemAdapter.is_item_class(kind):
         raise ValueError(f"{name} is not an item class")
     elif hasattr(kind, "model_construct"):
-        item = kind.model_construct(**fields)
+        item = kind.model_construct(given, **fields)
     else:
         item = object.__new__(kind)
         for field, value in fields.items():
             object.__setattr__(item, field, value)
     return item
+
+
+def _exact(value: Any, mends_text: bool, depth: int = 0) -> Any:
+    """Replaces what msgpack would write as another type, or not at all, without asking us."""
+    kind = type(value)
+    if kind is dict or kind is list:
+        if depth > _DEEPEST:
+            raise TypeError("a value that holds itself, or is nested too deeply")
+        parts = value.values() if kind is dict else value
+        if not mends_text and SCALARS.issuperset(map(type, parts)):
+            return value
+        exact = [_exact(part, mends_text, depth + 1) for part in parts]
+        if kind is list:
+            return exact
+        return dict(zip(_exact(list(value), mends_text), exact, strict=True))
+    if kind is bytearray:
+        return msgpack.ExtType(_BYTEARRAY, msgpack.packb(value))
+    if kind is str and mends_text and _SURROGATE.search(value):
+        return msgpack.ExtType(_BROKEN_TEXT, msgpack.packb(value.encode(errors="surrogatepass")))
+    if kind in {memoryview, msgpack.ExtType}:
+        raise TypeError(f"a value of type {kind.__name__}")
+    return value
 
 
 class Values:
@@ -111,14 +222,26 @@ class Values:
         self._method_names: dict[Any, str] = {}
         # Making a packer costs more than most values. Nested values need one each.
         self._spare_packers: list[msgpack.Packer] = []
+        self._depth = 0
 
-    def pack(self, value: Any) -> bytes:
+    def pack(self, value: Any, is_plain: bool = False) -> bytes:
+        """``is_plain`` promises that it holds no bytearray or the like, which saves looking."""
+        if self._depth > _DEEPEST:
+            raise TypeError("a value that holds itself, or is nested too deeply")
         spare = self._spare_packers
         packer = spare.pop() if spare else msgpack.Packer(default=self._write, strict_types=True)
+        self._depth += 1
         try:
-            packed: bytes = packer.pack(value)
-        except (RecursionError, ValueError) as error:
-            raise TypeError(f"a value that msgpack refuses ({error})") from None
+            try:
+                packed: bytes = packer.pack(value if is_plain else _exact(value, mends_text=False))
+            except UnicodeEncodeError:
+                packed = packer.pack(_exact(value, mends_text=True))
+        except TypeError:
+            raise
+        except Exception as error:
+            raise TypeError(f"a value that cannot be written ({error!r})") from None
+        finally:
+            self._depth -= 1
         spare.append(packer)
         return packed
 
@@ -126,7 +249,7 @@ class Values:
         return msgpack.unpackb(packed, ext_hook=self._read, strict_map_key=False)
 
     def method_name(self, method: Any) -> str:
-        if getattr(method, "__self__", None) is not self._spider:
+        if getattr(method, "__self__", None) is not self._spider or not ismethod(method):
             raise TypeError(f"{method!r}, which is not a method of the spider")
         function = method.__func__
         if function not in self._method_names:
@@ -134,39 +257,51 @@ class Values:
             names = [function.__name__]
             if getattr(self._spider, names[0], None) != method:
                 names = [name for name, own in getmembers(self._spider, ismethod) if own == method]
-            if not names:
+            if not names or names[0].startswith("__"):
                 raise TypeError(f"{method!r}, which the spider has under no name")
             self._method_names[function] = names[0]
         return self._method_names[function]
 
     def method(self, name: str) -> Any:
         method = None if name.startswith("__") else getattr(self._spider, name, None)
-        if not ismethod(method):
-            raise ValueError(f"the spider has no method {name!r}")
-        return method
+        if ismethod(method):
+            return method
+        problem = f"the spider has no method {name!r}"
+        if name.startswith("__") or not name.isidentifier():
+            raise ValueError(problem)
+        advice = (
+            f"If it was renamed, keep the old name as an alias: `{name} = new_name` in the class"
+        )
+        raise NotInSpider(name, problem, advice)
 
     def _write(self, value: Any) -> Any:
         kind = type(value)
         parts: Any
         if code := _CODES.get(kind):
+            if kind in _USUAL_STATE and state_of(value) != _USUAL_STATE[kind]:
+                _refuse_extras(value, state_of(value))
             parts = _PLAIN[code][1](value)
+        elif isinstance(value, Flag) and value.name not in kind.__members__:
+            code, parts = _FLAGS, [class_name(kind), value.value]
         elif isinstance(value, Enum):
+            if value.name not in kind.__members__:
+                raise TypeError(f"{value!r}, which is not a member of its enum")
             code, parts = _ENUM, [class_name(kind), value.name]
         elif isinstance(value, tuple) and hasattr(value, "_fields"):
+            _refuse_extras(value, state_of(value))
             code, parts = _NAMED_TUPLE, [class_name(kind), list(value)]
         elif f"{kind.__module__}:{kind.__name__}" == _PAGE_METHOD_NAME:
             if not isinstance(value.method, str):
-                raise TypeError("a PageMethod of a function. Name a method of the page instead")
+                raise TypeError("a PageMethod of a function")
             code, parts = _PAGE_METHOD, [value.method, value.args, value.kwargs]
         elif ItemAdapter.is_item(value):
-            code, parts = ITEM, [class_name(kind), dict(ItemAdapter(value))]
+            code, parts = ITEM, _write_item(value)
         elif ismethod(value):
             code, parts = _METHOD, self.method_name(value)
+        elif kind is DefaultSlot or (kind.__module__ == "lxml.etree" and isinstance(value, str)):
+            # What an XPath gives is text, with a link to its element.
+            return str(value)
         else:
-            # Such as lxml's strings, which are str with a link to their element.
-            for base in _BASES:
-                if isinstance(value, base):
-                    return base(value)
             raise TypeError(f"a value of type {kind.__name__}")
         return msgpack.ExtType(code, self.pack(parts))
 
@@ -177,11 +312,21 @@ class Values:
         if code == ITEM:
             return _read_item(*parts)
         if code == _ENUM:
-            return loaded_class(parts[0], Enum)[parts[1]]
+            if (member := loaded_class(parts[0], Enum).__members__.get(parts[1])) is None:
+                problem = f"the enum {parts[0]} has no member {parts[1]}"
+                raise NotInSpider(parts[1], problem, "Keep the old name as an alias")
+            return member
+        if code == _FLAGS:
+            return loaded_class(parts[0], Flag)(parts[1])
+        if code == _BYTEARRAY and isinstance(parts, bytes):
+            return bytearray(parts)
+        if code == _BROKEN_TEXT:
+            return parts.decode(errors="surrogatepass")
         if code == _NAMED_TUPLE:
             return tuple.__new__(loaded_class(parts[0], tuple), parts[1])
         if code == _METHOD:
             return self.method(parts)
         if code == _PAGE_METHOD:
             return loaded_class(_PAGE_METHOD_NAME)(parts[0], *parts[1], **parts[2])
-        raise ValueError(f"it holds a kind of value ({code}) from a newer scrapy-fleet")
+        problem = f"it holds a kind of value ({code}) from a newer scrapy-fleet"
+        raise NotInSpider(f"value-{code}", problem, "Upgrade this worker")

@@ -45,6 +45,7 @@ from crawler.scheduling.output import SpiderOutput
 from crawler.scheduling.processor import Processor
 from crawler.scheduling.queue_watch import QueueWatch
 from crawler.scheduling.seed_reader import SeedReader
+from crawler.scheduling.spider_state import judge_state
 from crawler.scheduling.start import StartRunner
 
 logger = logging.getLogger(__name__)
@@ -153,6 +154,7 @@ class Worker:
         engine.intercept_close_spider(self.run_watcher.on_close_spider)
         processor.confirm_early_end = lambda: self.unless_stopping(membership.confirm_early_end())
         self.closer = Closer(crawler, self.crawl, self.name)
+        self.closer.steps["spider state"] = judge_state
 
     def _has_request_or_none_is_queued(self) -> bool:
         return self.jobs.has_waiting() or self._queue_watch.is_empty or self.run_watcher.is_over
@@ -171,6 +173,8 @@ class Worker:
         self.spawn("queue", self._queue_watch.watch())
         self.spawn("maintenance", self._maintain())
         self.spawn("endings", self._finish_endings())
+        self.spawn("local jobs", self.enqueuer.local.work())
+        self.spawn("parked jobs", self.jobs.parked.watch(self.info, self._may_leave))
         if self.config.role != "plan":
             lease = self.config.terms.lease_seconds
             self.spawn("revisits", self._revisit())
@@ -226,6 +230,10 @@ class Worker:
     def is_idle(self) -> bool:
         is_busy = self.frontier.backlog or self.seeds.is_busy or self.membership.is_starting
         return not (is_busy or self.jobs.has_jobs())
+
+    def _may_leave(self) -> bool:
+        membership = self.membership
+        return self.is_idle() and not membership.waits and membership.run.start != "pending"
 
     async def _queue_revisits(self) -> bool:
         membership = self.membership

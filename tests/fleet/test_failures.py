@@ -42,7 +42,7 @@ def test_each_class_has_its_outcome_and_an_errback_fires_once(fleet, site):
         "/gone": ([Answer(body="sold out")], ("skipped", "sold_out"), 1, True),
         "/raises": ([200], ("dead", "callback_error"), 3, False),
         "/breaks": ([200], ("dead", "pipeline_error"), 3, False),
-        "/lambda": ([200], ("dead", "bad_request"), 1, False),
+        "/no-pool": ([200], ("dead", "bad_request"), 1, False),
         "/skips": ([200], ("skipped", "video_page"), 1, False),
         "/drops": ([200], ("skipped", "item_dropped"), 1, False),
         "/ignored": ([200], ("skipped", "ignored"), 0, True),
@@ -72,7 +72,7 @@ def test_each_class_has_its_outcome_and_an_errback_fires_once(fleet, site):
     }
     assert seen == {path: tuple(case[1:]) for path, case in cases.items()}
     assert {url: outcome(fleet, url)[1] for url in unreachable} == unreachable
-    assert "meta['then']" in crawls.why(fleet, urls["/lambda"])["history"][0]["detail"]
+    assert "meta['fleet_pool']" in crawls.why(fleet, urls["/no-pool"])["history"][0]["detail"]
     status = crawls.status(fleet)
     assert status["done"] + status["skipped"] + status["dead"] == len(cases) + len(unreachable)
 

@@ -129,7 +129,7 @@ async def test_each_failed_download_settles_its_job(bench):
         (Failure(HandBack(5)), ("back", "")),
         (Response(URL, status=503), ("retry", "server_error")),
         (Failure(JobFailed("not_found")), ("skip", "not_found")),
-        (Request(URL + "next", callback=lambda response: None), ("dead", "bad_request")),
+        (Request(URL + "next", meta={"fleet_pool": "no pool"}), ("dead", "bad_request")),
         (Request(URL, meta={"retry_times": "many"}), ("retry", "callback_error")),
     ]:
         one = bench()

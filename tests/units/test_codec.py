@@ -124,7 +124,6 @@ def looped():
         ({"errback": Spider().page}, "errback holds"),
         ({"meta": {"ok": 1, "file": sys.stdout}}, r"meta\['file'\]"),
         ({"cb_kwargs": {"loop": looped()}}, r"cb_kwargs\['loop'\]"),
-        ({"meta": {"half": "\ud800"}}, r"meta\['half'\]"),
     ],
 )
 def test_what_cannot_be_stored_is_named(options, culprit):

@@ -16,8 +16,8 @@ class Listed(scrapy.Spider):
             raise KeyError("price")
         if "skips" in response.url:
             raise crawler.Skip("video_page")
-        if "lambda" in response.url:
-            yield response.follow("/page/1", meta={"then": lambda: 1})
+        if "no-pool" in response.url:
+            yield response.follow("/page/1", meta={"fleet_pool": "no pool"})
         yield {"url": response.url, "status": response.status}
 
     def failed(self, failure):

@@ -1,13 +1,21 @@
 -- New jobs. Each is {member, kind, host, pool, priority, id, payload, extras}: it is queued if its
 -- member is new to the seen set (kind 0) or to the run's set of unfiltered jobs (kind 1).
 -- Extras: mark (a member that lets `why` know the URL), job_id, tally, front, dead (a class),
--- revisit (the job is known while its next visit is recorded).
+-- revisit (the job is known while its next visit is recorded), claim (see is_claimed).
 -- Returns the positions, from 0, of the jobs that were already known.
 local function is_new(set, member, extras)
   if not add(set, member) then return false end
   if extras.revisit and redis.call('HEXISTS', key.revisits, member) == 1 then return false end
   return not extras.job_id
          or redis.call('SET', key.job_id(extras.job_id), 1, 'NX', 'PX', call.job_id_ttl)
+end
+
+-- For a request that its worker keeps, so nothing is queued. The claim is a member that stands for
+-- it and its parent: to that parent it stays new, however often the parent runs.
+local function is_claimed(set, member, claim)
+  if not add(set, member) then return contains(set, claim) end
+  add(set, claim)
+  return true
 end
 
 local function note_extras(set, extras)
@@ -30,7 +38,13 @@ local function enqueue(jobs)
   for position, new in ipairs(jobs) do
     local set, host, extras = kinds[new[2]], new[3], new[8] or none
     local is_replayed = any_replayed and redis.call('HEXISTS', key.replayed, new[6]) == 1
-    if is_new(set, new[1], extras) and not is_replayed then
+    if extras.claim then
+      if is_claimed(set, new[1], extras.claim) then
+        note_extras(set, extras)
+      else
+        known[#known + 1] = position - 1
+      end
+    elseif is_new(set, new[1], extras) and not is_replayed then
       local entry, row = new[6] .. header .. new[7], gathered[host]
       if extras.dead then
         bury({host, new[4], new[5], entry}, extras.dead)

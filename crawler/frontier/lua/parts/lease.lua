@@ -86,6 +86,17 @@ local function lease_to_skip(all_pools)
   end
 end
 
+-- A pool POOL~NAME has the jobs of POOL that some worker could not run (parked_jobs.py).
+local function own_pools(all_pools)
+  if not call.pools then return all_pools end
+  local own, is_named = {}, {}
+  for _, pool in ipairs(call.pools) do is_named[pool] = true end
+  for _, pool in ipairs(all_pools) do
+    if is_named[string.match(pool, '^[^~]*')] then own[#own + 1] = pool end
+  end
+  return own
+end
+
 local function lease(reply, all_pools)
   if call.ending then return lease_to_skip(all_pools) end
   -- The caller's next heartbeat tells it why.
@@ -93,7 +104,7 @@ local function lease(reply, all_pools)
   if redis.call('HEXISTS', key.paused, '*') == 1 then return end
   local pools, is_full = {}, {}
   for _, pool in ipairs(call.full_pools or {}) do is_full[pool] = true end
-  for _, pool in ipairs(call.pools or all_pools) do
+  for _, pool in ipairs(own_pools(all_pools)) do
     if not is_full[pool] then pools[#pools + 1] = pool end
   end
   for _, pool in ipairs(pools) do

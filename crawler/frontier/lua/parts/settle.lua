@@ -48,10 +48,14 @@ local function settle(answers)
   local visits = {}
   for _, answer in ipairs(answers) do
     local packed = redis.call('HGET', leases, answer[1])
+    local outcome, details = answer[2], answer[3] or {}
     if packed then
       redis.call('HDEL', leases, answer[1])
       count('level', 'leased', -1)
-      local job, outcome, details = cmsgpack.unpack(packed), answer[2], answer[3] or {}
+    end
+    local job = packed and cmsgpack.unpack(packed) or details.row
+    if job then
+      job[POOL] = details.pool or job[POOL]
       local id = id_of(job[ENTRY])
       if details.payload then job[ENTRY] = make_entry(id, born_of(job[ENTRY]), 0, details.payload) end
       if any_replayed and not GOES_ON[outcome] then forget_replay(id) end
