@@ -17,7 +17,8 @@ _TWISTED_ONLY = ("DNS_RESOLVER", "TWISTED_DNS_RESOLVER", *_OWN_TLS)
 
 def set_handlers(settings: Settings, policy: Policy | None) -> None:
     """Put the dispatcher in front of the handlers for http and https."""
-    if all(is_default(settings, name) for name in _TWISTED_ONLY):
+    has_reactor = settings.getbool("TWISTED_REACTOR_ENABLED")
+    if not has_reactor or all(is_default(settings, name) for name in _TWISTED_ONLY):
         handlers = dict.fromkeys(("http", "https"), _OUR_HANDLER)
         force(settings, "DOWNLOAD_HANDLERS", handlers | settings.getdict("DOWNLOAD_HANDLERS"))
     chosen = settings.getwithbase("DOWNLOAD_HANDLERS")
@@ -30,6 +31,9 @@ def set_handlers(settings: Settings, policy: Policy | None) -> None:
     force(settings, "_FLEET_HANDLERS", inner)
     force(settings, "_FLEET_OWN_BROWSER", any(map(_is_own_browser, inner.values())))
     force(settings, "DOWNLOAD_HANDLERS", settings.getdict("DOWNLOAD_HANDLERS") | ours)
+    if not has_reactor:
+        # Scrapy then changes its base handlers, at a priority that would put them above ours.
+        settings["DOWNLOAD_HANDLERS"].update(ours, "cmdline")
 
 
 def set_offline_handlers(settings: Settings, policy: Policy) -> None:
