@@ -14,12 +14,11 @@ from pathlib import Path
 import aiohttp
 import pytest
 import scrapy
+from aiohttp.client_reqrep import ConnectionKey
 from scrapy import cmdline
 from scrapy.commands import crawl
 from scrapy.core import engine, scraper
 from scrapy.core.downloader import Downloader
-from scrapy.core.downloader.handlers._aiohttp import AiohttpDownloadHandler
-from scrapy.core.downloader.handlers._base_streaming import BaseStreamingDownloadHandler
 from scrapy.core.downloader.middleware import DownloaderMiddlewareManager
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
@@ -76,14 +75,11 @@ RELIED_ON = [
     (log._get_handler, "_get_formatter(handler, settings)"),
     (cmdline.execute, "sys.exit(cmd.exitcode)"),
     (cmdline._get_commands_dict, '_get_commands_from_module("scrapy.commands", inproject)'),
-    (BaseStreamingDownloadHandler, "self._make_request(request, timeout)"),
-    (BaseStreamingDownloadHandler, "self._extract_headers(response)"),
-    (BaseStreamingDownloadHandler, "proxy_url, auth_header = self._extract_proxy(request)"),
-    (BaseStreamingDownloadHandler.__init__, "self._bind_address = normalize_bind_address("),
-    (AiohttpDownloadHandler.__init__, "_make_ssl_context(crawler.settings)"),
-    (AiohttpDownloadHandler.__init__, "response_class=_ClientResponse"),
-    (AiohttpDownloadHandler.close, "await self._session.close()"),
-    (aiohttp.ClientSession._request, "self._retry_connection and method in IDEMPOTENT_METHODS"),
+    (aiohttp.TCPConnector._start_tls_connection, "tls_proto = self._factory()"),
+    (aiohttp.TCPConnector._create_direct_connection, "self._factory,"),
+    (aiohttp.TCPConnector._create_proxy_connection, "protocol.set_response_params("),
+    (aiohttp.BaseConnector.connect, "key = req.connection_key"),
+    (ConnectionKey, "proxy_headers_hash"),
     (CookiesMiddleware, "self._get_request_cookies(jar, request)"),
     (CookiesMiddleware, "self._debug_cookie(request)"),
     (CookiesMiddleware, "self._debug_set_cookie(response)"),
@@ -173,8 +169,16 @@ def test_the_versions_that_are_named_are_those_that_get_installed():
 
 
 def test_every_private_name_that_compat_uses_is_checked():
-    checked = {*" ".join(check.NAMES.values()).split(), "_aiohttp", "_base_streaming", "_binary"}
-    ours = {"_engine", "_scraper", "_scraper_slot", "_downloader", "_replace"}
+    checked = {*" ".join(check.NAMES.values()).split(), "_download_handlers", "_binary"}
+    ours = {
+        "_engine",
+        "_scraper",
+        "_scraper_slot",
+        "_downloader",
+        "_replace",
+        "_bind_to",
+        "_NO_TIMEOUT",
+    }
     for file in (CHECKOUT / "crawler/compat").glob("*.py"):
         used = set(re.findall(r"(?:\.|import |, )(_[a-zA-Z]\w+)", file.read_text()))
         assert file.name == "check.py" or used - ours <= checked, file

@@ -36,14 +36,14 @@ NAMES = {
     "scrapy.core.downloader": "_delay per_slot_settings domain_concurrency ip_concurrency active "
     "middleware download_async",
     "scrapy.core.downloader.middleware": "_process_exception methods",
-    "scrapy.core.downloader.handlers._aiohttp": "_ClientResponse _session _make_ssl_context",
-    "scrapy.core.downloader.handlers._base_streaming": "_make_request _extract_headers "
-    "_extract_proxy _bind_address",
+    "scrapy.core.downloader.handlers._aiohttp": "_make_ssl_context",
+    "scrapy.core.downloader.handlers._base_streaming": "check_stop_download make_response "
+    "get_dataloss_msg get_maxsize_msg get_warnsize_msg",
     "scrapy.downloadermiddlewares.cookies": "_get_request_cookies _debug_cookie _debug_set_cookie",
     "scrapy.http.response.text": "_cached_selector",
     "scrapy.middleware": "middlewares",
     "scrapy.utils.log": "_get_formatter",
-    "aiohttp.client": "_retry_connection",
+    "aiohttp.connector": "_factory connection_key set_response_params",
     "http.cookiejar": "_cookies _rest",
     "scrapy_playwright.handler": "_launch _maybe_launch_browser _create_page context_wrappers "
     "context_semaphore startup_context_kwargs target_closed_max_retries abort_request "

@@ -1,151 +1,207 @@
-"""HTTP through aiohttp, which costs half of Twisted's CPU, kept close to Scrapy's default."""
+"""The HTTP handler. It does what Scrapy's default does, for less than half of the CPU."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import asyncio
+import logging
+from io import BytesIO
+from ssl import SSLObject
+from time import monotonic
 from typing import Any
+from urllib.parse import urldefrag
 
 import aiohttp
-from scrapy import Request, exceptions
+from aiohttp.connector import Connection
+from cryptography.x509 import load_der_x509_certificate
+from scrapy import Request, exceptions, signals
+from scrapy.core.downloader.handlers.base import BaseDownloadHandler
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
-from scrapy.utils.misc import build_from_crawler, load_object
-from yarl import URL
+from twisted.web.iweb import UNKNOWN_LENGTH
 
-from crawler.compat.http import AiohttpHandler, ClientResponse
-from crawler.config.handlers import STOCK_HANDLER
+from crawler.compat import responses
+from crawler.compat.http import Connections, stream_of
 from crawler.download.extension import DownloadExtension
 from crawler.download.guard import GuardedResolver
-from crawler.policy.text import are_utf8
+from crawler.download.wire import Head, ResponseReader, request_head
 from crawler.proxies.connector import refusal
 from crawler.proxies.logins import PROXY_LOGIN
 
-_LONGEST_HEADER, _MOST_HEADERS = 65536, 1000
-_ERRORS: tuple[tuple[type[Exception], type[Exception]], ...] = (
-    (aiohttp.InvalidUrlClientError, exceptions.UnsupportedURLSchemeError),
-    (aiohttp.NonHttpUrlClientError, exceptions.UnsupportedURLSchemeError),
-    (aiohttp.ClientConnectorDNSError, exceptions.CannotResolveHostError),
-    (aiohttp.ClientConnectorError, exceptions.DownloadConnectionRefusedError),
-    (aiohttp.ClientError, exceptions.DownloadFailedError),
-)
+logger = logging.getLogger(__name__)
+
+_PORTS = {"http": 80, "https": 443}
+#: Without a body, these are sent again if a kept connection turns out to be closed.
+_SAFE_TO_RESEND = {"GET", "HEAD", "OPTIONS", "DELETE", "TRACE"}
+_TIMEOUT_IF_NONE = 10
 
 
-class _WentStale(aiohttp.ClientError):
-    """The server closed an idle connection just as it was used again."""
+class HttpHandler(BaseDownloadHandler):
+    """The default download handler. aiohttp makes and keeps the connections."""
 
-
-class _Response(ClientResponse):
-    async def start(self, connection: Any) -> Any:
-        protocol = connection.protocol
-        was_used, protocol.fleet_used = hasattr(protocol, "fleet_used"), True
-        try:
-            return await super().start(connection)
-        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError) as error:
-            if was_used and self.method in {"GET", "HEAD"}:
-                raise _WentStale(str(error)) from error
-            raise
-
-
-class HttpHandler(AiohttpHandler):
-    """The default download handler. It leaves to Scrapy's own what only that can do."""
-
-    # Its session needs a running loop, which a CrawlerProcess has not yet when it builds handlers.
+    # Its connections need a running loop, which a CrawlerProcess lacks when it builds handlers.
     lazy = True
 
-    def __init__(self, crawler: Crawler, is_for_proxies: bool = False) -> None:
-        extension = crawler.get_extension(DownloadExtension)
-        self._guard = extension.guard if extension and not is_for_proxies else None
+    def __init__(self, crawler: Crawler) -> None:
+        super().__init__(crawler)
+        extension, settings = crawler.get_extension(DownloadExtension), crawler.settings
+        guard = extension.guard if extension else None
+        self._direct = Connections(settings, GuardedResolver(guard) if guard else None)
         # A proxy may well be on a private address, so it is reached by an unguarded resolver.
-        self._for_proxies = HttpHandler(crawler, is_for_proxies=True) if self._guard else None
-        super().__init__(
-            crawler,
-            resolver=GuardedResolver(self._guard) if self._guard else None,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-            response_class=_Response,
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-            max_line_size=_LONGEST_HEADER,
-            max_field_size=_LONGEST_HEADER,
-            max_headers=_MOST_HEADERS,
+        self._to_proxies = Connections(settings, None) if guard else self._direct
+        self._maxsize, self._warnsize = (
+            getattr(crawler.spider, name, settings.getint(name.upper()))
+            for name in ("download_maxsize", "download_warnsize")
         )
-        self._has_reactor = crawler.settings.getbool("TWISTED_REACTOR_ENABLED")
-        self._stock: Any = None
-        #: Hosts whose answers aiohttp's strict parser refused.
-        self._sloppy: set[str] = set()
-
-    def _goes_to_stock(self, request: Request) -> bool:
-        # The guard could not check the address that Scrapy's default handler connects to.
-        if self._guard or not self._has_reactor:
-            return False
-        parts = urlparse_cached(request)
-        is_beyond_aiohttp = (
-            "bindaddress" in request.meta
-            or parts.netloc in self._sloppy
-            or not are_utf8(request.headers)
-        )
-        # Twisted cannot speak TLS inside TLS.
-        return is_beyond_aiohttp and not (
-            parts.scheme == "https" and str(request.meta.get("proxy")).startswith("https:")
-        )
+        self._fails_on_dataloss = settings.getbool("DOWNLOAD_FAIL_ON_DATALOSS")
+        self._logs_tls = settings.getbool("DOWNLOADER_CLIENT_TLS_VERBOSE_LOGGING")
+        self._has_warned_of_dataloss = False
 
     async def download_request(self, request: Request) -> Response:
-        if self._for_proxies and request.meta.get("proxy"):
-            return await self._for_proxies.download_request(request)
-        if not self._goes_to_stock(request):
-            try:
-                return await super().download_request(request)
-            except exceptions.DownloadFailedError as error:
-                if not isinstance(error.__cause__, _WentStale):
-                    raise
-            return await super().download_request(request)
-        self._stock = self._stock or build_from_crawler(load_object(STOCK_HANDLER), self.crawler)
-        response: Response = await self._stock.download_request(request)
-        return response
-
-    @asynccontextmanager
-    async def send(self, request: Request, timeout: float) -> AsyncIterator[Any]:
-        headers = [
-            (name.decode("latin-1"), value.decode(errors="replace"))
-            for name, values in dict.items(request.headers)
-            if name != PROXY_LOGIN
-            for value in values
-        ]
-        parts = urlparse_cached(request)
-        # Not in the proxy's URL, which aiohttp quotes in its errors.
-        proxy, login = self.proxy_of(request)
-        for_proxy = {"Proxy-Authorization": login} if login else None
-        if for_proxy and parts.scheme == "http":
-            headers += for_proxy.items()
-        url = request.url.partition("#")[0]
-        if "@" in parts.netloc:
-            # Credentials are HttpAuthMiddleware's business.
-            url = url.replace(parts.netloc, parts.netloc.rpartition("@")[2], 1)
+        url = urldefrag(request.url).url if "#" in request.url else request.url
+        seconds = request.meta.get("download_timeout") or _TIMEOUT_IF_NONE
         try:
-            async with await self.session.request(
-                request.method,
-                # Scrapy has quoted it, and yarl would quote it another way.
-                URL(url, encoded=True),
-                data=request.body or None,
-                headers=headers,
-                timeout=aiohttp.ClientTimeout(total=timeout),
-                ssl=self.ssl_context,
-                allow_redirects=False,
-                proxy=proxy,
-                proxy_headers=for_proxy,
-            ) as response:
-                yield response
+            async with asyncio.timeout(seconds):
+                return await self._download(request, url)
         except TimeoutError as error:
-            message = f"Getting {request.url} took longer than {timeout} seconds."
+            message = f"Getting {url} took longer than {seconds} seconds."
             raise exceptions.DownloadTimeoutError(message) from error
         except aiohttp.ClientHttpProxyError as error:
             raise refusal(error.status) from None
+        except aiohttp.ClientResponseError as error:
+            raise refusal(None, error.message) from None
         except aiohttp.ClientError as error:
-            if isinstance(error, aiohttp.ClientResponseError) and len(self._sloppy) < 10_000:
-                self._sloppy.add(parts.netloc)
-            kind = next(ours for theirs, ours in _ERRORS if isinstance(error, theirs))
-            raise kind(str(error)) from error
+            raise _scrapys_class(error)(str(error)) from error
+
+    async def _download(self, request: Request, url: str) -> Response:
+        parts, proxy = urlparse_cached(request), request.meta.get("proxy")
+        if parts.scheme not in _PORTS:
+            raise exceptions.UnsupportedURLSchemeError(f"Unsupported scheme: {parts.scheme!r}")
+        # Credentials are HttpAuthMiddleware's business.
+        netloc = parts.netloc.rpartition("@")[2]
+        host = netloc.removesuffix(f":{_PORTS[parts.scheme]}").removesuffix(":")
+        connections = self._to_proxies if proxy else self._direct
+        login = request.headers.get(PROXY_LOGIN) if proxy else None
+        place = connections.place(
+            f"{parts.scheme}://{host}", proxy, login, request.meta.get("bindaddress")
+        )
+        if proxy and parts.scheme == "http":
+            head = request_head(request, url.replace(parts.netloc, netloc, 1), host, login)
+        else:
+            target = (parts.path or "/") + (parts.params and f";{parts.params}")
+            head = request_head(request, target + (parts.query and f"?{parts.query}"), host, None)
+        began = monotonic()
+        connection = await connections.connect(place)
+        stream = stream_of(connection)
+        was_kept = stream.was_used
+        try:
+            return await self._exchange(connection, head, request, url, began)
+        except exceptions.DownloadFailedError:
+            was_stale = was_kept and not stream.has_answered
+            if not was_stale or request.body or request.method not in _SAFE_TO_RESEND:
+                raise
+        return await self._exchange(
+            await connections.connect_anew(place), head, request, url, began
+        )
+
+    async def _exchange(
+        self, connection: Connection, sent: bytes, request: Request, url: str, began: float
+    ) -> Response:
+        stream = stream_of(connection)
+        reader = ResponseReader(stream.receive)
+        try:
+            stream.send(sent + request.body)
+            head = await reader.head(request.method)
+            request.meta["download_latency"] = monotonic() - began
+            if self._logs_tls and stream.tls:
+                _log_tls(stream.tls)
+            rest = await self._read_body(reader, head, request)
+        except exceptions.DownloadFailedError as error:
+            raise error from stream.error
+        finally:
+            stream.finish(connection, reader.leaves_connection_usable)
+        rest |= {"certificate": stream.certificate, "ip_address": stream.address}
+        return responses.make_response(
+            url, head.status, head.headers, protocol=head.protocol, **rest
+        )
+
+    async def _read_body(
+        self, reader: ResponseReader, head: Head, request: Request
+    ) -> dict[str, Any]:
+        """The response's body and flags, and the StopDownload that a signal's receiver raised."""
+        length = UNKNOWN_LENGTH if head.length is None else head.length
+        if stop := responses.check_stop_download(
+            signals.headers_received,
+            self.crawler,
+            request,
+            headers=head.headers,
+            body_length=length,
+        ):
+            return {"stop_download": stop}
+        limits = _SizeLimits(request, self._maxsize, self._warnsize)
+        limits.check(head.length or 0, is_expected=True)
+        body = BytesIO()
+        try:
+            while not reader.is_done and (piece := await reader.piece()):
+                body.write(piece)
+                if stop := responses.check_stop_download(
+                    signals.bytes_received, self.crawler, request, data=piece
+                ):
+                    return {"body": body.getvalue(), "stop_download": stop}
+                limits.check(body.tell(), is_expected=False)
+        except exceptions.DownloadCancelledError:
+            body.close()  # The traceback would keep it in memory.
+            raise
+        except exceptions.ResponseDataLossError:
+            if not request.meta.get("download_fail_on_dataloss", self._fails_on_dataloss):
+                return {"body": body.getvalue(), "flags": ["dataloss"]}
+            if not self._has_warned_of_dataloss:
+                self._has_warned_of_dataloss = True
+                logger.warning(responses.get_dataloss_msg(request.url))
+            raise
+        return {"body": body.getvalue(), "flags": ["partial"] if reader.is_partial else None}
 
     async def close(self) -> None:
-        await super().close()
-        for handler in filter(None, (self._stock, self._for_proxies)):
-            await handler.close()
+        for connections in {self._direct, self._to_proxies}:
+            await connections.close()
+
+
+class _SizeLimits:
+    """One request's DOWNLOAD_MAXSIZE and DOWNLOAD_WARNSIZE."""
+
+    def __init__(self, request: Request, maxsize: int, warnsize: int) -> None:
+        self._request = request
+        self._most = request.meta.get("download_maxsize", maxsize)
+        self._warn_above = request.meta.get("download_warnsize", warnsize)
+
+    def check(self, size: int, is_expected: bool) -> None:
+        request = self._request
+        if self._most and size > self._most:
+            message = responses.get_maxsize_msg(size, self._most, request, expected=is_expected)
+            logger.warning(message)
+            raise exceptions.DownloadCancelledError(message)
+        if (limit := self._warn_above) and size > limit:
+            logger.warning(responses.get_warnsize_msg(size, limit, request, expected=is_expected))
+            self._warn_above = 0
+
+
+def _log_tls(tls: SSLObject) -> None:
+    cipher = (tls.cipher() or "?")[0]
+    place = f"SSL connection to {tls.server_hostname}"
+    logger.debug("%s using protocol %s, cipher %s", place, tls.version(), cipher)
+    if der := tls.getpeercert(binary_form=True):
+        certificate = load_der_x509_certificate(der)
+        names = certificate.issuer.rfc4514_string(), certificate.subject.rfc4514_string()
+        logger.debug('SSL connection certificate: issuer "%s", subject "%s"', *names)
+
+
+def _scrapys_class(error: aiohttp.ClientError) -> type[Exception]:
+    """What Scrapy's default handler raises when a connection cannot be made for this reason."""
+    if isinstance(error, aiohttp.InvalidURL):
+        return exceptions.UnsupportedURLSchemeError
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return exceptions.CannotResolveHostError
+    in_handshake = isinstance(error, aiohttp.ClientSSLError) or isinstance(
+        error.__cause__, ConnectionResetError
+    )
+    if isinstance(error, aiohttp.ClientConnectorError) and not in_handshake:
+        return exceptions.DownloadConnectionRefusedError
+    return exceptions.DownloadFailedError

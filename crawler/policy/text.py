@@ -1,4 +1,4 @@
-"""aiohttp and Playwright take text, which they send as UTF-8, where Scrapy has bytes."""
+"""Playwright takes text, which it sends as UTF-8, where Scrapy has bytes."""
 
 
 def is_utf8(data: bytes) -> bool:

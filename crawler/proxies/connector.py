@@ -7,6 +7,7 @@ import ssl
 from functools import cached_property
 from urllib.parse import urlsplit
 
+from scrapy.core.downloader.handlers.http11 import TunnelError
 from scrapy.exceptions import DownloadFailedError
 from scrapy.settings import BaseSettings
 
@@ -25,9 +26,13 @@ def status_of(head: bytes) -> int | None:
     return int(found[1]) if found else None
 
 
-def refusal(status: int | None) -> DownloadFailedError:
+class TunnelRefused(TunnelError, DownloadFailedError):
+    """A proxy's refusal of a CONNECT, which an errback may know by either class."""
+
+
+def refusal(status: int | None, answer: str = "") -> TunnelRefused:
     """Worded as Scrapy words it, which is what tells a 407 from other failures."""
-    return DownloadFailedError(f"The proxy refused: {{'status': {status}}}")
+    return TunnelRefused(f"The proxy refused: {answer or {'status': status}}")
 
 
 def login_encoding(settings: BaseSettings) -> str:

@@ -20,10 +20,11 @@ from tests.support.wait import wait_for
 is_on = False
 
 _LIBRARIES = [
+    "aiohttp",
     "cryptography.fernet",
     "redis.asyncio",
     "scrapy.cmdline",
-    "scrapy.core.downloader.handlers._aiohttp",
+    "scrapy.core.downloader.handlers.http11",
     "scrapy.core.engine",
     "scrapy.downloadermiddlewares.cookies",
     "scrapy.extensions.feedexport",

@@ -13,4 +13,5 @@ class Asking(scrapy.Spider):
 
     def parse(self, response):
         name = response.headers.get("X-Name", b"").decode("latin-1")
-        yield {"url": response.url, "rendered": "playwright" in response.flags, "name": name}
+        item = {"url": response.url, "status": response.status, "name": name}
+        yield item | {"rendered": "playwright" in response.flags}
