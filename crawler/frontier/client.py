@@ -122,6 +122,12 @@ class FrontierClient:
             shard.seq, shard.confirmed = 0, 0
             shard.synced_at = shard.news_at = -math.inf
 
+    async def take_over(self, owner: str) -> None:
+        """Go on as ``owner``, whose own client has stopped for good."""
+        self.owner, redis = owner, self.crawl.redis.client
+        for shard in self._shards:
+            shard.seq = int(await redis.hget(shard.keys[f"session:{owner}"], "seq") or 0)
+
     def _shard(self, host: str) -> _Shard:
         shards = self._shards
         return shards[0] if len(shards) == 1 else shards[shard_index(host, len(shards))]

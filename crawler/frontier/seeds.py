@@ -1,5 +1,6 @@
 """The list that users push seeds to. A seed stays in Redis until its job is queued."""
 
+import random
 import uuid
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,6 +23,13 @@ async def claim(crawl: Crawl, lease_seconds: float, most: int = 500) -> Claim:
     reply = await crawl.redis.call("seeds_claim", seed_keys(crawl.seed_key), arguments)
     _check_kind(crawl, reply[b"kind"])
     return Claim(reply[b"claim"], reply[b"seeds"])
+
+
+async def sample(crawl: Crawl) -> list[bytes]:
+    """The beginnings of some seeds from all over the list, which stay where they are."""
+    arguments = {"most": 400, "length": 500, "phase": random.random()}
+    reply = await crawl.redis.call("seeds_sample", seed_keys(crawl.seed_key), arguments)
+    return list(reply[b"seeds"])
 
 
 async def acknowledge(crawl: Crawl, done: Claim) -> None:

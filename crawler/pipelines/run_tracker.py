@@ -33,7 +33,7 @@ from crawler.stores.visits import Page, merged, pack_links, url_hash
 _MOVE_SECONDS = 2
 _ENDINGS = {LeaseOutcome.DONE, LeaseOutcome.SKIP, LeaseOutcome.DEAD}
 #: Dead letters that no worker settled, or none could read.
-_UNVISITED = ("lease_expired", "bad_request")
+_UNVISITED = ("lease_expired", "hung", "bad_request")
 
 
 class Mark(IntFlag):

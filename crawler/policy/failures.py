@@ -53,6 +53,7 @@ FIXED_OUTCOMES = {
     "store_down": Action.WAIT,
     "handed_back": Action.WAIT,
     "lease_expired": Action.DEAD,
+    "hung": Action.DEAD,
     "deadline": Action.DEAD,
     "host_down": Action.DEAD,
     "bad_seed": Action.DEAD,

@@ -33,6 +33,9 @@ class Load:
     hosts: dict[str, int]
     #: This worker has free slots, and no queued job may start now.
     is_starved: bool
+    #: Redis is below ``MEMORY_SHARE``.
+    has_memory: bool
+    few: int
 
     @property
     def room(self) -> int:
@@ -41,8 +44,8 @@ class Load:
 
     def takes(self, host: str) -> bool:
         """Whether one more job of the host may be queued."""
-        few = min(FEW_JOBS, math.ceil(self.capacity.high_water / 20))
-        return self.capacity.takes(self.hosts[host]) or (self.is_starved and self.hosts[host] < few)
+        queued = self.hosts[host]
+        return self.capacity.takes(queued) or (self.is_starved and queued < self.few)
 
     def add(self, host: str) -> None:
         self.capacity.waiting += 1
@@ -54,6 +57,8 @@ class HighWater:
 
     def __init__(self, frontier: FrontierClient, jobs: int, pools: tuple[str, ...]) -> None:
         self.jobs = jobs
+        #: So few jobs make no difference to it.
+        self.few = min(FEW_JOBS, math.ceil(jobs / 20))
         self._frontier = frontier
         self._crawl = frontier.crawl
         self._pools = pools
@@ -83,10 +88,12 @@ class HighWater:
             counts |= zip(own, reply[b"hosts"], strict=True)
         size = max(self._job_bytes / max(self._job_count, 1), 1)
         mark = self.jobs / max(size / USUAL_JOB_BYTES, 1)
-        fit = waiting + await self._free_bytes() / size
+        free = await self._free_bytes()
+        fit = waiting + free / size
         mark = min(max(min(mark, fit), FEW_JOBS), self.jobs)
         is_starved = frontier.holder.want() > 0 and not any(r.get(b"has_due") for r in replies)
-        return Load(Capacity(int(mark), waiting), counts, is_starved and not frontier.is_full)
+        is_starved &= not frontier.is_full
+        return Load(Capacity(int(mark), waiting), counts, is_starved, free > 0, self.few)
 
     async def _free_bytes(self) -> float:
         """Of the fullest node. Without ``maxmemory``, or the right to ask, it has no limit."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any, TypeVar
@@ -15,12 +16,16 @@ from crawler.frontier.jobs import Field, NewJob, derive_id
 from crawler.policy.seeds import BadSeed, check_url, parse_seed
 from crawler.scheduling.classify import describe
 from crawler.scheduling.enqueuer import Enqueuer
+from crawler.scheduling.high_water import HighWater
 from crawler.scheduling.job import Source, dead_letter
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 POLL_SECONDS = 0.2
+SEEDS_A_CLAIM = 500
+#: A seed's host, read without running the spider's code. A wrong guess only reads the list early.
+_HOST = re.compile(rb"https?:\\?/\\?/([a-zA-Z0-9.-]+)")
 
 
 class SeedReader:
@@ -32,24 +37,29 @@ class SeedReader:
         frontier: FrontierClient,
         enqueuer: Enqueuer,
         ensure_run: Callable[[], Awaitable[None]],
+        high_water: HighWater | None = None,
     ) -> None:
         #: Whether it has seeds that are neither in the list nor jobs yet.
         self.is_busy = False
         self._frontier = frontier
         self._enqueuer = enqueuer
         self._ensure_run = ensure_run
+        self._high_water = high_water
         self._encoding = getattr(spider, "redis_encoding", None) or "utf-8"
         own: Any = getattr(spider, "make_request_from_data", None)
         is_stock = getattr(own, "__func__", None) is RedisMixin.make_request_from_data
         self._make_requests = None if is_stock else own
 
     async def read_list(self, lease_seconds: float, stop: Callable[[], bool]) -> None:
-        crawl = self._frontier.crawl
+        crawl, has_more = self._frontier.crawl, False
         while not stop():
+            most = await self._how_many(has_more)
             # A run that is being ended early would only skip them.
-            claim = None if self._frontier.skips_as else await seeds.claim(crawl, lease_seconds)
+            is_ending = self._frontier.skips_as
+            claim = None if is_ending else await seeds.claim(crawl, lease_seconds, most)
+            has_more = not most or bool(claim and claim.seeds)
             if not (claim and claim.seeds):
-                await asyncio.sleep(POLL_SECONDS)
+                await asyncio.sleep(POLL_SECONDS if most else POLL_SECONDS / 2)
                 continue
             while True:
                 owner = await self._admit_claim(claim)
@@ -57,6 +67,22 @@ class SeedReader:
                 # A failover just now may have kept the acknowledgement and lost the jobs.
                 if await self._frontier.confirms(owner):
                     break
+
+    async def _how_many(self, may_be_many: bool) -> int:
+        """How many seeds to claim. The last few never wait, since they may be urgent."""
+        high_water, crawl = self._high_water, self._frontier.crawl
+        if high_water is None:
+            return SEEDS_A_CLAIM
+        if not may_be_many or (await crawl.count_seeds())[0] <= high_water.few:
+            return high_water.few
+        if (room := (await high_water.read()).room) > 0:
+            return min(room, SEEDS_A_CLAIM)
+        # Seeds are taken in order, so those of a host that has room are reached past the mark.
+        sample = await seeds.sample(crawl)
+        hosts = {found[1].decode().lower() for found in map(_HOST.search, sample) if found}
+        load = await high_water.read(hosts)
+        reads_on = load.has_memory and any(map(load.takes, hosts))
+        return min(5 * high_water.few, SEEDS_A_CLAIM) if reads_on else 0
 
     async def _admit_claim(self, claim: seeds.Claim) -> str:
         """Returns the owner under which Redis took the jobs."""
@@ -85,7 +111,9 @@ class SeedReader:
                 self.refuse(raw, error, bury_as=name)
             else:
                 for job in jobs:
-                    self._frontier.enqueue(job)
+                    if self._high_water:
+                        self._high_water.note(job)
+                    self._frontier.enqueue(job, parent=False)
 
     def refuse(self, raw: bytes, error: BadSeed, bury_as: bytes | None, origin: str = "") -> None:
         """Report a seed that cannot be read. With a name to bury it as, the frontier keeps it."""

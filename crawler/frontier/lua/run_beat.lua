@@ -5,8 +5,16 @@
 --@include call keys history run
 local accepted, is_current = false, tonumber(run.id) == call.run
 local own, is_running = sheet(string.format('%d', call.run)), is_current and run.state == 'running'
+-- An idle worker beats often, to hear of news. It writes seldom, since each write goes to disk.
+local is_checked_in = not call.busy and call.start ~= 'take'
+    and (tonumber(redis.call('ZSCORE', key.workers, call.worker)) or 0) > now + call.lease * 0.75
+    and redis.call('HGET', key.worker_info, call.worker) == call.info
 if call.stats and (is_running or redis.call('HEXISTS', own, 'beat:' .. call.worker) == 1) then
-  redis.call('HSET', own, 'stats:' .. call.worker, call.stats, 'beat:' .. call.worker, now)
+  if redis.call('HGET', own, 'stats:' .. call.worker) ~= call.stats then
+    redis.call('HSET', own, 'stats:' .. call.worker, call.stats, 'beat:' .. call.worker, now)
+  elseif call.leave or not is_checked_in then
+    redis.call('HSET', own, 'beat:' .. call.worker, now)
+  end
   for name, reason in pairs(call.reasons) do redis.call('HSET', own, 'reason:' .. name, reason) end
 end
 if is_running then
@@ -39,7 +47,7 @@ end
 if call.leave then
   redis.call('ZREM', key.workers, call.worker)
   redis.call('HDEL', key.worker_info, call.worker)
-else
+elseif not is_checked_in then
   check_in()
 end
 return answer(accepted)
