@@ -65,6 +65,10 @@ class BbcNews(ArticleSpider):
         """What the store has for each day and section, and whether a run would crawl it."""
         return await Ledger(store, self.name).coverage(self.scope, today())
 
+    async def day_totals(self, store: Store) -> dict[date, int]:
+        """Each day's records over all its sections, which may overlap."""
+        return await Ledger(store, self.name).day_totals(self.scope)
+
     async def start(self) -> AsyncIterator[Request]:
         planned_on = today()
         ledger = await self._ledger()

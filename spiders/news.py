@@ -14,6 +14,7 @@ from w3lib.url import safe_url_string
 
 from crawler import Skip
 from crawler.dates import parse_day, today
+from crawler.policy.tracking import without_tracking
 from crawler.stores import store_of
 from spiders.arguments import parse_urls, refuse_misspelt
 from spiders.base import LISTING_META, BundledSpider, content_type, decoded, off_loop
@@ -38,7 +39,6 @@ _FEED_LINKS = (
     "[not(contains(@href, 'comments'))]/@href | //link[@rel='sitemap']/@href"
 )
 _STORY_PATH = re.compile(r"/(19|20)\d\d/\d\d?/.*[^\W\d]|(\w+-){3}\w|\d{6}")
-_TRACKING = re.compile(r"(utm|at|mc|ns)_\w+|fbclid|gclid|ocid|cmpid", re.IGNORECASE)
 #: An index of indexes is already outside the protocol. This ends one that names ever new ones.
 _MAX_LISTING_DEPTH = 4
 _SHORTEST_UNDECLARED_BODY = 300
@@ -51,6 +51,7 @@ class News(BundledSpider):
     name = "news"
     reads_store = True
     argument_names = ("site", "start")
+    example_arguments = {"site": "https://example.com/"}
 
     def run_arguments(self, given: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
         refuse_misspelt(given, self.argument_names)
@@ -207,12 +208,6 @@ def record_key(url: str) -> str:
     """The address without what varies between links to one article."""
     parts = urlsplit(without_tracking(safe_url_string(url)))
     return site_of(url) + parts.path.rstrip("/") + (f"?{parts.query}" if parts.query else "")
-
-
-def without_tracking(url: str) -> str:
-    parts = urlsplit(url)
-    kept = [pair for pair in parts.query.split("&") if not _TRACKING.fullmatch(pair.split("=")[0])]
-    return parts._replace(query="&".join(kept), fragment="").geturl()
 
 
 def _first_day(arguments: dict[str, str]) -> date | None:

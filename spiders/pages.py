@@ -55,6 +55,7 @@ class Pages(BundledSpider):
 
     name = "pages"
     argument_names = ("url", "documents", "format", "robots_tags", *SEED_OPTIONS)
+    example_arguments = {"url": "https://example.com/"}
     _has_warned = False
 
     @classmethod

@@ -19,6 +19,7 @@ from crawler.outage import OutagePolicy, retry
 from crawler.stores.merge import MergeRule
 from crawler.stores.record import (
     MAX_RECORD_BYTES,
+    Position,
     Quarantined,
     Record,
     RecordFilter,
@@ -181,6 +182,24 @@ class Store(Sink):
         """Stream the current version of each selected record, at most ``PAGE`` at a time."""
 
     @abstractmethod
+    async def count(self, spider: str) -> int:
+        """How many records there are."""
+
+    @abstractmethod
+    async def latest(self, spider: str, before: Position, limit: int) -> list[Record]:
+        """The last ``limit`` records before a position, newest first."""
+
+    async def candidates(
+        self, spider: str, before: Position, word: str
+    ) -> tuple[list[Record], Position | None]:
+        """One step of a search back from a position, and where the next step begins, if anywhere.
+
+        It may leave out the records whose data and URL lack ``word``, which is lowercase ASCII.
+        """
+        records = await self.latest(spider, before, PAGE)
+        return records, records[-1].position if len(records) == PAGE else None
+
+    @abstractmethod
     async def revisions(self, spider: str, records: Sequence[Record]) -> list[Record]:
         """The earlier revisions of at most ``PAGE`` records, oldest first."""
 
@@ -221,6 +240,16 @@ class Store(Sink):
     @abstractmethod
     def quarantined(self, spider: str) -> AsyncGenerator[list[Quarantined], None]:
         """Stream the whole quarantine."""
+
+    @abstractmethod
+    async def latest_quarantined(
+        self, spider: str, before: Position, limit: int
+    ) -> list[Quarantined]:
+        """The quarantine's last ``limit`` entries before a position, newest first."""
+
+    @abstractmethod
+    async def quarantine_reasons(self, spider: str, limit: int) -> tuple[int, dict[str, int]]:
+        """The size of the quarantine, and how many entries its commonest reasons have."""
 
     @abstractmethod
     async def release(self, spider: str, ids: Sequence[str]) -> None:

@@ -32,6 +32,10 @@ _MAX_KEY_CHARACTERS = 400
 
 #: A record's key and kind, which name it among its spider's records.
 Identity = tuple[str, str]
+#: A place in a listing by time: ``captured_at``, then a record's identity or an entry's id.
+Position = tuple[str, str, str]
+#: Follows every position.
+END: Position = ("9999-01-01T00:00:00.000000Z", "", "")
 
 
 @dataclass(slots=True)
@@ -68,6 +72,10 @@ class Record:
     def identity(self) -> Identity:
         return self.key, self.kind
 
+    @property
+    def position(self) -> Position:
+        return self.captured_at, self.key, self.kind
+
     def as_dict(self) -> dict[str, Any]:
         """The item's fields, then the provenance. A field that clashes becomes ``item_NAME``."""
         row: dict[str, Any] = json.loads(self.data)
@@ -101,6 +109,10 @@ class Quarantined:
     reason: str
     #: The item as JSON text. That of a huge item is cut short.
     item: str
+
+    @property
+    def position(self) -> Position:
+        return self.captured_at, self.id, ""
 
     def as_dict(self) -> dict[str, Any]:
         try:

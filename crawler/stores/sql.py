@@ -8,8 +8,8 @@ from dataclasses import fields
 from datetime import date
 from typing import Any, TypeVar
 
-from crawler.stores.base import Store, by_day, earlier
-from crawler.stores.record import COLUMNS, Quarantined, Record, RecordFilter
+from crawler.stores.base import PAGE, Store, by_day, earlier
+from crawler.stores.record import COLUMNS, Position, Quarantined, Record, RecordFilter
 from crawler.stores.visits import PAGE_FIELDS, Page
 
 _T = TypeVar("_T")
@@ -17,6 +17,15 @@ ENTRY_COLUMNS = [field.name for field in fields(Quarantined)]
 BY_KEYS = "WHERE spider = ? AND key IN ?"
 _PAGES = "fleet_pages WHERE spider = ? AND series = ?"
 _NOTES = "fleet_notes WHERE spider = ? AND kind = ?"
+# The conditions on revision and id are always true. They are those of the indexes by time, which
+# are partial so that no planner takes them for another query.
+_BY_TIME = "fleet_records WHERE spider = ? AND revision > 0 AND captured_at <= ?"
+_BEFORE = f"{_BY_TIME} AND (captured_at, key, kind) < (?, ?, ?)"
+_NEWEST = "ORDER BY captured_at DESC, key DESC, kind DESC LIMIT ?"
+_ENTRIES_BEFORE = """fleet_quarantine WHERE spider = ? AND id != '' AND captured_at <= ?
+    AND (captured_at, id) < (?, ?) ORDER BY captured_at DESC, id DESC LIMIT ?"""
+#: How many records one step of a search passes over.
+_SEARCH_STEP = 20_000
 
 
 class SqlStore(Store):
@@ -86,6 +95,42 @@ class SqlStore(Store):
         order = " ORDER BY key, kind" if selection.after else ""
         return self._objects(Record, query + order, *values)
 
+    async def count(self, spider: str) -> int:
+        return await self._count("fleet_records", spider)
+
+    async def _count(self, table: str, spider: str) -> int:
+        source = f"(SELECT count(*) AS total FROM {table} WHERE spider = ?) AS counted"
+        [(total,)] = await self._select(["total"], source, spider)
+        return int(total)
+
+    async def latest(self, spider: str, before: Position, limit: int) -> list[Record]:
+        return await self._latest(spider, before, limit, "")
+
+    async def _latest(
+        self, spider: str, before: Position, limit: int, condition: str, *values: Any
+    ) -> list[Record]:
+        source = f"(SELECT * FROM {_BEFORE} {condition} {_NEWEST}) AS latest"
+        records = await self._records(source, spider, before[0], *before, *values, limit)
+        return sorted(records, key=lambda record: record.position, reverse=True)
+
+    async def candidates(
+        self, spider: str, before: Position, word: str
+    ) -> tuple[list[Record], Position | None]:
+        source = f"""(SELECT captured_at FROM {_BY_TIME} AND captured_at != ?
+            ORDER BY captured_at DESC LIMIT 1 OFFSET ?) AS step"""
+        floor = await self._select(
+            ["captured_at"], source, spider, before[0], before[0], _SEARCH_STEP
+        )
+        condition = "AND (lower(CAST(data AS text)) LIKE ? OR lower(source_url) LIKE ?)"
+        values = [f"%{word}%"] * 2
+        if floor:
+            condition += " AND captured_at >= ?"
+            values += floor[0]
+        records = await self._latest(spider, before, PAGE, condition, *values)
+        if len(records) == PAGE:
+            return records, records[-1].position
+        return records, (floor[0][0], "", "") if floor else None
+
     async def revisions(self, spider: str, records: Sequence[Record]) -> list[Record]:
         keys = [record.key for record in records]
         return earlier(records, await self._records(f"fleet_revisions {BY_KEYS}", spider, keys))
@@ -117,6 +162,19 @@ class SqlStore(Store):
     def quarantined(self, spider: str) -> AsyncGenerator[list[Quarantined], None]:
         query = f"SELECT {self._list(ENTRY_COLUMNS)} FROM fleet_quarantine WHERE spider = ?"
         return self._objects(Quarantined, query, spider)
+
+    async def latest_quarantined(
+        self, spider: str, before: Position, limit: int
+    ) -> list[Quarantined]:
+        source = f"(SELECT * FROM {_ENTRIES_BEFORE}) AS latest"
+        rows = await self._select(ENTRY_COLUMNS, source, spider, before[0], *before[:2], limit)
+        return sorted((Quarantined(*row) for row in rows), key=lambda e: e.position, reverse=True)
+
+    async def quarantine_reasons(self, spider: str, limit: int) -> tuple[int, dict[str, int]]:
+        source = """(SELECT reason, count(*) AS entries FROM fleet_quarantine WHERE spider = ?
+            GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT ?) AS reasons"""
+        reasons = await self._select(["reason", "entries"], source, spider, limit)
+        return await self._count("fleet_quarantine", spider), dict(reasons)
 
     async def release(self, spider: str, ids: Sequence[str]) -> None:
         await self._delete("fleet_quarantine WHERE spider = ? AND id IN ?", spider, list(ids))

@@ -36,24 +36,40 @@ class Ledger:
         return assess(scope, await self._counts(scope), finished, today)
 
     async def _counts(self, scope: Scope) -> Counter[Slot]:
-        """A record has only its section's name. The notes say where on the site each name is."""
-        paths: dict[str | None, list[str]] = {}
-        for note in (await self._list("section")).values():
-            paths.setdefault(note["name"], []).append(note["path"])
         margin = timedelta(weeks=WEEKS_COMPARED)
         days = await self._store.daily_counts(
             self._spider, scope.start - margin, scope.end + margin
         )
         counts: Counter[Slot] = Counter()
-        for section in scope.sections:
-            inside = {
+        for section, inside in (await self._names_in(scope.sections, days)).items():
+            for day, names in days.items():
+                counts[day, section] = sum(n for name, n in names.items() if name in inside)
+        return counts
+
+    async def day_totals(self, scope: Scope) -> dict[date, int]:
+        """Each day's records. One that is in two of the sections counts once."""
+        days = await self._store.daily_counts(self._spider, scope.start, scope.end)
+        inside = set().union(*(await self._names_in(scope.sections, days)).values())
+        return {
+            day: sum(n for name, n in names.items() if name in inside)
+            for day, names in days.items()
+        }
+
+    async def _names_in(
+        self, sections: Sequence[str], days: Mapping[date, Mapping[str | None, int]]
+    ) -> dict[str, set[str | None]]:
+        """A record has only its section's name. The notes say where on the site each name is."""
+        paths: dict[str | None, list[str]] = {}
+        for note in (await self._list("section")).values():
+            paths.setdefault(note["name"], []).append(note["path"])
+        return {
+            section: {
                 name
                 for name in {name for names in days.values() for name in names}
                 if any(holds(section, path, name) for path in paths.get(name, ["news"]))
             }
-            for day, names in days.items():
-                counts[day, section] = sum(n for name, n in names.items() if name in inside)
-        return counts
+            for section in sections
+        }
 
     async def note_section(self, path: str, name: str | None) -> None:
         await self._put("section", {digest(f"{path} {name}"): {"path": path, "name": name}})

@@ -17,6 +17,8 @@ Document = Mapping[str, Any]
 IDENTITY = ["spider", "key", "kind"]
 #: Has a stream pass over what a run did not note, without reading those documents.
 BY_RUN = [*IDENTITY, "noted_run"]
+BY_TIME = ["spider", "captured_at", "key", "kind"]
+ENTRIES_BY_TIME = ["spider", "captured_at", "id"]
 #: Entry N takes a database from format N to N + 1. Each step must be harmless to repeat.
 MIGRATIONS: list[dict[str, list[IndexModel]]] = [
     {
@@ -33,7 +35,8 @@ MIGRATIONS: list[dict[str, list[IndexModel]]] = [
         "fleet_notes": [IndexModel(["spider", "kind", "key"], unique=True)],
     },
     {
-        "fleet_records": [IndexModel(BY_RUN)],
+        "fleet_records": [IndexModel(BY_RUN), IndexModel(BY_TIME)],
+        "fleet_quarantine": [IndexModel(ENTRIES_BY_TIME)],
         "fleet_pages": [IndexModel(["spider", "series", "id"], unique=True)],
     },
 ]

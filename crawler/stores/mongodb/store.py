@@ -15,6 +15,8 @@ from crawler.stores.base import PAGE, Store, by_day, earlier, guarded, pages
 from crawler.stores.merge import MergeRule, plan
 from crawler.stores.mongodb.collections import (
     BY_RUN,
+    BY_TIME,
+    ENTRIES_BY_TIME,
     IDENTITY,
     MIGRATIONS,
     Document,
@@ -24,7 +26,15 @@ from crawler.stores.mongodb.collections import (
     to_document,
 )
 from crawler.stores.mongodb.connection import connect
-from crawler.stores.record import Identity, Quarantined, Record, RecordFilter, Rejected, WriteResult
+from crawler.stores.record import (
+    Identity,
+    Position,
+    Quarantined,
+    Record,
+    RecordFilter,
+    Rejected,
+    WriteResult,
+)
 from crawler.stores.urls import describe
 from crawler.stores.visits import PAGE_FIELDS, POINTERS, RISING, Page
 
@@ -236,6 +246,28 @@ class MongoStore(Store):
             if records:
                 yield records
 
+    @guarded
+    async def count(self, spider: str) -> int:
+        return await self._db.fleet_records.count_documents({"spider": spider})
+
+    async def latest(self, spider: str, before: Position, limit: int) -> list[Record]:
+        found = await self._before("fleet_records", BY_TIME, (spider, *before), limit)
+        return [from_document(document) for document in found]
+
+    async def _before(
+        self, collection: str, index: list[str], position: Sequence[str], limit: int
+    ) -> list[Document]:
+        """Walk an index backwards, from just before ``position``."""
+        return await self._find(
+            collection,
+            {"spider": position[0]},
+            hint=index,
+            min=dict(zip(index, [position[0], *[""] * (len(index) - 1)], strict=True)),
+            max=dict(zip(index, position, strict=True)),
+            sort=[(name, -1) for name in index],
+            limit=limit,
+        )
+
     async def revisions(self, spider: str, records: Sequence[Record]) -> list[Record]:
         query = {"spider": spider, "key": {"$in": [record.key for record in records]}}
         return earlier(records, map(from_document, await self._find("fleet_revisions", query)))
@@ -309,6 +341,21 @@ class MongoStore(Store):
             "fleet_quarantine", ["spider", "id"], {"spider": spider}
         ):
             yield [entry_of(document) for document in documents]
+
+    async def latest_quarantined(
+        self, spider: str, before: Position, limit: int
+    ) -> list[Quarantined]:
+        position = spider, *before[:2]
+        found = await self._before("fleet_quarantine", ENTRIES_BY_TIME, position, limit)
+        return [entry_of(document) for document in found]
+
+    @guarded
+    async def quarantine_reasons(self, spider: str, limit: int) -> tuple[int, dict[str, int]]:
+        entries, own = self._db.fleet_quarantine, {"spider": spider}
+        steps: list[Document] = [{"$match": own}, {"$sortByCount": "$reason"}, {"$limit": limit}]
+        cursor = await entries.aggregate(steps, allowDiskUse=True)
+        reasons = {row["_id"]: row["count"] async for row in cursor}
+        return await entries.count_documents(own), reasons
 
     async def release(self, spider: str, ids: Sequence[str]) -> None:
         for page in pages(ids):

@@ -76,6 +76,8 @@ MIGRATIONS = [
     ALTER TABLE fleet_records {_RUN_COLUMNS};
     ALTER TABLE fleet_revisions {_RUN_COLUMNS};
     CREATE INDEX fleet_records_run ON fleet_records (spider, noted_run) WHERE noted_run IS NOT NULL;
+    CREATE INDEX fleet_records_time ON fleet_records (spider, captured_at) WHERE revision > 0;
+    CREATE INDEX fleet_quarantine_time ON fleet_quarantine (spider, captured_at) WHERE id != '';
 
     CREATE TABLE fleet_pages (
         spider text COLLATE "C" NOT NULL,

@@ -30,6 +30,9 @@ MIGRATIONS: list[list[str]] = [
         *(f"ALTER TABLE fleet_revisions ADD COLUMN {column}" for column in _RUN_COLUMNS),
         """CREATE INDEX fleet_records_run ON fleet_records (spider, noted_run)
             WHERE noted_run IS NOT NULL""",
+        "CREATE INDEX fleet_records_time ON fleet_records (spider, captured_at) WHERE revision > 0",
+        """CREATE INDEX fleet_quarantine_time ON fleet_quarantine (spider, captured_at)
+            WHERE id != ''""",
         """CREATE TABLE fleet_pages (
             spider TEXT NOT NULL, series TEXT NOT NULL, id TEXT NOT NULL, parent TEXT NOT NULL,
             target TEXT NOT NULL, read_at TEXT NOT NULL, answered_at TEXT NOT NULL,

@@ -1,0 +1,47 @@
+"""Finds the records that hold some text, newest first."""
+
+import json
+import re
+from collections.abc import AsyncGenerator, Iterator
+from typing import Any
+
+from crawler.stores.base import Store
+from crawler.stores.record import END, Position, Record, stored_key
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _texts(part)
+    elif value is not None:
+        yield value if isinstance(value, str) else json.dumps(value)
+
+
+def _holds(record: Record, text: str, word: str) -> bool:
+    if text in (record.source_url or "").lower():
+        return True
+    # Most records need not be parsed.
+    return word in record.data.lower() and any(
+        text in value.lower() for value in _texts(json.loads(record.data))
+    )
+
+
+async def named(store: Store, spider: str, text: str) -> list[Record]:
+    """The records whose key is ``text``. An index has them, however old they are."""
+    return await store.get(spider, [stored_key(text)])
+
+
+async def search(
+    store: Store, spider: str, text: str, before: Position = END
+) -> AsyncGenerator[tuple[list[Record], Position | None], None]:
+    """Stream the records with ``text`` in a value or in their URL, whatever its case.
+
+    Each step is short, may find nothing, and says where the next begins.
+    """
+    text = text.lower()
+    # These are written the same in JSON, and every database knows their lower case.
+    word = max(re.findall(r"[a-z0-9 :/.,-]+", text), key=len, default="")
+    position: Position | None = before
+    while position:
+        records, position = await store.candidates(spider, position, word)
+        yield [record for record in records if _holds(record, text, word)], position
