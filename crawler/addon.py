@@ -14,6 +14,7 @@ from crawler.compat.check import check_libraries
 from crawler.compat.exits import running_command
 from crawler.config import handlers, unused
 from crawler.config.downloads import FetchConfig
+from crawler.config.feeds import gathers_feed
 from crawler.config.fleet import Config, class_path
 from crawler.config.options import force
 from crawler.config.startup import Startup
@@ -32,6 +33,7 @@ _ROBOTS = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
 _RETRY = "scrapy.downloadermiddlewares.retry.RetryMiddleware"
 _REFRESH = "scrapy.downloadermiddlewares.redirect.MetaRefreshMiddleware"
 _COOKIES = "scrapy.downloadermiddlewares.cookies.CookiesMiddleware"
+_FEEDS = "scrapy.extensions.feedexport.FeedExporter"
 
 
 class Component(NamedTuple):
@@ -51,6 +53,10 @@ def _has_store(values: FleetSettings) -> bool:
 
 def _guards_drift(values: FleetSettings) -> bool:
     return _has_store(values) and values.FLEET_DRIFT_GUARD
+
+
+def _gathers_feed(values: FleetSettings) -> bool:
+    return gathers_feed(values.settings)
 
 
 def _has_brokers(values: FleetSettings) -> bool:
@@ -78,6 +84,10 @@ COMPONENTS = (
     Component(EXTENSION, "observe.report.Report"),
     Component(EXTENSION, "evidence.extension.EvidenceWriter", when=_has_store),
     Component(EXTENSION, "pipelines.drift.DriftGuard", when=_guards_drift),
+    Component(EXTENSION, "pipelines.feeds.extension.RunFeed", _FEEDS, _gathers_feed),
+    Component(
+        EXTENSION, "pipelines.feeds.extension.FeedGuard", when=lambda v: not _gathers_feed(v)
+    ),
     Component(EXTENSION, "download.extension.DownloadExtension"),
     Component(EXTENSION, "brokers.extension.Brokers", when=_has_brokers),
     Component(EXTENSION, "observe.job_log.JobLog", when=lambda v: v.FLEET_LOG_FORMAT == "json"),
@@ -149,6 +159,11 @@ class Fleet(Startup):
         # The frontier steers the shared delay instead.
         _remove(settings, EXTENSION, "scrapy.extensions.throttle.AutoThrottle")
         places = {component.order for component in COMPONENTS if _add(settings, component)}
+        if gathers_feed(settings) and _FEEDS not in places:
+            raise ConfigError(
+                "FLEET_FEEDS=run, which --workers implies, takes the place of Scrapy's "
+                "FeedExporter, and EXTENSIONS switches that off. Switch it on, or remove the feeds."
+            )
         self.retries_downloads = _RETRY in places
         keeps_cookies = _COOKIES in places and settings.getbool("COOKIES_ENABLED")
         force(settings, "_FLEET_KEEPS_COOKIES", keeps_cookies)

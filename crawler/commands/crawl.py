@@ -16,10 +16,13 @@ from crawler.addon import Fleet
 from crawler.cli.supervised import LEAVING, Supervised
 from crawler.cli.supervisor import Supervisor
 from crawler.compat.commands import CrawlCommand
+from crawler.config.feeds import gathers_feed, has_feeds
 from crawler.config.fleet import crawl_name, redis_address
 from crawler.config.startup import Startup
 from crawler.config.table import apply_environment
 from crawler.errors import ConfigError, FleetError
+
+_WORKER_SETTINGS = ("LOG_FILE_APPEND=1", "FLEET_FEEDS=run")
 
 
 class Command(CrawlCommand):
@@ -100,10 +103,10 @@ def _check_supervisable(settings: Settings, opts: argparse.Namespace) -> None:
         raise ConfigError("--workers needs Linux or macOS. Start the command several times.")
     if opts.pdb or opts.profile:
         raise ConfigError("--pdb and --profile act on one process. Leave out --workers.")
-    if settings.getdict("FEEDS"):
+    if has_feeds(settings) and settings.get("FLEET_FEEDS") and not gathers_feed(settings):
         raise ConfigError(
-            "Workers cannot share a feed's file. Leave out -o and -O, or add -s FEEDS={} if the "
-            "project sets FEEDS. Then set FLEET_STORE and read the records with `fleet export`."
+            "With FLEET_FEEDS=worker, each worker would write to the same file. Unset it, and the "
+            "run's end writes one whole feed."
         )
     addons = map(load_object, build_component_list(settings["ADDONS"]))
     if not any(isinstance(addon, type) and issubclass(addon, Fleet) for addon in addons):
@@ -120,7 +123,9 @@ def _worker_command(
     python = [sys.executable] if sys.path[0] == os.getcwd() else [sys.executable, "-P"]
     command = [*python, "-m", "crawler.cli", "crawl", spider, f"--supervisor-socket={descriptor}"]
     command += [f"-a{name}={value}" for name, value in opts.spargs.items()]
-    command += [f"--set={setting}" for setting in (*opts.set, "LOG_FILE_APPEND=1")]
+    command += [f"--set={setting}" for setting in (*opts.set, *_WORKER_SETTINGS)]
+    command += [f"--output={feed}" for feed in opts.output or ()]
+    command += [f"--overwrite-output={feed}" for feed in opts.overwrite_output or ()]
     command += [f"--{n}={getattr(opts, n)}" for n in ("logfile", "loglevel") if getattr(opts, n)]
     command += [flag for flag, on in (("--nolog", opts.nolog), ("--follow-run", follows)) if on]
     return command

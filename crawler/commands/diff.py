@@ -36,7 +36,8 @@ class Command(FleetCommand):
         add_output_options(parser)
 
     async def execute(self, args: list[str], opts: argparse.Namespace) -> None:
-        spider, output, schemas = args[0], RowOutput(opts), load_schemas(self.settings)
+        spider, schemas = args[0], load_schemas(self.settings)
+        output = RowOutput(opts, self.settings)
         counts: Counter[str] = Counter()
         settle_garbage_collector()
         async with open_store(self.settings) as store:

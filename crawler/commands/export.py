@@ -36,7 +36,8 @@ class Command(FleetCommand):
         add("--quarantine", action="store_true", help="the refused items instead, with reasons")
 
     async def execute(self, args: list[str], opts: argparse.Namespace) -> None:
-        spider, selection, output = args[0], _selection(opts), RowOutput(opts, folders=True)
+        spider, selection = args[0], _selection(opts)
+        output = RowOutput(opts, self.settings, folders=True)
         if output.format == "markdown" and (not output.path or opts.revisions or opts.quarantine):
             raise ConfigError(
                 "--format markdown needs -o FOLDER, and takes no --revisions or --quarantine."

@@ -122,6 +122,7 @@ class FleetSettings:
 
     # Records and evidence
     FLEET_STORE = Urls([])
+    FLEET_FEEDS = Choice("worker", "run")
     FLEET_SCHEMAS = Dict({}, needs="FLEET_STORE")
     FLEET_DRIFT_GUARD = Flag(True, needs="FLEET_STORE")
     FLEET_EVIDENCE = Choice("failures", "all", "off", needs="FLEET_STORE")

@@ -6,6 +6,7 @@ import sys
 from scrapy import signals
 from scrapy.crawler import Crawler
 
+from crawler.config.feeds import gathers_feed, has_feeds
 from crawler.config.table import FleetSettings
 from crawler.frontier.crawl import Figures
 from crawler.observe.progress import show_progress
@@ -54,10 +55,10 @@ class Report:
         logger.info("The whole fleet sends each host %s%s.", politeness.default, steered)
         for name, limits in list((politeness.domains | politeness.slots).items())[:20]:
             logger.info("The whole fleet sends %s %s.", name, limits)
-        if settings.getdict("FEEDS"):
+        if has_feeds(settings) and not gathers_feed(settings):
             logger.warning(
                 "A feed (-o, FEEDS) is this worker's own buffered file: it lacks other workers' "
-                "items and loses some in a crash. Use FLEET_STORE and `fleet export` instead."
+                "items and loses some in a crash. FLEET_FEEDS=run makes it whole."
             )
         worker.spawn("eviction check", self._check_eviction(worker))
         if settings.getbool("LOG_ENABLED"):

@@ -1,5 +1,6 @@
 """Decides whether an item is a repeat, and keeps repeats from later pipelines and from feeds."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -8,6 +9,7 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.statscollectors import StatsCollector
 
+from crawler.config.feeds import gathers_feed
 from crawler.outcomes import DuplicateItem
 from crawler.pipelines.base import RecordPipeline
 from crawler.scheduling.job import Job, current_source
@@ -15,6 +17,8 @@ from crawler.stores.record import Record, WriteResult
 
 _REMEMBERED = 100_000
 _passed_lately: ContextVar[bool] = ContextVar("passed_lately", default=False)
+#: The record of the current item, by which a run's feed drops the repeats between workers.
+passing_record: ContextVar[Record | None] = ContextVar("passing_record", default=None)
 
 
 def drop_if_repeat(record: Record, result: WriteResult, stats: StatsCollector) -> None:
@@ -35,11 +39,15 @@ class Dedupe(RecordPipeline):
         super().__init__(crawler)
         self._recent: FIFOCache[int, None] = FIFOCache(_REMEMBERED)
         self._unsettled: dict[Job, list[int]] = {}
+        self._run: Callable[[], int] = lambda: 0
         crawler.signals.connect(self._started, signals.engine_started)
 
     def _started(self, sender: Crawler) -> None:
         if worker := getattr(sender.engine.scheduler, "worker", None):
             worker.jobs.observers.append(self._job_ended)
+            if gathers_feed(sender.settings):
+                # Each run's feed is whole, also from a worker that stays for the next.
+                self._run = lambda: worker.membership.run.id
 
     def _job_ended(self, job: Job, outcome: str, label: str) -> None:
         marks = self._unsettled.pop(job, ())
@@ -50,7 +58,8 @@ class Dedupe(RecordPipeline):
 
     async def process_item(self, item: Any) -> Any:
         record = await self.record_of(item)
-        mark = hash((record.key, record.kind, record.content_hash))
+        passing_record.set(record)
+        mark = hash((record.key, record.kind, record.content_hash, self._run()))
         job = current_source.get()
         _passed_lately.set(mark in self._recent)
         if _passed_lately.get():

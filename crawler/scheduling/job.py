@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -54,6 +55,8 @@ class Source:
     invalid: str | None = None
     #: Only a job has one, from the end of its download, and only if the crawl has a store.
     visit: Visit | None = None
+    #: Awaited once its items have left the pipelines, with whether it yielded to its end.
+    after_items: "Callable[[Source, bool], Awaitable[None]] | None" = None
     #: Of the local requests that it has yielded, or that it is one of.
     family: Family | None = None
 

@@ -22,7 +22,7 @@ from crawler.scheduling.classify import describe
 from crawler.scheduling.dropped_links import count_dropped_links
 from crawler.scheduling.enqueuer import Enqueuer
 from crawler.scheduling.job import HandBack, Source, current_source
-from crawler.scheduling.origin import item_response
+from crawler.scheduling.origin import item_place, item_response
 from crawler.scheduling.turns import FIRST_TURN, next_turn
 
 #: Each time that a source has made this many bytes of jobs, it waits for Redis to keep up.
@@ -80,6 +80,7 @@ class SpiderOutput:
         item_response.set(result if isinstance(result, Response) else None)
         running: set[asyncio.Task[None]] = set()
         frontier, made, turn_ends = self._frontier, 0, monotonic() + FIRST_TURN
+        is_complete = False
         try:
             async for one in (
                 output if isinstance(output, AsyncIterator) else as_async_generator(output)
@@ -97,8 +98,9 @@ class SpiderOutput:
                     if len(running) >= self._most_items:
                         done, running = await asyncio.wait(running, return_when=FIRST_COMPLETED)
                         await self._finish(done, source)
+                    running.add(asyncio.create_task(self._process(one, result, source.items)))
                     source.items += 1
-                    running.add(asyncio.create_task(self._process(one, result)))
+            is_complete = True
         except CloseSpider as error:
             # At once, or its last requests would be fetched while its items are being stored.
             if result is not None:
@@ -110,6 +112,8 @@ class SpiderOutput:
             raise
         finally:
             await self._finish(running, source)
+            if source.after_items:
+                await source.after_items(source, is_complete)
 
     async def _wait_for_redis(self) -> None:
         frontier = self._frontier
@@ -119,9 +123,13 @@ class SpiderOutput:
             is_stuck = frontier.is_full or frontier.crawl.redis.away_since
             await asyncio.sleep(IDLE_POLL if is_stuck else FASTEST_POLL)
 
-    async def _process(self, item: Any, result: Response | Failure | None) -> None:
+    async def _process(self, item: Any, result: Response | Failure | None, position: int) -> None:
         await self._frontier.yield_to_heartbeat()
-        await self._engine.process_item(item, result)
+        item_place.set(place := [position, 0])
+        try:
+            await self._engine.process_item(item, result)
+        finally:
+            place.clear()
 
     @staticmethod
     async def _finish(running: set["asyncio.Task[None]"], source: Source) -> None:
