@@ -28,7 +28,7 @@ NAMES = {
     "scrapy.commands.crawl": "_create_crawler",
     "scrapy.crawler": "kwargs",
     "scrapy.core.engine": "_handle_downloader_output _slot _start nextcall closing running paused "
-    "start_time needs_backout process_start",
+    "_start_scheduled_request start_time needs_backout process_start",
     "scrapy.core.scraper": "_scrape _check_if_closing handle_spider_output_async closing "
     "handle_spider_error add_response_request next_response_request_deferred finish_response "
     "spidermw start_itemproc_async scrape_response_async "
@@ -43,7 +43,7 @@ NAMES = {
     "scrapy.http.response.text": "_cached_selector",
     "scrapy.middleware": "middlewares",
     "scrapy.utils.log": "_get_formatter",
-    "aiohttp.connector": "_factory connection_key set_response_params",
+    "aiohttp.connector": "_factory _release _conns connection_key set_response_params",
     "http.cookiejar": "_cookies _rest",
     "scrapy_playwright.handler": "_launch _maybe_launch_browser _create_page context_wrappers "
     "context_semaphore startup_context_kwargs target_closed_max_retries abort_request "

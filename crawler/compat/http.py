@@ -18,6 +18,7 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.url import add_http_if_no_scheme
 from yarl import URL
 
+from crawler.compat.pool import BoundedConnector
 from crawler.compat.tls import PeerCertificate, make_ssl_context
 
 BindAddress = str | tuple[str, int] | None
@@ -136,7 +137,7 @@ class Connections:
         self.loop = asyncio.get_running_loop()
         self.tls = make_ssl_context(settings)
         self.bind_to: BindAddress = settings.get("DOWNLOAD_BIND_ADDRESS")
-        self.connector = aiohttp.TCPConnector(
+        self.connector = BoundedConnector(
             # Permits and CONCURRENT_REQUESTS are the limits.
             limit=0,
             use_dns_cache=settings.getbool("DNSCACHE_ENABLED"),

@@ -32,7 +32,8 @@ class QueueWatch:
         self._frontier = frontier
         self._start = start
         self._plans = plans
-        self._enough = crawler.settings.getint("CONCURRENT_REQUESTS") or 1000
+        # As many again as the downloader takes, since they come by way of Redis.
+        self._enough = 2 * (crawler.settings.getint("CONCURRENT_REQUESTS") or 1000)
         #: The queued jobs at the last reading, and how often start() has been told to go on since.
         self._queued = self._passed = 0
         #: The frontier's ``noted_bytes`` at the last reading, if that found no job.
