@@ -37,6 +37,7 @@ class BbcNews(ArticleSpider):
     """The spider for the BBC's articles of a window of days."""
 
     name = "bbc_news"
+    fleet_local_state = ("_scope",)
     argument_names = ("start", "end", "sections", "threshold", "site")
     custom_settings = {"REQUEST_FINGERPRINTER_CLASS": "spiders.bbc.urls.Fingerprinter"}
 

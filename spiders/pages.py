@@ -56,6 +56,7 @@ class Pages(BundledSpider):
     name = "pages"
     argument_names = ("url", "documents", "format", "robots_tags", *SEED_OPTIONS)
     example_arguments = {"url": "https://example.com/"}
+    fleet_local_state = ("_has_warned",)
     _has_warned = False
 
     @classmethod

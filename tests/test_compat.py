@@ -29,6 +29,7 @@ from scrapy.downloadermiddlewares.retry import RetryMiddleware
 from scrapy.http import TextResponse
 from scrapy.middleware import MiddlewareManager
 from scrapy.settings import Settings
+from scrapy.spiders import CrawlSpider
 from scrapy.utils import log
 from scrapy_playwright.handler import ScrapyPlaywrightDownloadHandler as Playwright
 
@@ -68,6 +69,8 @@ RELIED_ON = [
     (HttpProxyMiddleware, f'request.meta["{proxy_meta.AUTHORISED_FOR}"] = proxy_url'),
     (BaseRedirectMiddleware._redirect, "max redirections"),
     (HttpCompressionMiddleware, "DOWNLOAD_MAXSIZE"),
+    (CrawlSpider._callback, 'self._rules[cast("int", response.meta["rule"])]'),
+    (CrawlSpider._build_request, "errback=self._errback"),
     (TextResponse, "self._cached_selector"),
     (Crawler.crawl_async, "**kwargs"),
     (cmdline.execute, "cmds = _get_commands_dict(settings, inproject)"),

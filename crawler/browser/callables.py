@@ -25,12 +25,7 @@ def _name(function: Any, spider: Spider) -> Any:
         name = f"{_MARK}{function.__name__}"
     else:
         name = f"{_MARK}{getattr(function, '__module__', '')}.{getattr(function, '__name__', '')}"
-    if _find(name, spider) != function:
-        raise ValueError(
-            f"{function!r} cannot be found by another worker. Make it a method of the spider, or a "
-            "function at the top of a module of the spider's own package."
-        )
-    return name
+    return name if _find(name, spider) == function else function
 
 
 def _find(name: str, spider: Spider) -> Any:
@@ -61,7 +56,7 @@ def _change_handlers(meta: dict[str, Any], change: Callable[[Any], Any]) -> None
 
 
 def name_callables(meta: dict[str, Any], spider: Spider) -> None:
-    """Raises ValueError for one that has no such name. What the spider holds is not changed."""
+    """One that has no such name stays, and makes its request local. The spider's own are kept."""
 
     def named(step: Any) -> Any:
         if not callable(getattr(step, "method", None)):

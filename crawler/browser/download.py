@@ -74,6 +74,8 @@ class BrowserDownload:
         login_host = state.host if b"Authorization" in request.headers else None
         self._interceptor = ResponseInterceptor(self._is_spiders, login_host)
         self._is_persistent = self._is_lent = self._lacks_parts = False
+        #: The spider's local requests may use the page, so it outlives its job.
+        self.is_kept = False
         self._opening = asyncio.Lock()
         self._closing: asyncio.Task[None] | None = None
 
@@ -305,6 +307,30 @@ class BrowserDownload:
         if not self._is_persistent:
             page.context.close = close_for_spider
 
+    def keep(self) -> Any:
+        """Leave the page open though its job has ended. Returns it, if the spider still has it."""
+        if not self._is_lent or self._closing:
+            return None
+        if not self.is_kept:
+            self.is_kept = True
+            self._pool.free_place()
+        return self._page
+
+    async def save_state(self) -> None:
+        """Save the cookies and local storage of a page that the spider has had."""
+        with suppress(JobFailed, HandBack):
+            await self._keep_state()
+
+    def take_over(self, state: DownloadState) -> bool:
+        """Have ``load`` navigate the kept page for another job. False if the page is closed."""
+        if self._closing or self._page.is_closed():
+            return False
+        find_callables(state.request.meta, self._spider)
+        self._state, self._request, self._url = state, state.request, state.request.url
+        self._timeout = state.request.meta.get("download_timeout", 180)
+        self._interceptor.response = self._interceptor.head = None
+        return True
+
     async def close(self) -> None:
         if self._browser:
             self._closing = self._closing or asyncio.create_task(self._close(self._browser))
@@ -315,8 +341,7 @@ class BrowserDownload:
         await self._opening.acquire()
         try:
             if self._is_lent:
-                with suppress(JobFailed, HandBack):
-                    await self._keep_state()
+                await self.save_state()
             context = browser.handler.context(self._name)
             if target := self._page if self._is_persistent else context:
                 with suppress(Exception):
@@ -324,4 +349,4 @@ class BrowserDownload:
                     await self._pool.unless_hung(browser, closing, self._hang_timeout)
         finally:
             self._relay.close()
-            self._pool.give_back(browser, self._state.job)
+            self._pool.give_back(browser, self._state.job, has_place=not self.is_kept)

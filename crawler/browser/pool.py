@@ -58,7 +58,8 @@ class BrowserPool:
         """
         if job is None:
             return await self._running()
-        if self._takers >= 2 * self._most_pages + 1:
+        # A local job has no other worker to go to, and kept pages may be waiting for it.
+        if self._takers >= 2 * self._most_pages + 1 and not job.local:
             raise HandBack(0 if job.lease.job.pool == BROWSER_POOL else 1)
         self._count(1)
         has_place = False
@@ -109,9 +110,13 @@ class BrowserPool:
         self._stats.inc_value("fleet/browser/started")
         return browser
 
-    def give_back(self, browser: Browser, job: Job | None) -> None:
+    def free_place(self) -> None:
+        """For a page that outlives its job. It still keeps the worker from leasing others."""
+        self._places.release()
+
+    def give_back(self, browser: Browser, job: Job | None, has_place: bool = True) -> None:
         if job:
-            self._leave(has_place=True)
+            self._leave(has_place)
         browser.open_pages -= 1
         if not browser.is_retired and monotonic() >= self._weigh_at:
             self._weigh_at = monotonic() + _WEIGH_EVERY_SECONDS

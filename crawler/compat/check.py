@@ -42,6 +42,7 @@ NAMES = {
     "scrapy.downloadermiddlewares.cookies": "_get_request_cookies _debug_cookie _debug_set_cookie",
     "scrapy.http.response.text": "_cached_selector",
     "scrapy.middleware": "middlewares",
+    "scrapy.spiders.crawl": "_rules _callback _errback",
     "scrapy.utils.log": "_get_formatter",
     "aiohttp.connector": "_factory _release _conns connection_key set_response_params",
     "http.cookiejar": "_cookies _rest",

@@ -114,12 +114,12 @@ class DownloadExtension:
         if state.route and state.has_gone_by_route and is_telling:
             self._router.health.note_ending(state.route, is_usable=outcome == "done")
         if state.page or session:
-            self._in_background(self._let_go(state.page, session))
+            self._in_background(self._let_go(job, state.page, session))
 
-    async def _let_go(self, page: OpenPage | None, session: Session | None) -> None:
+    async def _let_go(self, job: Job, page: OpenPage | None, session: Session | None) -> None:
         try:
             if page:
-                await page.close()
+                await self._renderer.end_job(job, page)
         finally:
             if session:
                 await self._sessions.release(session)

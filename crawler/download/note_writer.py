@@ -1,5 +1,7 @@
 """The last look at a request before it becomes a job: secrets out, notes in."""
 
+from typing import Any
+
 from scrapy import Request
 from scrapy.utils.httpobj import urlparse_cached
 
@@ -65,8 +67,13 @@ class NoteWriter:
         inherited = meta.pop(NOTES, None)
         if isinstance(inherited, dict) and inherited.get("rendered"):
             meta.pop("playwright", None)
+        page: Any = meta.get("playwright_page")
         for name in _SPENT:
             meta.pop(name, None)
+        # A callback that hands its open page on means the next request to be made in it.
+        is_handed_on = meta.get("playwright") and parent and parent.reached_callback
+        if is_handed_on and hasattr(page, "is_closed") and not page.is_closed():
+            meta["playwright_page"] = page
         try:
             is_for_browser = self._modes.of(request) == "browser" or "render" in notes
             if meta.get("playwright"):

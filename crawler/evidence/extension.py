@@ -11,6 +11,7 @@ from typing import Any, Self
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
+from scrapy.spiders import CrawlSpider
 
 from crawler.batching import GroupCommit
 from crawler.compat.engine import Engine
@@ -23,6 +24,7 @@ from crawler.evidence.responses import to_archived
 from crawler.evidence.storage import WarcStorage, warc_storage
 from crawler.evidence.warc import ArchivedResponse, write_warc
 from crawler.scheduling.job import current_source
+from crawler.scheduling.rules import RuleIds
 from crawler.scheduling.scheduler import worker_of
 from crawler.scheduling.values import Values
 from crawler.signals import job_concluding
@@ -43,6 +45,7 @@ class EvidenceWriter:
         assert crawler.spider is not None
         self._crawler = crawler
         self._values = Values(crawler.spider)
+        self._rules = RuleIds(crawler.spider) if isinstance(crawler.spider, CrawlSpider) else None
         self._batches = GroupCommit(self._write)
         # Scrapy stops downloading once this many bytes of responses are in the spider's hands.
         most_bytes = crawler.settings.getint("SCRAPER_SLOT_MAX_ACTIVE_SIZE")
@@ -153,6 +156,9 @@ class EvidenceWriter:
         return [""] * len(batch)
 
     def _write_now(self, batch: list[tuple[Request, Response, dict[str, Any]]]) -> list[str]:
+        for request, _, context in batch:
+            if self._rules and (rule := self._rules.id_at(request.meta.get("rule"))):
+                context["rule"] = rule.hex()
         responses: list[ArchivedResponse] = [
             to_archived(
                 request, response, self._values, EvidenceRedactor(self._secret_names), context

@@ -14,10 +14,13 @@ from scrapy.http import (
     TextResponse,
     XmlResponse,
 )
+from scrapy.spiders import CrawlSpider
 
 from crawler.download_state import SCREENSHOT
 from crawler.evidence.redact import EvidenceRedactor
 from crawler.evidence.warc import ArchivedResponse, HeaderList
+from crawler.scheduling.family import NOT_STORED
+from crawler.scheduling.rules import RuleIds
 from crawler.scheduling.values import Values
 from crawler.stores.capture import backdate, captured_at
 
@@ -109,7 +112,10 @@ def _text(raw: bytes) -> str:
 
 
 def _callback_name(request: Request, values: Values) -> str | None:
-    return values.method_name(request.callback) if request.callback else None
+    try:
+        return values.method_name(request.callback) if request.callback else None
+    except TypeError:
+        return NOT_STORED
 
 
 def _pack(given: Mapping[Any, Any], values: Values) -> str:
@@ -134,6 +140,8 @@ def to_response(archived: ArchivedResponse, spider: Spider, url: str) -> Respons
         meta=values.unpack(base64.b64decode(context["meta"])),
         cb_kwargs=values.unpack(base64.b64decode(context["cb_kwargs"])),
     )
+    if isinstance(spider, CrawlSpider) and "rule" in request.meta:
+        RuleIds(spider).restore(request, bytes.fromhex(context.get("rule", "")) or None)
     response = _RESPONSE_CLASSES[context["type"]](
         url,
         status=archived.status,

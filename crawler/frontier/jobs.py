@@ -67,6 +67,8 @@ class Field(IntEnum):
     FAMILY = 41
     #: In the dead letter of a local request: the job that a replay runs in its stead.
     PARENT_JOB = 42
+    #: In place of a request that cannot be stored: its seed, and which of that seed's it is.
+    MADE_FROM = 43
 
 
 class Attempt(NamedTuple):

@@ -1,5 +1,6 @@
 """A Scrapy request as a job's payload, and back."""
 
+from collections.abc import Callable
 from typing import Any
 
 from scrapy import Request, Spider
@@ -25,7 +26,7 @@ LARGEST_JOB = 16 * 1024 * 1024
 _URL, _CALLBACK, _ERRBACK = int(Field.URL), int(Field.CALLBACK), int(Field.ERRBACK)
 _HEADERS, _META, _DEPTH = int(Field.HEADERS), int(Field.META), int(Field.DEPTH)
 _REFERER, _CLASS, _EXTRA = int(Field.REFERER), int(Field.CLASS), int(Field.EXTRA)
-_CB_KWARGS, _RULE = int(Field.CB_KWARGS), int(Field.RULE)
+_CB_KWARGS, _RULE, _MADE_FROM = int(Field.CB_KWARGS), int(Field.RULE), int(Field.MADE_FROM)
 _DEFAULTS: tuple[tuple[int, str, Any], ...] = (
     (int(Field.METHOD), "method", "GET"),
     (int(Field.BODY), "body", b""),
@@ -68,6 +69,8 @@ class Codec:
     """Writes a spider's requests as job payloads, and reads them back."""
 
     def __init__(self, spider: Spider) -> None:
+        #: Makes the request of a job with ``Field.MADE_FROM`` again.
+        self.remake: Callable[[bytes, int], Request] | None = None
         self._values = Values(spider)
         self._rules = RuleIds(spider) if isinstance(spider, CrawlSpider) else None
 
@@ -151,6 +154,8 @@ class Codec:
     def decode(self, packed: bytes, priority: int = 0) -> tuple[Request, Payload]:
         try:
             payload: Payload = self._values.unpack(packed)
+            if _MADE_FROM in payload and self.remake:
+                return self.remake(*payload[_MADE_FROM]), payload
             return self._build(payload, priority), payload
         except NotInSpider as lack:
             raise NeedsOtherCode(lack) from None

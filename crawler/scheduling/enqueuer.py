@@ -159,18 +159,25 @@ class Enqueuer:
         wait: float = 0,
     ) -> bool:
         """Have a request that ``job_for`` refused run on this worker. False for a duplicate."""
-        request = why.request
         self.local.warn(why)
+        job = self.stand_in(why.request, source, filtered, carried)
+        if source and source.id == START:
+            job.extras = (job.extras or {}) | {"tally": "starts"}
+        is_kept = self.local.keep(why.request, job, source, wait)
+        self.enqueued += is_kept
+        return is_kept
+
+    def stand_in(
+        self, request: Request, source: Source | None, filtered: bool, carried: Payload
+    ) -> NewJob:
+        """A job with what can be stored of any request: its id, its URL and where it waits."""
         request_id = self.dupefilter.request_id(request)
         payload = pack_payload({Field.URL: request.url, Field.CALLBACK: NOT_STORED} | carried)
         job = NewJob(request_id, host_of(request), payload, pool_of(request), request.priority)
-        job.extras = {"tally": "starts"} if source and source.id == START else {}
         if not (filtered and self._filters):
             job.id, job.filtered = _unfiltered_id(source, request_id), False
-            job.extras["mark"] = member(request_id)
-        is_kept = self.local.keep(request, job, source, wait)
-        self.enqueued += is_kept
-        return is_kept
+            job.extras = {"mark": member(request_id)}
+        return job
 
     def bury(self, job_id: bytes, payload: dict[Any, Any], failure: str, detail: str) -> None:
         """Make a dead letter of something that never became a job."""

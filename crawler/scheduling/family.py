@@ -45,8 +45,6 @@ class Family:
     #: The parent will run again, so what is left of this attempt does not count.
     is_abandoned: bool = False
     has_overflowed: bool = False
-    #: A browser page stays open for it.
-    keeps_page: bool = False
     ended: asyncio.Event = field(default_factory=asyncio.Event)
     #: The parent's id in a replay: one for all of the family's dead letters.
     replay_id: bytes = field(default_factory=lambda: os.urandom(8))

@@ -47,6 +47,8 @@ class LocalJobs:
     def __init__(self, crawler: Crawler, frontier: FrontierClient) -> None:
         #: Oldest first.
         self.families: dict[Family, None] = {}
+        #: The jobs, local or not, that have yielded a local request.
+        self.parents: WeakSet[Source] = WeakSet()
         #: Set by ``LeasedJobs``: begins an attempt, and says how many it would take now.
         self.take: Callable[[Lease, LocalRequest], None]
         self.room: Callable[[], int]
@@ -72,6 +74,7 @@ class LocalJobs:
     # From being yielded to the queue.
 
     def warn(self, why: Unstorable) -> None:
+        self._stats.inc_value("scheduler/unserializable")
         if why.part not in self._warned and len(self._warned) < _MOST_WARNINGS:
             self._warned.add(why.part)
             logger.warning(
@@ -99,6 +102,8 @@ class LocalJobs:
         if not self._has_room_for(local):
             return False
         self._kept.add(request)
+        if source:
+            self.parents.add(source)
         if job.filtered:
             family.seen.add(job.id)
         if family.is_orphan:
@@ -106,7 +111,6 @@ class LocalJobs:
         self.families[family] = None
         family.unfinished += 1
         self._unfinished += 1
-        self._stats.inc_value("fleet/local_requests")
         if wait:
             self._queue_after(wait, local)
         else:

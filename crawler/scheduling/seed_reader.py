@@ -15,6 +15,7 @@ from crawler.frontier.client import FrontierClient
 from crawler.frontier.jobs import Field, NewJob, derive_id
 from crawler.policy.seeds import BadSeed, check_url, parse_seed
 from crawler.scheduling.classify import describe
+from crawler.scheduling.codec import Payload, Unstorable
 from crawler.scheduling.enqueuer import Enqueuer
 from crawler.scheduling.high_water import HighWater
 from crawler.scheduling.job import Source, dead_letter
@@ -43,6 +44,7 @@ class SeedReader:
         self.is_busy = False
         self._frontier = frontier
         self._enqueuer = enqueuer
+        enqueuer.codec.remake = self._remake
         self._ensure_run = ensure_run
         self._high_water = high_water
         self._encoding = getattr(spider, "redis_encoding", None) or "utf-8"
@@ -131,7 +133,8 @@ class SeedReader:
         """A seed that comes again under the same name, in the same run, is queued once."""
         source = Source(id=name, dupefilter=self._enqueuer.dupefilter)
         try:
-            return [self._job(request, source) for request in self._requests(raw)]
+            requests = enumerate(self._requests(raw))
+            return [self._job(request, source, (raw, number)) for number, request in requests]
         except BadSeed:
             raise
         except Exception as error:
@@ -158,12 +161,27 @@ class SeedReader:
         )
         return [request]
 
-    def _job(self, request: Request, source: Source) -> NewJob:
+    def _remake(self, raw: bytes, number: int) -> Request:
+        request = self._requests(raw)[number]
+        check_url(request.url)
+        request.meta["fleet_seed"] = True
+        for prepare in self._enqueuer.preparers:
+            prepare(request)
+        return request
+
+    def _job(self, request: Request, source: Source, made_from: tuple[bytes, int]) -> NewJob:
         check_url(request.url)
         meta = request.meta
         meta["fleet_seed"] = True
-        carried = {Field.ATTEMPTS: int(meta["retry_times"])} if "retry_times" in meta else {}
-        job = self._enqueuer.job_for(request, source, not request.dont_filter, dict(carried))  # type: ignore[arg-type]
+        carried: Payload = (
+            {Field.ATTEMPTS: int(meta["retry_times"])} if "retry_times" in meta else {}
+        )
+        try:
+            job = self._enqueuer.job_for(request, source, not request.dont_filter, carried)
+        except Unstorable:
+            # The seed can be stored, and any worker can make the request of it again.
+            carried[Field.MADE_FROM] = made_from
+            job = self._enqueuer.stand_in(request, source, not request.dont_filter, carried)
         if "job_id" in meta and not self._make_requests:
             job.extras = (job.extras or {}) | {
                 "job_id": derive_id(str(meta["job_id"]).encode()).hex()

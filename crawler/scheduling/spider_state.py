@@ -26,7 +26,7 @@ TALLY = "spider_state"
 _SHARE = 500
 #: How far into a value a look goes: levels, and members of a container.
 _LEVELS, _MEMBERS = 3, 8
-_SCALARS = (str, bytes, int, float, type(None))
+_SCALARS = (str, bytes, int, type(None))
 _LIBRARIES = frozenset({"builtins", "scrapy", "scrapy_redis"})
 #: What Scrapy and scrapy-redis keep on a spider.
 _NOT_STATE = {
@@ -41,10 +41,12 @@ _NOT_STATE = {
 
 def _outline(value: Any, package: str, levels: int = _LEVELS) -> Any:
     """Differs when the value has changed, as far as a look of bounded cost can tell."""
+    if isinstance(value, float):
+        return repr(value)  # A NaN differs from itself.
     if isinstance(value, _SCALARS):
         return value
     if isinstance(value, set | frozenset):
-        return len(value)
+        return len(value), set(islice(value, _MEMBERS))
     if isinstance(value, dict | list | tuple | deque):
         own: Any = dict.values(value) if isinstance(value, dict) else value
         some = [*islice(own, _MEMBERS)] if levels else []

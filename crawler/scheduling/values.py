@@ -29,8 +29,8 @@ _FACTORIES[""] = None
 SCALARS = frozenset({str, bytes, int, float, bool, type(None)})
 #: Half of an emoji, as a JSON string that was cut may hold.
 _SURROGATE = re.compile("[\ud800-\udfff]")
-#: Reading takes some of the C stack for each level.
-_DEEPEST = 100
+#: Levels of lists and dicts, and of other values, which each take much of the C stack to read.
+_DEEPEST_PLAIN, _DEEPEST = 250, 100
 
 
 class NotInSpider(ValueError):
@@ -196,7 +196,7 @@ def _exact(value: Any, mends_text: bool, depth: int = 0) -> Any:
     """Replaces what msgpack would write as another type, or not at all, without asking us."""
     kind = type(value)
     if kind is dict or kind is list:
-        if depth > _DEEPEST:
+        if depth > _DEEPEST_PLAIN:
             raise TypeError("a value that holds itself, or is nested too deeply")
         parts = value.values() if kind is dict else value
         if not mends_text and SCALARS.issuperset(map(type, parts)):

@@ -27,6 +27,7 @@ class ArticleSpider(BundledSpider):
     """
 
     reads_store = True
+    fleet_local_state: tuple[str, ...] = ("_noted_sections",)
 
     def __init__(self, name: str | None = None, **arguments: Any) -> None:
         super().__init__(name, **arguments)
