@@ -5,7 +5,9 @@ item in the pipeline, so start-up and shutdown count for nobody. CPU is counted 
 opening to its closing. Each trial has a new Redis without persistence, and must fetch every page.
 Contenders take turns within each round: compare figures only within one run.
 
-Only fleet has the link helper. On links-helper the others show their trials of links.
+Only fleet has the link helper and the pages spider, which stores its records in SQLite. On those
+workloads the others show their trials of the plain spider. The real workloads need --saved.
+The contenders crawlee and native need `uv sync --inexact --group benchmarks`.
 """
 
 import argparse
@@ -20,32 +22,48 @@ from pathlib import Path
 
 from benchmarks.arguments import parser_for, positive
 from benchmarks.throughput import report
-from benchmarks.throughput.trial import CONTENDERS, WORKLOADS, TrialFailed, Workload, run_trial
+from benchmarks.throughput.site import saved_pages
+from benchmarks.throughput.trial import (
+    CONTENDERS,
+    WORKLOADS,
+    TrialFailed,
+    Workload,
+    as_run_by,
+    run_trial,
+)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = parser_for(__package__, __doc__)
     add = parser.add_argument
     add("--contenders", nargs="+", choices=list(CONTENDERS), default=list(CONTENDERS))
-    add("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
-    add("--rounds", type=positive, default=3, help="default: 3")
+    add("--workloads", nargs="+", choices=list(WORKLOADS), help="default: all")
+    add("--saved", type=Path, metavar="FOLDER", help="NAME.html.gz files, for the real workloads")
+    add("--rounds", type=positive, default=5, help="default: 5")
     add("--pages", type=positive, help="default: each workload's own")
-    add("--minutes", type=positive, default=12, help="begin no round that would end later (12)")
+    add("--minutes", type=positive, default=60, help="begin no round that would end later (60)")
     add("--output", type=Path, default=Path("data/benchmarks"), help="for the JSON and the plot")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if not options.workloads:
+        options.workloads = [
+            name for name, one in WORKLOADS.items() if options.saved or not one.real
+        ]
+    needs_saved = any(WORKLOADS[name].real for name in options.workloads)
+    if needs_saved and not (options.saved and saved_pages(options.saved)):
+        parser.error("the real workloads need --saved FOLDER, with NAME.html.gz files in it")
+    return options
 
 
-def run_round(number: int, workloads: dict[str, Workload], contenders: list[str]) -> dict:
+def run_round(
+    number: int, workloads: dict[str, Workload], contenders: list[str], saved: Path | None
+) -> dict:
     shift = number % len(contenders)
     done, results = {}, {}
     for name, workload in workloads.items():
         for contender in contenders[shift:] + contenders[:shift]:
-            trial = (
-                contender,
-                workload if contender == "fleet" else replace(workload, helper=False),
-            )
+            trial = (contender, as_run_by(contender, workload))
             if trial not in done:
-                done[trial] = run_trial(*trial)
+                done[trial] = run_trial(*trial, saved)
                 rate = done[trial]["pages_per_second"]
                 print(f"round {number + 1}: {name}, {contender}: {rate:.1f}/s", file=sys.stderr)
             results[name, contender] = done[trial]
@@ -64,7 +82,7 @@ def main() -> None:
         if rounds and (time.monotonic() - began) / number * (number + 1) > options.minutes * 60:
             print(f"Round {number + 1} would not fit. Raise --minutes for more.", file=sys.stderr)
             break
-        rounds.append(run_round(number, workloads, options.contenders))
+        rounds.append(run_round(number, workloads, options.contenders, options.saved))
 
     summary = {}
     for name, workload in workloads.items():

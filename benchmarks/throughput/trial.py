@@ -3,11 +3,11 @@
 import json
 import tempfile
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.throughput import meter
-from benchmarks.throughput.site import Site
+from benchmarks.throughput.site import SavedSite, Site
 from tests.support.fleet import Fleet
 from tests.support.relay import Relay
 from tests.support.servers import RedisServer
@@ -20,16 +20,24 @@ BASELINE = "scrapy-redis"
 class Workload:
     pages: int
     links: int = 0
-    helper: bool = False
+    #: ``helper`` and ``pages`` are the fleet's alone, and ``rules`` is Scrapy's.
+    spider: str = "plain"
+    #: Whether its pages are made of saved ones.
+    real: bool = False
+    tls: bool = False
     redis_round_trip: float = 0
 
 
 WORKLOADS = {
     "links": Workload(2000, links=40),
-    "links-helper": Workload(2000, links=40, helper=True),
+    "links-helper": Workload(2000, links=40, spider="helper"),
     "tree": Workload(3000),
     # Fewer pages, because scrapy-redis pays the round trip for every link.
     "links-far": Workload(200, links=40, redis_round_trip=0.003),
+    "links-tls": Workload(2000, links=40, tls=True),
+    "real": Workload(400, real=True),
+    "real-rules": Workload(400, real=True, spider="rules"),
+    "real-pages": Workload(400, real=True, spider="pages"),
 }
 _COMMON = {
     "ADDONS": {},
@@ -48,8 +56,18 @@ CONTENDERS = {
     BASELINE: _SCRAPY_REDIS,
     "scrapy-redis-tuned": _SCRAPY_REDIS | {"ADDONS": {"benchmarks.throughput.tuned.Tuned": 0}},
     "scrapy": {},
+    "crawlee": {},
     "bare": {},
+    "native": {},
 }
+#: The contenders that are no Scrapy projects: a module, and its last arguments.
+_SCRIPTS = {"crawlee": ["with_crawlee"], "bare": ["bare", "parsel"], "native": ["bare", "native"]}
+
+
+def as_run_by(contender: str, workload: Workload) -> Workload:
+    """A contender that cannot run the workload's spider runs the plain one."""
+    can = contender == "fleet" or (workload.spider == "rules" and contender not in _SCRIPTS)
+    return workload if can else replace(workload, spider="plain")
 
 
 class TrialFailed(Exception):
@@ -61,10 +79,14 @@ def _cpu_seconds(server: RedisServer) -> float:
     return info["used_cpu_sys"] + info["used_cpu_user"]
 
 
-def run_trial(contender: str, workload: Workload) -> dict[str, float]:
+def run_trial(contender: str, workload: Workload, saved: Path | None = None) -> dict[str, float]:
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        site = stack.enter_context(Site(workload.pages, workload.links))
+        site = stack.enter_context(
+            SavedSite(workload.pages, saved, workload.tls)
+            if workload.real
+            else Site(workload.pages, workload.links, workload.tls)
+        )
         server = stack.enter_context(RedisServer(directory / "redis"))
         url = server.url
         if workload.redis_round_trip:
@@ -73,12 +95,19 @@ def run_trial(contender: str, workload: Workload) -> dict[str, float]:
         project = stack.enter_context(Fleet(directory, **settings))
 
         redis_cpu = -_cpu_seconds(server)
-        if contender == "bare":
-            worker = project.start(site.url(0), CONCURRENCY, module="benchmarks.throughput.bare")
-        else:
+        if contender in _SCRIPTS:
+            module, *more = _SCRIPTS[contender]
             worker = project.start(
-                "crawl", "helper" if workload.helper else "plain", module="scrapy"
+                site.url(0), CONCURRENCY, *more, module=f"{__package__}.{module}"
             )
+        elif workload.spider == "pages":
+            project.settings |= {"SPIDER_MODULES": ["spiders"], "FLEET_STORE": "sqlite:///"}
+            # After the store's pipelines, so that the clock stops when the last record is durable.
+            project.settings["ITEM_PIPELINES"] = dict.fromkeys(_COMMON["ITEM_PIPELINES"], 1000)
+            starts = ",".join(map(site.url, range(site.hosts)))
+            worker = project.start("crawl", "pages", "-a", f"url={starts}", "-a", "follow=1")
+        else:
+            worker = project.start("crawl", workload.spider, module="scrapy")
         code = worker.wait(timeout=120 + workload.pages)
         redis_cpu += _cpu_seconds(server)
 
