@@ -26,6 +26,8 @@ def _lines(run: Report, whole: bool) -> Iterator[str]:
         f"{breakdown(jobs['skipped_by_reason'])}, {jobs['dead']:,} dead"
         f"{breakdown(jobs['dead_by_class'])}"
     )
+    if dropped := jobs["dropped_links"]:
+        yield f"  links dropped: {sum(dropped.values()):,}{breakdown(dropped)}"
     yield f"  records: {seen:,}{breakdown({} if records['new'] is None else records)}"
     yield from (f"  {line}" for reason in run["reasons"] for line in reason.splitlines())
     if whole:

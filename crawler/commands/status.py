@@ -30,6 +30,10 @@ def _lines(view: dict[str, Any]) -> Iterator[str]:
         yield f"  {name:<9}{view[name]:>12,}" + breakdown(
             view["skips"] if name == "skipped" else {}
         )
+    if view["following"]:
+        yield f"Redirected, and waiting for the job that has their URL: {view['following']:,}"
+    if dropped := view["dropped_links"]:
+        yield f"Links dropped: {sum(dropped.values()):,}{breakdown(dropped)}"
     if view["oldest_job_seconds"] is not None:
         yield f"Oldest job: {view['oldest_job_seconds']:,.0f} s"
     yield f"Retries: {sum(view['retries'].values()):,}{breakdown(view['retries'])}"

@@ -14,6 +14,8 @@ _STATES = {
     "leased": "is leased to the worker {worker}",
     "skipped": "was skipped{when}: {reason}",
     "dead": "is a dead letter since {at}: {failure}, after {attempts} attempts",
+    "following": "waits for the job that has the URL to which it was redirected",
+    "purged": "failed as {failure}, and its dead letter was purged",
     "done": "is done",
     "unknown": "was not queued in the current or last run",
 }

@@ -17,4 +17,5 @@ def watch_stats(
             on_rise(key, count)
         inc_value(key, count, *args, **kwargs)
 
-    vars(stats)["inc_value"] = watched
+    # Scrapy's collector keeps its methods under a second name, which it looks up first.
+    vars(stats).update(inc_value=watched, _cached_inc_value=watched)

@@ -25,7 +25,9 @@ from crawler.scheduling.job import HandBack, Job
 from crawler.scheduling.scheduler import worker_opened
 from crawler.scheduling.worker import Worker
 from crawler.sessions.named import Session, Sessions
+from crawler.sessions.restart import can_start_again
 from crawler.sessions.sealing import Sealer
+from crawler.sessions.sign_in import SignIns
 
 logger = logging.getLogger(__name__)
 
@@ -62,6 +64,10 @@ class DownloadExtension:
         self._worker = worker
         self._router = router = Router(worker, connector, config)
         self._sessions = sessions = Sessions(worker, sealer, config.session_ttl)
+        self._sign_ins = None
+        if can_start_again(worker.spider):
+            self._sign_ins = SignIns(worker, sessions, config.session_ttl)
+            worker.processor.sign_in = self._sign_ins.sign_in
         self._modes = modes = FetchModes(worker, config)
         new_relay = partial(Relay, guard.addresses if guard else None, connector)
         self._renderer = renderer = Renderer(worker, config, sessions, modes, new_relay)
@@ -75,7 +81,8 @@ class DownloadExtension:
             worker.spawn("routes", router.health.keep_up())
         parts = {"worker": worker, "config": config, "states": states, "guard": guard}
         parts |= {"logins": logins, "router": router, "sessions": sessions, "modes": modes}
-        crawler.signals.send_catch_log(parts_built, renderer=renderer, **parts)
+        parts |= {"renderer": renderer, "sign_ins": self._sign_ins}
+        crawler.signals.send_catch_log(parts_built, **parts)
 
     async def _opened(self) -> None:
         try:
@@ -102,6 +109,8 @@ class DownloadExtension:
 
     def _job_ended(self, job: Job, outcome: str, label: str) -> None:
         sessions, state = self._sessions, state_of(job)
+        if self._sign_ins and (telling := self._sign_ins.job_ended(job, outcome)):
+            self._in_background(telling)
         session = sessions.held.pop(job, None)
         # It may have been woken for its session, and must then pass the turn on.
         if not session and outcome != "back" and (name := sessions.name_of(job.request)):

@@ -14,7 +14,7 @@ from crawler.frontier.replies import LevelReply, LuaMap
 class Figures:
     """A crawl's counters, summed over its shards."""
 
-    #: What is there now: queued, leased, delayed, dead, ``queued:POOL`` and ``added``.
+    #: What is there now: queued, leased, delayed, following, dead, ``queued:POOL`` and ``added``.
     level: Counter[str] = field(default_factory=Counter)
     #: What the current or last run did: done, skipped, expired, ``retried:CLASS`` and the like.
     tally: Counter[str] = field(default_factory=Counter)
@@ -23,7 +23,7 @@ class Figures:
 
     @property
     def open(self) -> int:
-        return self.level["queued"] + self.level["leased"] + self.level["delayed"]
+        return sum(self.level[name] for name in ("queued", "leased", "delayed", "following"))
 
     @property
     def dead_by_class(self) -> dict[str, int]:

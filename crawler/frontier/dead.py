@@ -2,11 +2,13 @@
 
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
+from typing import Any
 
 from crawler.frontier import seeds
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import EndedJob, Field, member, pack_payload, renewed
 from crawler.frontier.keys import Keys
+from crawler.frontier.origins import origin_of, url_key
 
 _PAGE = 200
 
@@ -56,23 +58,42 @@ async def read(crawl: Crawl, selection: Selection) -> AsyncIterator[EndedJob]:
 async def purge(crawl: Crawl, selection: Selection) -> int:
     purged = 0
     async for shard, letters in _pages(crawl, selection):
-        purged += await crawl.redis.client.hdel(shard["dead"], *(one.job.id for one in letters))
+        rows = [[one.job.id, one.label, round(one.at * 1000), _url_keys(one)] for one in letters]
+        purged += (await crawl.redis.call("purge", [shard.crawl], {"letters": rows}))[b"purged"]
     return purged
 
 
+def _url_keys(letter: EndedJob) -> list[bytes]:
+    fields = letter.job.fields()
+    return [url_key(fields[name]) for name in (Field.URL, Field.ORIGIN) if name in fields]
+
+
 async def replay(crawl: Crawl, selection: Selection) -> int:
-    """Queue the jobs again, each with a whole new budget and its history kept."""
+    """Queue the jobs again, each at its own URL, with a whole new budget and its history kept."""
     replayed = 0
     async for shard, letters in _pages(crawl, selection):
-        jobs = []
+        jobs: dict[Keys, list[Any]] = {}
         for letter in letters:
-            fields = letter.job.fields()
-            if Field.RAW_SEED in fields:
+            job = origin_of(letter.job)
+            if Field.RAW_SEED in (fields := job.fields()):
                 await seeds.push(crawl, [fields[Field.RAW_SEED]])
                 replayed += await crawl.redis.client.hdel(shard["dead"], letter.job.id)
-            else:
-                payload = pack_payload(renewed(fields)) if fields else letter.job.payload
-                jobs.append([letter.job.id, payload, member(letter.job.id)])
-        reply = await crawl.redis.call("replay", [shard.crawl], {"letters": jobs})
-        replayed += reply[b"replayed"]
+                continue
+            own_shard = shard if job is letter.job else crawl.shard_of(job.host)
+            if own_shard is not shard:
+                await _move(crawl, letter.job.id, shard, own_shard)
+            fresh = renewed(fields) | {Field.REPLAYED_AT: crawl.redis.now()}
+            payload = pack_payload(fresh) if fields else job.payload
+            row = [job.id, job.host, job.pool, job.priority, payload]
+            jobs.setdefault(own_shard, []).append([letter.job.id, row, member(job.id)])
+        for own_shard, rows in jobs.items():
+            reply = await crawl.redis.call("replay", [own_shard.crawl], {"letters": rows})
+            replayed += reply[b"replayed"]
     return replayed
+
+
+async def _move(crawl: Crawl, letter_id: bytes, source: Keys, target: Keys) -> None:
+    """Copied first, so that a command that is cut off loses no letter."""
+    if packed := await crawl.redis.client.hget(source["dead"], letter_id):  # type: ignore[arg-type]
+        await crawl.redis.client.hset(target["dead"], letter_id, packed)  # type: ignore[arg-type]
+        await crawl.redis.client.hdel(source["dead"], letter_id)

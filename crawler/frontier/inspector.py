@@ -13,6 +13,7 @@ from crawler.frontier.connection import RedisConnection
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import EndedJob, StoredJob, member, telltale
 from crawler.frontier.keys import Keys
+from crawler.frontier.origins import url_key
 from crawler.frontier.runs import Run
 
 _PAGE = 1000
@@ -39,6 +40,10 @@ class Trace:
     was_queued: bool
     was_spilled: bool
     skipped_as: str
+    #: The class of its dead letter, if that was purged.
+    purged_as: str
+    #: It failed as the target of a redirect, whose letter has been replayed since.
+    has_failed: bool
 
 
 @dataclass(frozen=True)
@@ -154,14 +159,24 @@ class Inspector:
         reasons = islice((await self._crawl.figures()).tallied("skipped"), _PAGE)
         skips = {marks.skipped(url, reason): reason for reason in reasons}
         spills = [marks.spilled(request_id), marks.spilled_unfiltered(member(request_id))]
-        asked = {"member": member(request_id), "marks": [*skips, *spills]}
+        asked: dict[str, Any] = {"member": member(request_id), "marks": [*skips, *spills]}
+        asked["ids"] = [url_key(url), request_id]
         redis, shards = self._crawl.redis, self._crawl.shards
         replies = [await redis.call("seen", [shard.crawl], asked) for shard in shards]
         found = {mark.decode() for reply in replies for mark in reply[b"marks"]}
+        fates = {
+            fate[0].decode(): fate[1].decode(errors="replace")
+            for reply in replies
+            for fate in dict(reply[b"fates"]).values()
+            if fate[1:]
+        }
+        skipped_as = next((reason for mark, reason in skips.items() if mark in found), "")
         return Trace(
             was_queued=any(reply.get(b"seen") for reply in replies),
             was_spilled=not found.isdisjoint(spills),
-            skipped_as=next((reason for mark, reason in skips.items() if mark in found), ""),
+            skipped_as=skipped_as or fates.get("skip", ""),
+            purged_as=fates.get("purged", ""),
+            has_failed="dead" in fates,
         )
 
     async def find(self, url: str, host: str) -> list[FoundJob]:
@@ -208,6 +223,10 @@ class Inspector:
             for packed in await self._redis.hvals(shard.leases(owner.decode())):
                 job = StoredJob.read(msgpack.unpackb(packed, raw=True))
                 yield FoundJob("leased", job, owner.decode().partition("/")[0])
+        async for packed, _ in self._redis.zscan_iter(shard["followers"], count=_PAGE):
+            if holding in packed:
+                follower = msgpack.unpackb(packed[8:], raw=True)
+                yield FoundJob("following", StoredJob.read(follower[b"job"]))
         async for packed, due in self._redis.zscan_iter(shard["delayed"], count=_PAGE):
             yield FoundJob(
                 "delayed", StoredJob.read(msgpack.unpackb(packed, raw=True)), at=due / 1000

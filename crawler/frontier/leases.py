@@ -76,6 +76,14 @@ class Settlement(TypedDict, total=False):
     revisit: tuple[str, bytes, bytes, int, int]
     marks: list[str]
     visit: bytes
+    #: More of the run's counters, and what each rises by.
+    tallies: dict[str, int]
+    #: The id with which a dead job began, under which its letter is kept.
+    origin: bytes
+    #: The job that stands for a moved one from now on, if that is on the same shard.
+    moved_to: bytes
+    #: A job that is redirected to its URL must ask for that itself.
+    unshared: bool
     #: The pool that the job moves to.
     pool: str
     #: For a job that only its worker had, and so has no lease in Redis: its ``StoredJob.row``.

@@ -48,6 +48,9 @@ def letter_view(letter: EndedJob, whole: bool = False) -> dict[str, Any]:
     view: dict[str, Any] = job_view(letter.job) | {"failure": letter.label, "at": iso(letter.at)}
     last = view["history"][-1] if view["history"] and not letter.job.expiries else {}
     view |= {"status": last.get("status"), "detail": last.get("detail", "")}
+    if last.get("failure") != letter.label and "redirected_to" in view:
+        detail = f"it was redirected to {view['redirected_to']}, which failed"
+        view |= {"status": None, "detail": detail}
     if letter.label == "lease_expired":
         view["detail"] = "its worker died or hung each time it had the job"
     if whole:
@@ -89,6 +92,8 @@ async def status_view(crawl: Crawl) -> dict[str, Any]:
         "paused": ALL_HOSTS in paused,
         **{name: figures.level[name] for name in ("queued", "delayed", "leased", "dead")},
         **{name: figures.tally[name] for name in ("done", "skipped")},
+        "following": figures.level["following"],
+        "dropped_links": figures.tallied("dropped_links"),
         "unchanged": figures.tally["unchanged"],
         "seeds": (await crawl.count_seeds())[0],
         "oldest_job_seconds": oldest and round(max(crawl.redis.now() - oldest, 0), 1),

@@ -19,6 +19,7 @@ from crawler.scheduling.worker import Worker
 from crawler.sessions.jar import Jar, is_public_suffix, site_of
 from crawler.sessions.named import Sessions
 from crawler.sessions.sealing import Unreadable
+from crawler.sessions.sign_in import SignIns
 
 
 class SharedCookiesMiddleware(BaseCookiesMiddleware):
@@ -30,7 +31,10 @@ class SharedCookiesMiddleware(BaseCookiesMiddleware):
         when_built(crawler, middleware.open)
         return middleware
 
-    def open(self, worker: Worker, states: DownloadStates, sessions: Sessions) -> None:
+    def open(
+        self, worker: Worker, states: DownloadStates, sessions: Sessions, sign_ins: SignIns | None
+    ) -> None:
+        self._sign_ins = sign_ins
         self._stop, self._states, self._sessions = worker.stop, states, sessions
 
     def _jar(self, request: Request) -> Jar:
@@ -58,6 +62,8 @@ class SharedCookiesMiddleware(BaseCookiesMiddleware):
         meta = request.meta
         # A browser has handed over its cookies already.
         is_set = dict.__contains__(response.headers, b"Set-Cookie")
+        if is_set and self._sign_ins and await self._sign_ins.is_outdated(request):
+            is_set = False
         if is_set and not meta.get("dont_merge_cookies") and "playwright" not in response.flags:
             jar = self._jar(request)
             self._keep(jar.make_cookies(response, request), jar, request)

@@ -8,13 +8,14 @@ from crawler.middlewares._base import FleetMiddleware
 from crawler.scheduling.job import HandBack
 from crawler.sessions.named import Sessions
 from crawler.sessions.sealing import Unreadable
+from crawler.sessions.sign_in import SignIns
 
 
 class SessionMiddleware(FleetMiddleware):
     """Takes the session that a request names, and keeps the common jar as new as its job needs."""
 
-    def open(self, sessions: Sessions) -> None:
-        self._sessions = sessions
+    def open(self, sessions: Sessions, sign_ins: SignIns | None) -> None:
+        self._sessions, self._sign_ins = sessions, sign_ins
 
     async def process_request(self, request: Request) -> None:
         try:
@@ -22,6 +23,8 @@ class SessionMiddleware(FleetMiddleware):
                 await self._sessions.common.catch_up(request.meta[NOTES].get("cookies", 0))
             if (state := self.states.get(request)) and (name := self._sessions.name_of(request)):
                 await self._take(name, state)
+            if self._sign_ins and (job := self.worker.jobs.active.get(request)):
+                await self._sign_ins.admit(job)
         except Unreadable as error:
             self.worker.stop(error)
             raise HandBack from None

@@ -17,6 +17,7 @@ from scrapy.crawler import Crawler
 from crawler.errors import StoreUnavailable
 from crawler.frontier import dead, visit_log
 from crawler.frontier.leases import LeaseOutcome, Settlement
+from crawler.frontier.origins import origin_of
 from crawler.frontier.runs import Run
 from crawler.scheduling.codec import CodecError
 from crawler.scheduling.job import Job, current_source
@@ -208,17 +209,23 @@ class RunTracker:
                     await note_answers(store, self._spider, run, urls)
 
     async def _note_unvisited(self, run: Run) -> None:
-        """The page that led to such a job was read, so its absence would pass for evidence."""
+        """The page that led to such a job was read, so its absence would pass for evidence.
+
+        The same holds for the page at which a redirected job began.
+        """
         enqueuer, visits = self._worker.enqueuer, []
-        letters = dead.Selection(failures=_UNVISITED, died_after=run.id / 1000)
+        letters = dead.Selection(died_after=run.id / 1000)
         async for letter in dead.read(self._worker.crawl, letters):
+            job = origin_of(letter.job)
+            if job is letter.job and letter.label not in _UNVISITED:
+                continue
             try:
-                request, payload = enqueuer.codec.decode(letter.job.payload)
-                visit = Visit.begin(letter.job.id, request, payload, enqueuer.dupefilter)
+                request, payload = enqueuer.codec.decode(job.payload)
+                visit = Visit.begin(job.id, request, payload, enqueuer.dupefilter)
                 page, parent = visit.page, visit.parent
                 marks = _UNSURE | (_CUTS_LISTING if visit.is_next_page else 0)
             except CodecError:
-                page, parent, marks = letter.job.id, b"", _UNSURE
+                page, parent, marks = job.id, b"", _UNSURE
             visits.append(LoggedVisit(run.id, self._series_of(run), page, parent, b"", marks))
         await self._store(visits)
 

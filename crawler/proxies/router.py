@@ -173,7 +173,7 @@ class Router:
             # The only connection that this worker makes is to the proxy, which is back already.
             state.spares_host = True
             if state.job:
-                raise JobFailed("proxy_error", f"route {route.name}: {describe(error)}") from None
+                raise JobFailed("proxy_error", f"route {route.name}: {describe(error)}") from error
 
     async def _is_doubtful(
         self, state: DownloadState, route: Route, response: Response, began: float

@@ -42,6 +42,7 @@ def unjudged(crawl: str, sheet: Sheet) -> Report:
             "skipped": sheet.tally["skipped"],
             "dead": figures.dead,
             "skipped_by_reason": figures.tallied("skipped"),
+            "dropped_links": figures.tallied("dropped_links"),
             "dead_by_class": figures.dead_by_class,
         },
         "records": {"seen": seen, **records},

@@ -147,7 +147,9 @@ class LeasedJobs(LeaseHolder):
             # Each visit's unfiltered requests are new ones.
             job.id = derive_id(job.id, b"%f" % lease.job.queued_at)
         if attempts := payload.get(Field.ATTEMPTS):
-            request.meta["retry_times"] = attempts
+            # A spider that retries by itself counts here too, and its count must only rise.
+            own = request.meta.get("retry_times")
+            request.meta["retry_times"] = max(attempts, own if isinstance(own, int) else 0)
         if lease.solo:
             self._solo = job
         self.spider_state.before_job()

@@ -11,24 +11,33 @@ from typing import Any
 
 from scrapy import Request
 from scrapy.crawler import Crawler
+from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from twisted.python.failure import Failure
 
 from crawler import signals
 from crawler.compat.engine import Downloaded, Engine
 from crawler.config.startup import startup_of
+from crawler.config.table import FleetSettings
 from crawler.errors import FleetError
-from crawler.frontier import marks
+from crawler.frontier import marks, origins
 from crawler.frontier.client import FrontierClient
 from crawler.frontier.jobs import Field, NewJob, pack_payload, unpack_payload, with_attempt
 from crawler.frontier.leases import LeaseOutcome, Settlement
 from crawler.outcomes import JobFailed, Skip
-from crawler.policy.failures import Action, Budget, FailureReason, Step, classify_status
+from crawler.policy.failures import (
+    Action,
+    Budget,
+    FailureReason,
+    Step,
+    classify_status,
+    unless_harmful,
+)
 from crawler.scheduling import redirects, revisits
 from crawler.scheduling.classify import classify, deadline_of, describe
 from crawler.scheduling.codec import CodecError, Payload, Unstorable
 from crawler.scheduling.enqueuer import Enqueuer
-from crawler.scheduling.job import HandBack, Job, current_source, dead_letter
+from crawler.scheduling.job import HandBack, Job, StartOver, current_source, dead_letter
 from crawler.scheduling.leased_jobs import LeasedJobs
 from crawler.scheduling.visits import Visit
 
@@ -36,6 +45,11 @@ logger = logging.getLogger(__name__)
 
 _PROJECT_RETRY = FailureReason(
     "retried_by_project", "a middleware of the project asked for it again"
+)
+_ITEM_LOST = FailureReason(
+    "pipeline_error",
+    "a pipeline failed, and on the retry another dropped the item, as a filter of duplicates "
+    "does. Replay it once that has forgotten the item",
 )
 
 
@@ -53,6 +67,8 @@ class Processor:
     ) -> None:
         #: Whether its worker stays when the run's work is done.
         self.waits_for_work = False
+        #: Set if the spider can sign in again. Gives None if the job is to start over, or why not.
+        self.sign_in: Callable[[Job], Awaitable[FailureReason | None]] | None = None
         #: Returns once Redis knows that the run is being ended early.
         self.confirm_early_end: Callable[[], Awaitable[None]]
         jobs.skip_left_over = self._skip_left_over
@@ -60,6 +76,9 @@ class Processor:
         self._stats = crawler.stats
         self._config = startup_of(crawler).config
         self._retries_downloads = startup_of(crawler).retries_downloads
+        self._wants_sign_in_pages = (
+            FleetSettings(crawler.settings).FLEET_FAILURES.get("login_page") == Action.PASS
+        )
         self._engine = engine
         self._frontier = frontier
         self._jobs = jobs
@@ -96,13 +115,24 @@ class Processor:
             if isinstance(result, Request):
                 await self._redirect(job, result)
             elif isinstance(result, Failure) and isinstance(result.value, HandBack):
-                self._jobs.settle(job, LeaseOutcome.BACK, wait=int(result.value.wait * 1000))
+                self._hand_back(job, result.value)
             else:
                 await self._deliver(job, result)
+        except HandBack as error:
+            self._hand_back(job, error)
         except Exception as error:
             logger.exception("Error while completing %s", job.request)
             failure = FailureReason("callback_error", describe(error))
             await self._fail(job, self._next_step(job, failure))
+
+    def _hand_back(self, job: Job, why: HandBack) -> None:
+        was_redirected = Field.ORIGIN in job.payload
+        if isinstance(why, StartOver) and not job.local:
+            self._move(job, redirects.from_the_start(job), holds_for_all=not was_redirected)
+        else:
+            # Only its parent can make a local request's first form again, and this has it run.
+            job.reached_spider |= isinstance(why, StartOver) and was_redirected
+            self._jobs.settle(job, LeaseOutcome.BACK, wait=int(why.wait * 1000))
 
     # A response, or the error of a download.
 
@@ -120,6 +150,8 @@ class Processor:
         if job.visit and failure:
             job.visit.failure = failure.name
         step = self._next_step(job, failure, downloading=True) if failure else None
+        if _is_signed_out(job, seen, failure):
+            step = await self._on_sign_in_page(job, step)
         if step and step.action is Action.PASS:
             step = None
         if step and step.action in {Action.RETRY, Action.WAIT, Action.STOP}:
@@ -127,22 +159,49 @@ class Processor:
         if step and response is not None and not classify_status(response.status):
             # Its status would take it to the callback, but it is not the page.
             result = Failure(JobFailed(step.failure.name, step.failure.detail))
+        elif isinstance(seen, JobFailed) and seen.__cause__:
+            # The errback gets the error that Scrapy would have given it.
+            result = Failure(seen.__cause__)
         await self._frontier.yield_to_heartbeat()
+        job.reached_spider = True
         await self._engine.scrape(result, request)
         if self._frontier.skips_as:
             await self.confirm_early_end()
+        await self._conclude(job, seen, failure, step)
+
+    async def _conclude(
+        self,
+        job: Job,
+        seen: Response | BaseException,
+        failure: FailureReason | None,
+        step: Step | None,
+    ) -> None:
+        """The spider and the pipelines have had it. ``step`` is what its download called for."""
+        response = seen if isinstance(seen, Response) else None
+        is_sign_in_page = failure is not None and failure.name == "login_page"
         if job.reached_callback:
             step = None
+            # The spider was not looking for a sign-in page, if it took nothing from one.
+            is_in_vain = not (job.items or job.requests or job.skip or self._wants_sign_in_pages)
+            if is_sign_in_page and is_in_vain and Field.ORIGIN in job.payload:
+                job.problem = job.problem or failure
         elif step is None and job.problem is None:
             job.skip = job.skip or _skip_for(seen)
         # A dead letter keeps its first cause, and a replay will run its errback again.
         is_dead = step is not None and step.action is Action.DEAD
         if job.problem and (not is_dead or job.problem.name == "store_down"):
             step = self._next_step(job, job.problem)
+            if job.problem.name == "login_page":
+                step = await self._on_sign_in_page(job, step)
+        elif step is None and job.dropped > job.payload.get(Field.ITEMS_DROPPED, job.dropped):
+            step = Step(Action.DEAD, _ITEM_LOST)
         elif step is None and job.invalid is not None:
             step = self._next_step(job, FailureReason("invalid_item", job.invalid))
         if step and step.action is not Action.PASS:
             return await self._fail(job, step, response)
+        # Whoever is redirected to a sign-in page wanted another, and is no duplicate of this job.
+        if not self._wants_sign_in_pages:
+            job.is_unshared = is_sign_in_page or redirects.is_sign_in_page(response)
         return await self._succeed(job, response)
 
     async def _succeed(self, job: Job, response: Response | None) -> None:
@@ -155,10 +214,30 @@ class Processor:
         else:
             self._done(job, response, {})
 
+    async def _on_sign_in_page(self, job: Job, step: Step | None) -> Step | None:
+        """What follows for a job that is asked to sign in. Raises StartOver if the spider does."""
+        if self._wants_sign_in_pages:
+            return step
+        is_passed = step is not None and step.action is Action.PASS
+        # The spider's first sign-in may begin with a page that asks for one.
+        may_begin = Field.FROM_START in job.payload or "_fleet_restart" in job.request.meta
+        is_spiders = not (job.reached_spider or redirects.is_follower(job))
+        if is_spiders and (not self.sign_in or (is_passed and may_begin)):
+            return step
+        if self.sign_in:
+            if not (refusal := await self.sign_in(job)):
+                raise StartOver
+            step = self._next_step(job, refusal)
+        is_passed = step is not None and step.action is Action.PASS
+        return Step(Action.DEAD, step.failure) if step and is_passed else step
+
     # A middleware answered with a request: a redirect, or a retry of the project's own.
 
     async def _redirect(self, job: Job, request: Request) -> None:
         if refusal := redirects.veto(self._crawler, request):
+            is_signed_out = self.sign_in and redirects.is_sent_to_sign_in(request)
+            if is_signed_out and (step := await self._on_sign_in_page(job, None)):
+                return await self._fail(job, step)
             return self._skip(job, FailureReason("ignored", refusal))
         carried = redirects.carry_over(job, request)
         if job.visit:
@@ -186,29 +265,32 @@ class Processor:
         except CodecError as error:
             step = Step(Action.DEAD, FailureReason("bad_request", str(error)))
             return await self._fail(job, step)
-        if (
-            new.filtered
-            or job.local
-            or (new.host, new.pool) != (job.lease.job.host, job.lease.job.pool)
-        ):
-            await self._move(job, new, request.url)
+        if new.filtered:
+            run = self._frontier.run.id if self._frontier.run else 0
+            new.extras = (new.extras or {}) | {"follower": redirects.as_follower(job, new, run)}
+        # Back at a URL of its own, it no longer stands for the one whose id it has.
+        is_back = redirects.is_elsewhere(job, request) and wait is None and not request.dont_filter
+        is_requeued = (new.host, new.pool) != (job.lease.job.host, job.lease.job.pool)
+        if new.filtered or job.local or is_back or is_requeued:
+            self._move(job, new, redirects.holds_for_all(job, request))
         elif wait is None:
             self._jobs.settle(job, LeaseOutcome.BACK, payload=new.payload)
         else:
             self._retry(job, _PROJECT_RETRY, new.payload, wait)
 
-    async def _move(self, job: Job, new: NewJob, url: str) -> None:
-        """The job goes on under another id, perhaps on another shard."""
+    def _move(self, job: Job, new: NewJob, holds_for_all: bool) -> None:
+        """The job goes on under another id, perhaps on another shard.
+
+        If a job has that id already, Redis makes this one share its fate.
+        """
+        if job.settled:
+            return
         new.extras = (new.extras or {}) | {"front": "1"}
-        self._frontier.enqueue(new)
-        if new.filtered:
-            flushed = self._frontier.flush()
-            while not flushed.done() and not job.settled:
-                await asyncio.wait([flushed], timeout=0.2)
-        if new.was_known:
-            self._skip(job, FailureReason("duplicate", f"redirects to {url}, which was seen"))
-        else:
-            self._jobs.settle(job, LeaseOutcome.MOVED)
+        self._frontier.enqueue(new, job.lease)
+        shard_of = self._frontier.crawl.shard_of
+        is_near = shard_of(new.host) is shard_of(job.lease.job.host)
+        details: Settlement = {"moved_to": new.id} if holds_for_all and is_near else {}
+        self._jobs.settle(job, LeaseOutcome.MOVED, **details)
 
     # A failed attempt.
 
@@ -228,15 +310,22 @@ class Processor:
                 # It was set since the job began, and must not hide why the job failed.
                 logger.warning("%s: %s. FLEET_RETRY_DEADLINE applies.", job.request, error.detail)
         budget = Budget(job.attempt, retries, deadline)
-        return self._config.rules.next_step(failure, budget, now, random.random())
+        step = self._config.rules.next_step(failure, budget, now, random.random())
+        return unless_harmful(step, job.request.method, job.items if job.callback_raised else 0)
 
     async def _fail(self, job: Job, step: Step, response: Response | None = None) -> None:
         if job.settled:
             return
         action, failure = step.action, step.failure
         self._stats.inc_value(f"fleet/failures/{failure.name}")
+        # The stored request, not the one that middlewares have added cookies and passwords to.
+        stored = unpack_payload(job.lease.job.payload)
+        if job.pipeline_raised:
+            stored[Field.ITEMS_DROPPED] = min(
+                job.dropped, stored.get(Field.ITEMS_DROPPED, job.dropped)
+            )
         if action in {Action.WAIT, Action.STOP}:
-            self._jobs.settle(job, LeaseOutcome.BACK, wait=1000)
+            self._jobs.settle(job, LeaseOutcome.BACK, wait=1000, payload=pack_payload(stored))
             if action is Action.STOP:
                 why = f"Stopped, as FLEET_FAILURES asks for {failure.name}: {job.request.url}"
                 self._stop(FleetError(f"{why} ({failure.detail}). The job is queued again."))
@@ -246,8 +335,6 @@ class Processor:
         if is_skip or action is Action.QUARANTINE:
             self._skip(job, failure, evidence)
             return
-        # The stored request, not the one that middlewares have added cookies and passwords to.
-        stored = unpack_payload(job.lease.job.payload)
         payload = pack_payload(self._with_attempt(stored, failure, evidence))
         if action is Action.RETRY:
             logger.debug("Retrying %s in %.1f s: %s", job.request, step.wait, failure.detail)
@@ -276,7 +363,7 @@ class Processor:
     def _done(self, job: Job, response: Response | None, details: Settlement) -> None:
         run = None if self.waits_for_work else self._frontier.run
         details |= revisits.next_visit(job, response, self._config.revisit_after, run)
-        self._jobs.settle(job, LeaseOutcome.DONE, **details)
+        self._end(job, LeaseOutcome.DONE, details)
 
     def _skip(self, job: Job, why: FailureReason, evidence: str = "") -> None:
         urls = {one: job.payload[one] for one in (Field.URL, Field.ORIGIN) if one in job.payload}
@@ -289,7 +376,7 @@ class Processor:
         if why.name == "robots" and Field.FROM_START in job.payload:
             details["tally"] = "starts_refused"
         self._stats.inc_value(f"fleet/skipped/{why.name}")
-        self._jobs.settle(job, LeaseOutcome.SKIP, **details)
+        self._end(job, LeaseOutcome.SKIP, details)
 
     def _skip_left_over(self, job: Job) -> None:
         self._skip(job, FailureReason(self._frontier.skips_as, "the run was ended before its turn"))
@@ -302,7 +389,22 @@ class Processor:
     def _bury(self, job: Job, why: FailureReason, payload: bytes) -> None:
         name, url = str(why.name), job.request.url
         logger.warning("Dead letter (%s): %s: %s", name, url, why.detail, extra=dead_letter(name))
-        self._jobs.settle(job, LeaseOutcome.DEAD, label=name, payload=payload)
+        origin = origins.origin_id(job.lease.job, job.payload)
+        self._end(job, LeaseOutcome.DEAD, {"label": name, "payload": payload, "origin": origin})
+
+    def _end(self, job: Job, outcome: LeaseOutcome, details: Settlement) -> None:
+        if job.tallies:
+            details["tallies"] = dict(job.tallies)
+        if job.is_unshared:
+            details["unshared"] = True
+        self._jobs.settle(job, outcome, **details)
+
+
+def _is_signed_out(job: Job, seen: Response | BaseException, failure: FailureReason | None) -> bool:
+    if failure:
+        return failure.name == "login_page"
+    # robots.txt often refuses the sign-in page.
+    return isinstance(seen, IgnoreRequest) and redirects.is_sent_to_sign_in(job.request)
 
 
 def _skip_for(seen: Response | BaseException) -> Skip:

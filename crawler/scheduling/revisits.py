@@ -48,7 +48,8 @@ def next_visit(job: Job, response: Response | None, default: float, run: Run | N
         if value := response.headers.get(name):
             validators[condition] = value
     payload = renewed(unpack_payload(job.lease.job.payload)) | {Field.VALIDATORS: validators}
-    payload.pop(Field.HISTORY, None)
+    for field in (Field.HISTORY, Field.FIRST_JOB, Field.ITEMS_DROPPED, Field.REPLAYED_AT):
+        payload.pop(field, None)
     request_id = job.dupefilter.request_id(job.request)
     if run:
         interval -= min(interval / 10, _LONGEST_SLACK)

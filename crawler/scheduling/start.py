@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any
 
 from scrapy import signals
@@ -55,6 +56,8 @@ class StartRunner:
         self._enqueuer = enqueuer
         self._output = output
         self._high_water = high_water
+        # Closing cancels start(), and must not cancel itself if start() is awaiting it.
+        engine.shield_closing(when=lambda: asyncio.current_task() is self.task)
 
     async def execute(self) -> str | None:
         """Returns once all that it yielded is in Redis or stored, with what went wrong, if any.
@@ -76,9 +79,15 @@ class StartRunner:
             finally:
                 local.abandon(family)
             if is_whole and await self._frontier.confirms(owner):
+                await self._add_tallies(source)
                 if stored := source.items - source.dropped:
                     self._crawler.stats.inc_value(START_ITEMS, stored)
                 return source.problem.detail if source.problem else None
+
+    async def _add_tallies(self, source: Source) -> None:
+        redis, tally = self._frontier.crawl.redis, self._frontier.crawl.home["tally"]
+        for name, count in (source.tallies or {}).items():
+            await redis.persist(partial(redis.client.hincrby, tally, name, count))  # type: ignore[attr-defined]
 
     async def _run_paced(self, source: Source, pacer: "StartPacer") -> None:
         self._enqueuer.set_aside = pacer.set_aside
@@ -98,6 +107,7 @@ class StartRunner:
         except Exception as error:
             # As in Scrapy, what it yielded until then is still crawled.
             logger.exception("Error while reading start items and requests: %s", describe(error))
+            self._engine.note_start_error(error)
             self._crawler.signals.send_catch_log(
                 signals.spider_error, failure=Failure(), response=None, spider=self._crawler.spider
             )

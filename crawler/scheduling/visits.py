@@ -74,5 +74,13 @@ class Visit:
         return {Field.PARENT: _PARENT.pack(self.parent, link)} if self.parent else {}
 
 
+def under_another_id(payload: Payload) -> Payload:
+    """The payload for a job that goes on under an id which is not its request's."""
+    if Field.PARENT not in payload:
+        return payload
+    parent, link = _PARENT.unpack(payload[Field.PARENT])
+    return payload | {Field.PARENT: _PARENT.pack(parent, link & ~_HAS_PAGES_ID)}
+
+
 def _callback(request: Request) -> str:
     return getattr(request.callback, "__name__", "parse")

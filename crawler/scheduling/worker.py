@@ -129,7 +129,7 @@ class Worker:
         speak_for_scheduler(
             crawler, self._queue_watch.has_enough, self._has_request_or_none_is_queued
         )
-        processor = Processor(crawler, engine, frontier, jobs, enqueuer, self.stop)
+        self.processor = processor = Processor(crawler, engine, frontier, jobs, enqueuer, self.stop)
         #: Each is told when a request leaves the downloader middlewares, however it does.
         self.download_observers = [self.permits.end_download]
         engine.guard_downloads((HandBack, JobFailed), self._download_ended)

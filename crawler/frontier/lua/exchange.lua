@@ -12,7 +12,7 @@
 --   full   Redis is out of memory: the tenure is renewed and nothing else was done; with known
 --   lost   the tenure expired, or Redis forgot some of its calls. Its jobs are no longer its own
 --   stale  a later run has begun
---@include call keys counts sets queues limits permits feedback enqueue settle lease
+--@include call keys counts sets queues limits permits feedback fates followers enqueue settle lease
 check_outcomes(call.answers)
 -- A tenure is one owner's record: its last call, and the answer to it.
 local tenure = key.tenure(call.owner)
@@ -41,7 +41,7 @@ local function enter_run()
   if run and run >= call.run then return run == call.run end
   if run then redis.call('RPUSH', key.garbage, key.once(run)) end
   if generation and generation ~= call.generation then
-    redis.call('RPUSH', key.garbage, key.seen(generation))
+    redis.call('RPUSH', key.garbage, key.seen(generation), key.delivered(generation), key.fates(generation))
   end
   redis.call('UNLINK', key.tally, key.skips)
   redis.call('HSET', key.level, 'run', call.run, 'generation', call.generation)
@@ -63,7 +63,8 @@ local function already_known(jobs)
   local kinds = {[0] = open_set(key.seen(call.generation), call.bloom), open_set(key.once(call.run))}
   local known = {}
   for position, new in ipairs(jobs) do
-    if contains(kinds[new[2]], new[1]) then known[#known + 1] = position - 1 end
+    local may_follow = new[8] and new[8].follower
+    if not may_follow and contains(kinds[new[2]], new[1]) then known[#known + 1] = position - 1 end
   end
   return known
 end
@@ -96,6 +97,7 @@ for _, report in ipairs(call.releases) do release(report) end
 settle(call.answers)
 -- A call that waited out an outage finds every worker late.
 if call.reap and not call.is_repeat then reap() end
+settle_followers()
 if call.ending then redis.call('SET', key.run_ends, call.run, 'PX', 2000) end
 promote_due(call.ending and '+inf' or now)
 

@@ -5,6 +5,13 @@ local is_in_step = tonumber(redis.call('HGET', key.tenure(call.owner), 'seq')) =
     and tonumber(redis.call('HGET', key.level, 'run')) == call.run
 if not is_in_step or redis.call('EXISTS', key.garbage) == 1 then return cmsgpack.pack({due = 0}) end
 
+-- Followers are settled when their targets end, or once nothing else is open.
+local level = redis.call('HMGET', key.level, 'following', 'queued', 'leased')
+local is_empty = level[2] == '0' and level[3] == '0' and redis.call('EXISTS', key.delayed) == 0
+if (tonumber(level[1]) or 0) > 0 and (is_empty or redis.call('EXISTS', key.followers_due) == 1) then
+  return cmsgpack.pack({due = 0})
+end
+
 local due = math.min(lowest_score(key.delayed) or math.huge, lowest_score(key.owners) or math.huge)
 if redis.call('HEXISTS', key.paused, '*') == 0 then
   for _, pool in ipairs(call.pools or redis.call('SMEMBERS', key.pools)) do

@@ -1,7 +1,8 @@
 -- New jobs. Each is {member, kind, host, pool, priority, id, payload, extras}: it is queued if its
 -- member is new to the seen set (kind 0) or to the run's set of unfiltered jobs (kind 1).
 -- Extras: mark (a member that lets `why` know the URL), job_id, tally, front, dead (a class),
--- revisit (the job is known while its next visit is recorded), claim (see is_claimed).
+-- follower (see followers.lua), revisit (the job is known while its next visit is recorded),
+-- claim (see is_claimed).
 -- Returns the positions, from 0, of the jobs that were already known.
 local function is_new(set, member, extras)
   if not add(set, member) then return false end
@@ -59,6 +60,10 @@ local function enqueue(jobs)
       if extras ~= none then note_extras(set, extras) end
     else
       known[#known + 1] = position - 1
+    end
+    if extras.follower then
+      local is_queued = known[#known] ~= position - 1
+      note_redirect({host, new[4], new[5], new[6] .. header .. new[7]}, extras.follower, is_queued)
     end
   end
   for _, row in pairs(gathered) do push_all(row, row.entries, call.lifo) end

@@ -16,12 +16,15 @@ local key = {
   end,
   ready = function(pool) return crawl .. 'ready:' .. pool end,
   drift = function(host, schema) return crawl .. 'drift:' .. schema .. '|' .. host end,
+  delivered = function(generation) return crawl .. 'delivered:' .. generation end,
+  fates = function(generation) return crawl .. 'fates:' .. generation end,
   hungry = function(pool) return crawl .. 'hungry:' .. pool end,
   job_id = function(digest) return crawl .. 'job_id:' .. digest end,
   seen = function(generation) return crawl .. 'seen:' .. generation end,
   tenure = function(owner) return crawl .. 'session:' .. owner end,
 }
-for _, name in ipairs({'dead', 'delayed', 'drainer', 'garbage', 'level', 'owners', 'paused',
+for _, name in ipairs({'dead', 'delayed', 'drainer', 'followers', 'followers_due',
+                       'garbage', 'level', 'owners', 'paused',
                        'pools', 'replayed', 'revisit_due', 'revisits', 'room', 'run', 'run_ends',
                        'skips', 'tally', 'visits', 'visits_turn', 'worker_info', 'workers'}) do
   key[name] = crawl .. name

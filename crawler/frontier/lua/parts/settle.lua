@@ -1,12 +1,15 @@
 -- The end of a lease.
-local MAX_EXPIRIES, SKIPS_KEPT = SUSPECT_AFTER + 2, 10000
+local MAX_EXPIRIES, NONE = SUSPECT_AFTER + 2, {}
 
 local function expire(job)
   local entry = job[ENTRY]
   local expiries = expiries_of(entry) + 1
   job[ENTRY] = make_entry(id_of(entry), born_of(entry), expiries, payload_of(entry))
   count('tally', 'expired', 1)
-  if expiries >= MAX_EXPIRIES then return bury(job, 'lease_expired') end
+  if expiries >= MAX_EXPIRIES then
+    note_ending(id_of(entry), 'dead', {label = 'lease_expired'})
+    return bury(job, 'lease_expired')
+  end
   -- Spread out, so that a page that kills workers meets other batch mates next time.
   delay(job, 1 + math.min(call.lease / 4, 1000) * 2 ^ (expiries - 1) * math.random())
 end
@@ -40,6 +43,11 @@ end
 
 local GOES_ON = {retry = 1, back = 1, expire = 1}
 
+local function forget_earlier_letter(id)
+  local letter = redis.call('HGET', key.dead, id)
+  if letter and cmsgpack.unpack(letter)[5] < call.run then redis.call('HDEL', key.dead, id) end
+end
+
 -- Each answer is {token, outcome, details}: a LeaseOutcome and a Settlement of leases.py.
 local function settle(answers)
   local leases = key.leases(call.owner)
@@ -59,7 +67,9 @@ local function settle(answers)
       local id = id_of(job[ENTRY])
       if details.payload then job[ENTRY] = make_entry(id, born_of(job[ENTRY]), 0, details.payload) end
       if any_replayed and not GOES_ON[outcome] then forget_replay(id) end
+      note_ending(id, outcome, details)
       visits[#visits + 1] = details.visit
+      for name, by in pairs(details.tallies or NONE) do count('tally', name, by) end
       if details.tally then count('tally', details.tally, 1) end
       if details.records then count('tally', 'records', details.records) end
       if outcome == 'done' then
@@ -68,13 +78,11 @@ local function settle(answers)
         if any_dead then redis.call('HDEL', key.dead, id) end
         if details.revisit then record_visit(job, unpack(details.revisit)) end
       elseif outcome == 'skip' then
-        count('tally', 'skipped', 1)
-        count('tally', 'skipped:' .. details.label, 1)
-        redis.call('LPUSH', key.skips, ending(job, details.label))
-        redis.call('LTRIM', key.skips, 0, SKIPS_KEPT - 1)
+        remember_skip(job, details.label)
         -- The reason outlasts the history.
         for _, mark in ipairs(details.marks or {}) do add(open_set(key.once(call.run)), mark) end
       elseif outcome == 'dead' then
+        if details.origin then job[ENTRY] = details.origin .. string.sub(job[ENTRY], 9) end
         bury(job, details.label)
       elseif outcome == 'retry' then
         count('tally', 'retried:' .. details.label, 1)
@@ -83,7 +91,10 @@ local function settle(answers)
         delay(job, details.wait or 0)
       elseif outcome == 'expire' then
         expire(job)
-      end  -- 'moved': the job goes on under another id, which is already queued.
+      elseif any_dead then
+        -- 'moved': it goes on under another id, which is already queued, and may die there anew.
+        forget_earlier_letter(id)
+      end
     end
   end
   if #visits > 0 then redis.call('XADD', key.visits, '*', 'visits', table.concat(visits)) end

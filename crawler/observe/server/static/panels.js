@@ -164,6 +164,8 @@ const STATES = {
   leased: (job) => `The worker ${job.worker} has it.`,
   skipped: (job) => `It was skipped as ${job.reason}.`,
   dead: (job) => `It was given up as ${job.failure}, after ${many(job.attempts, "attempt")}.`,
+  following: () => "It waits for the job that has the URL to which it was redirected.",
+  purged: (job) => `It was given up as ${job.failure}, and its dead letter was purged.`,
   done: () => "It was crawled.",
   unknown: () => "It was not queued in the current or last run.",
 };

@@ -1,0 +1,35 @@
+import scrapy
+
+
+class Shop(scrapy.Spider):
+    """Signs in, then reads every product that the list links to."""
+
+    name = "member"
+
+    async def start(self):
+        yield self.sign_in()
+
+    def sign_in(self):
+        meta = self.settings.getdict("SESSION")
+        return scrapy.Request(f"{self.settings['SHOP']}/login", self.fill_form, meta=meta)
+
+    def fill_form(self, response):
+        form = {"token": response.css("[name=token]::attr(value)").get(), "password": "right"}
+        yield scrapy.FormRequest(response.url, formdata=form, callback=self.account)
+
+    def account(self, response):
+        yield response.follow("/list", self.products)
+
+    def products(self, response):
+        yield from response.follow_all(css="a", callback=self.product)
+
+    def product(self, response):
+        for price in response.css("b::text").getall():
+            yield {"url": response.url, "price": price}
+
+
+class Persistent(Shop):
+    name = "persistent"
+
+    def session_lost(self, request):
+        yield self.sign_in()
