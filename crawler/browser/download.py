@@ -2,8 +2,9 @@
 
 import asyncio
 import itertools
-import re
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from time import monotonic
 from typing import Any
 from urllib.parse import urldefrag, urljoin
@@ -12,16 +13,17 @@ from playwright.async_api import Request as PageRequest
 from scrapy import Request, exceptions
 from scrapy.crawler import Crawler
 from scrapy.http import HtmlResponse, Response
-from scrapy_playwright.page import PageMethod
 
-from crawler.browser.callables import METHODS, find_callables
+from crawler.browser.callables import find_callables
 from crawler.browser.cookie_transfer import CookieTransfer
+from crawler.browser.failures import Attempt, cause_of, explain
 from crawler.browser.instance import Browser
-from crawler.browser.interceptor import ResponseInterceptor
+from crawler.browser.interceptor import ResponseInterceptor, drop_validators
 from crawler.browser.modes import EXPECT, FetchModes, lacks_expected
 from crawler.browser.pool import HANG_TIMEOUT, BrowserPool
 from crawler.browser.relay import Relay
-from crawler.browser.waiting import ContentWaiter
+from crawler.browser.waiting import ContentWaiter, drives_page
+from crawler.compat.playwright import AROUND_METHODS
 from crawler.config.downloads import FetchConfig
 from crawler.config.table import FleetSettings
 from crawler.download_state import SCREENSHOT, DownloadState
@@ -40,7 +42,7 @@ from crawler.sessions.named import Sessions
 _numbers = itertools.count()
 _RESULTS = ("download_latency", "playwright_security_details", "playwright_suggested_filename")
 _REDIRECTS = {"redirect_reasons", "redirect_times", "redirect_urls"}
-_NETWORK_ERROR = re.compile(r"net::(ERR_\w+)")
+_NOT_FOR_PLAYWRIGHT = (PROXY_LOGIN, b"Cookie")
 
 
 class BrowserDownload:
@@ -67,6 +69,7 @@ class BrowserDownload:
         self._timeout = request.meta.get("download_timeout", 180)
         self._hang_timeout = min(HANG_TIMEOUT, max(self._timeout, 10))
         self._name = f"fleet-{next(_numbers)}"
+        self._place = pool.place(str(request.meta.get("playwright_context", "default")))
         self._browser: Browser | None = None
         self._page: Any = None
         self._context_proxy: dict[str, str] | None = None
@@ -91,7 +94,7 @@ class BrowserDownload:
             find_callables(meta, self._spider)
         except ValueError as error:
             raise JobFailed("bad_request", str(error)) from None
-        self._browser = browser = await self._pool.take(self._state.job)
+        self._browser = browser = await self._pool.take(self._state.job, self._place)
         try:
             async with self._opening:
                 await self._pool.unless_hung(browser, self._open_page(browser), self._hang_timeout)
@@ -207,31 +210,57 @@ class BrowserDownload:
         request = self._request
         own = {"playwright": True, "playwright_include_page": True, "playwright_page": self._page}
         meta = {name: value for name, value in request.meta.items() if name not in _REDIRECTS}
+        waiter = None if self._is_spiders else ContentWaiter(self._page)
         meta |= own | {"playwright_context": self._name}
+        meta[AROUND_METHODS] = partial(self._around_methods, waiter)
         if not self._is_spiders:
-            most_wait = min(self._config.browser.settle_for, self._timeout / 2)
-            wait = PageMethod(ContentWaiter(self._page).wait, meta.get(EXPECT), most_wait)
-            steps = meta.get(METHODS) or ()
-            meta[METHODS] = [wait, *(steps.values() if isinstance(steps, dict) else steps)]
             meta.setdefault("playwright_page_goto_kwargs", {"timeout": self._timeout * 1000})
         headers = request.headers.copy()
-        for name in (PROXY_LOGIN, b"Cookie"):
+        for name in _NOT_FOR_PLAYWRIGHT:
             headers.pop(name, None)
         return Request(self._url, None, request.method, headers, request.body, meta=meta)
 
+    @asynccontextmanager
+    async def _around_methods(self, waiter: ContentWaiter | None) -> AsyncIterator[None]:
+        """Wait for the content before the page methods, and hold the page still after them."""
+        meta, frame = self._request.meta, self._interceptor.frame
+        most_wait = min(self._config.browser.settle_for, self._timeout / 2)
+        while waiter:
+            shown = frame and await frame.at_rest()
+            await waiter.wait(self._page, meta.get(EXPECT), most_wait)
+            if shown is (frame and await frame.at_rest()):
+                break
+        if frame:
+            frame.is_driven = drives_page(meta)
+        yield
+        if frame:
+            await frame.at_rest()
+            frame.is_frozen = True
+
     async def _render(self) -> Response:
         assert self._browser is not None
-        inner, meta, relay = self._inner_request(), self._request.meta, self._relay
+        inner, interceptor = self._inner_request(), self._interceptor
         try:
             # Playwright's own limits do not cover a page whose script never ends.
-            async with asyncio.timeout(self._timeout):
-                response: Response = await self._browser.handler.download_request(inner)
+            async with asyncio.timeout(self._timeout) as limit:
+                with interceptor.watching(
+                    self._timeout, stop_rendering=lambda: limit.reschedule(0)
+                ):
+                    response: Response = await self._browser.handler.download_request(inner)
+            if not interceptor.response:
+                response = interceptor.as_shown(response)
         except Exception as error:
-            if self._interceptor.response:
-                return self._interceptor.response
-            if self._interceptor.head and "ERR_HTTP_RESPONSE_CODE_FAILURE" in str(error):
-                return self._interceptor.head  # An error with no body.
-            raise self._explain(error) from None
+            if interceptor.response:
+                return interceptor.response
+            if interceptor.head and "ERR_HTTP_RESPONSE_CODE_FAILURE" in str(error):
+                return interceptor.head  # An error with no body.
+            attempt = Attempt(self._state.host, self._timeout, bool(interceptor.head))
+            raise explain(error, attempt, self._relay, self._browser.is_alive) from cause_of(error)
+        return interceptor.response or await self._complete(response, inner)
+
+    async def _complete(self, response: Response, inner: Request) -> Response:
+        """Carry what scrapy-playwright noted on its request over to the spider's."""
+        meta, relay = self._request.meta, self._relay
         if self._lacks_parts:
             await relay.check_proxy()
         if relay.proxy_error:
@@ -240,32 +269,15 @@ class BrowserDownload:
         for name in inner.meta.keys() & _REDIRECTS:
             meta[name] = meta[name] + inner.meta[name] if name in meta else inner.meta[name]
         if not self._is_spiders:
-            # They describe the shell, which stays the same when the content changes.
-            for header in (b"ETag", b"Last-Modified"):
-                response.headers.pop(header, None)
+            drop_validators(response)
+        # By now they are those that the browser sent. The relay and the jar added the others.
+        headers = self._request.headers
+        added = {name: headers.getlist(name) for name in _NOT_FOR_PLAYWRIGHT if name in headers}
+        headers.clear()
+        headers.update(added)
+        headers.update(inner.headers)
         response.request = self._request
         return response
-
-    def _explain(self, error: Exception) -> Exception:
-        """The error that an HTTP handler would have raised, if the network is at fault."""
-        assert self._browser is not None
-        relay, text = self._relay, str(error).strip().partition("\n")[0]
-        network = _NETWORK_ERROR.search(text)
-        if relay.proxy_error:
-            return relay.proxy_error
-        if network and relay.errors:
-            return relay.errors.get(self._state.host) or [*relay.errors.values()][-1]
-        if network and "TOO_MANY_REDIRECTS" in network[1]:
-            return JobFailed("redirect_loop", text)
-        if network and self._browser.is_alive:
-            if "CERT" in network[1] or "SSL" in network[1]:
-                return JobFailed("tls", text)
-            return exceptions.DownloadFailedError(text)
-        if isinstance(error, TimeoutError) or ("goto" in text and "Timeout" in text):
-            if self._interceptor.head is None:
-                return exceptions.DownloadTimeoutError(f"No page came within {self._timeout:g} s.")
-            text = f"the page did not finish within {self._timeout:g} s"
-        return JobFailed("browser_error", text[:500] or type(error).__name__)
 
     async def _keep_state(self) -> None:
         if not self._transfer:
@@ -311,9 +323,9 @@ class BrowserDownload:
         """Leave the page open though its job has ended. Returns it, if the spider still has it."""
         if not self._is_lent or self._closing:
             return None
-        if not self.is_kept:
-            self.is_kept = True
-            self._pool.free_place()
+        self.is_kept = True
+        # It still counts as taken, which keeps the worker from leasing other browser jobs.
+        self._place.release()
         return self._page
 
     async def save_state(self) -> None:
@@ -328,7 +340,6 @@ class BrowserDownload:
         find_callables(state.request.meta, self._spider)
         self._state, self._request, self._url = state, state.request, state.request.url
         self._timeout = state.request.meta.get("download_timeout", 180)
-        self._interceptor.response = self._interceptor.head = None
         return True
 
     async def close(self) -> None:
@@ -349,4 +360,4 @@ class BrowserDownload:
                     await self._pool.unless_hung(browser, closing, self._hang_timeout)
         finally:
             self._relay.close()
-            self._pool.give_back(browser, self._state.job, has_place=not self.is_kept)
+            self._pool.give_back(browser, self._state.job, self._place)

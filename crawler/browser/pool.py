@@ -6,6 +6,7 @@ import re
 from collections.abc import Awaitable
 from time import monotonic
 from typing import Any
+from weakref import WeakValueDictionary
 
 from crawler.browser.chromium import NO_CHROMIUM
 from crawler.browser.instance import Browser
@@ -24,6 +25,23 @@ _WEIGH_EVERY_SECONDS = 5
 _URL = re.compile(r"(\w+://)(?:\S*@)?([^\s/?]+)\S*")
 
 
+class Place:
+    """The right to have a page open, under each of several caps. Releasing it twice is harmless."""
+
+    def __init__(self, *caps: asyncio.Semaphore) -> None:
+        self._caps = caps
+        self._held: list[asyncio.Semaphore] = []
+
+    async def acquire(self) -> None:
+        for cap in self._caps:
+            await cap.acquire()
+            self._held.append(cap)
+
+    def release(self) -> None:
+        while self._held:
+            self._held.pop().release()
+
+
 class BrowserPool:
     """Shares out a worker's browser pages, and replaces its browser."""
 
@@ -34,6 +52,8 @@ class BrowserPool:
         contexts = worker.crawler.settings.getint("PLAYWRIGHT_MAX_CONTEXTS")
         self._most_pages = min(self._config.pages, contexts or self._config.pages)
         self._places = asyncio.Semaphore(self._most_pages)
+        self._most_by_name = worker.crawler.settings.getint("PLAYWRIGHT_MAX_PAGES_PER_CONTEXT")
+        self._places_by_name: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         #: Jobs that have a page or wait for one.
         self._takers = 0
         self._current: Browser | None = None
@@ -51,7 +71,12 @@ class BrowserPool:
             self._frontier.full_pools.discard(BROWSER_POOL)
             self._frontier.flush()
 
-    async def take(self, job: Job | None) -> Browser:
+    def place(self, context: str) -> Place:
+        """For a page whose request names this ``playwright_context``."""
+        cap = asyncio.Semaphore(self._most_by_name or self._most_pages)
+        return Place(self._places_by_name.setdefault(context, cap), self._places)
+
+    async def take(self, job: Job | None, place: Place) -> Browser:
         """A browser with room for a page, which ``give_back`` must follow.
 
         A download that is no job goes beyond the cap: the page it would wait for may wait for it.
@@ -62,20 +87,18 @@ class BrowserPool:
         if self._takers >= 2 * self._most_pages + 1 and not job.local:
             raise HandBack(0 if job.lease.job.pool == BROWSER_POOL else 1)
         self._count(1)
-        has_place = False
         try:
-            has_place = await self._places.acquire()
+            await place.acquire()
             if job.settled or self._engine.is_closing:
                 raise HandBack
             return await self._running()
         except BaseException:
-            self._leave(has_place)
+            self._leave(place)
             raise
 
-    def _leave(self, has_place: bool) -> None:
+    def _leave(self, place: Place) -> None:
         self._count(-1)
-        if has_place:
-            self._places.release()
+        place.release()
 
     async def _running(self) -> Browser:
         async with self._launching:
@@ -110,13 +133,9 @@ class BrowserPool:
         self._stats.inc_value("fleet/browser/started")
         return browser
 
-    def free_place(self) -> None:
-        """For a page that outlives its job. It still keeps the worker from leasing others."""
-        self._places.release()
-
-    def give_back(self, browser: Browser, job: Job | None, has_place: bool = True) -> None:
+    def give_back(self, browser: Browser, job: Job | None, place: Place) -> None:
         if job:
-            self._leave(has_place)
+            self._leave(place)
         browser.open_pages -= 1
         if not browser.is_retired and monotonic() >= self._weigh_at:
             self._weigh_at = monotonic() + _WEIGH_EVERY_SECONDS

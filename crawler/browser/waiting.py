@@ -2,10 +2,12 @@
 
 import asyncio
 from time import monotonic
+from typing import Any
 
 from playwright.async_api import Error, Page, Request
 from scrapy import Selector
 
+from crawler.browser.callables import METHODS
 from crawler.browser.modes import finds
 from crawler.policy.pages import classify_page
 from crawler.policy.rendering import has_scripts, is_unfilled
@@ -15,6 +17,7 @@ QUIET_SECONDS = 0.1
 #: A page that has its content is not kept waiting for requests that never end.
 _WAIT_IF_FILLED = 2
 _POLL_SECONDS = 0.025
+_ONLY_LOOKS = ("wait_for", "screenshot", "pdf", "title", "content")
 
 
 class ContentWaiter:
@@ -60,3 +63,13 @@ async def _is_filled(page: Page, expected: str | None) -> bool:
         return not (has_scripts(body) and is_unfilled(body))
     # By Scrapy's selectors, which the callback will use, and which know ::text.
     return finds(Selector(text=html), expected)
+
+
+def drives_page(meta: dict[str, Any]) -> bool:
+    """Whether a request has a page method that may navigate, such as a click."""
+    steps = meta.get(METHODS) or ()
+    methods = (
+        getattr(step, "method", "wait_for")
+        for step in (steps.values() if isinstance(steps, dict) else steps)
+    )
+    return not all(isinstance(name, str) and name.startswith(_ONLY_LOOKS) for name in methods)

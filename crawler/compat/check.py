@@ -48,7 +48,8 @@ NAMES = {
     "http.cookiejar": "_cookies _rest",
     "scrapy_playwright.handler": "_launch _maybe_launch_browser _create_page context_wrappers "
     "context_semaphore startup_context_kwargs target_closed_max_retries abort_request "
-    "restart_disconnected_browser process_request_headers",
+    "restart_disconnected_browser process_request_headers _apply_page_methods "
+    "_get_response_and_download",
 }
 
 

@@ -9,6 +9,10 @@ from scrapy_playwright.handler import ScrapyPlaywrightDownloadHandler
 
 from crawler.compat.check import check_library
 
+#: In a request's meta: gives a context manager, within which the page methods run. The page is
+#: read right after it.
+AROUND_METHODS = "fleet_around_methods"
+
 
 class PlaywrightHandler(ScrapyPlaywrightDownloadHandler):
     """A scrapy-playwright handler that starts, opens and retries nothing unless it is told to."""
@@ -37,6 +41,15 @@ class PlaywrightHandler(ScrapyPlaywrightDownloadHandler):
         """A page in the context of that name, which is made with ``options`` if there is none."""
         meta = {"playwright_context": context, "playwright_context_kwargs": options}
         return await self._create_page(Request("about:blank", meta=meta), spider)
+
+    async def _apply_page_methods(self, page: Page, request: Request, spider: Spider) -> None:
+        async with request.meta[AROUND_METHODS]():
+            await super()._apply_page_methods(page, request, spider)
+
+    async def _get_response_and_download(self, request: Request, page: Page, spider: Spider) -> Any:
+        response, download = await super()._get_response_and_download(request, page, spider)
+        # A file that the page's script fetched would take the page's place.
+        return response, None if response else download
 
     def context(self, name: str) -> BrowserContext | None:
         wrapper = self.context_wrappers.get(name)
