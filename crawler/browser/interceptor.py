@@ -13,7 +13,7 @@ from scrapy.responsetypes import responsetypes
 
 from crawler.browser.navigation import ABORT, GO_ON, MainFrame, Verdict
 from crawler.policy.pages import classify_page
-from crawler.policy.rendering import is_unfilled
+from crawler.policy.rendering import only_leads_on
 
 _REDIRECTS = {301, 302, 303, 307, 308}
 _BODILESS = {204, 205, 304, *_REDIRECTS}
@@ -78,12 +78,12 @@ class ResponseInterceptor:
         cdp.on("Fetch.requestPaused", self._paused)
         stages = ("Request", "Response")
         patterns = [{"resourceType": "Document", "requestStage": stage} for stage in stages]
-        tree, _, _ = await asyncio.gather(
+        answers: Any = await asyncio.gather(
             cdp.send("Page.getFrameTree"),
             cdp.send("Page.enable"),
             cdp.send("Fetch.enable", {"patterns": patterns}),
         )
-        self.frame = MainFrame(cdp, tree["frameTree"]["frame"]["id"])
+        self.frame = MainFrame(cdp, answers[0]["frameTree"]["frame"]["id"])
 
     @contextmanager
     def watching(self, timeout: float, stop_rendering: Callable[[], None]) -> Iterator[None]:
@@ -105,7 +105,7 @@ class ResponseInterceptor:
         shown, is_error_page = frame.shown, rendered.url.startswith("chrome-error:")
         if is_error_page and shown:
             return shown.response.copy()  # An error with no body.
-        if is_error_page or (frame.failure and is_unfilled(rendered.body)):
+        if is_error_page or (frame.failure and only_leads_on(rendered.body)):
             # Not worded as a network error, which would count against the job's own host.
             raise Error(f"the page leads to another, which failed: {frame.failure}")
         # An error stays one, wherever its page leads.

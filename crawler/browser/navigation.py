@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from playwright.async_api import CDPSession, Error
 from scrapy.http import Response
 
-from crawler.policy.rendering import is_unfilled
+from crawler.policy.rendering import only_leads_on
 
 #: What to tell DevTools about a paused request: a command and its parameters.
 Verdict = tuple[str, dict[str, Any]]
@@ -90,7 +90,7 @@ class MainFrame:
 
     @property
     def has_content(self) -> bool:
-        return self.shown is not None and not is_unfilled(self.shown.response.body)
+        return self.shown is not None and not only_leads_on(self.shown.response.body)
 
     async def at_rest(self) -> Document | None:
         """Wait until no navigation is under way, and the page that one led to has loaded."""

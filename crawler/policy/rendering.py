@@ -73,6 +73,11 @@ def is_unfilled(body: bytes) -> bool:
     return text is not None and bool(_ONLY_WAITS.fullmatch(text) or _EMPTY_MOUNT.search(body))
 
 
+def only_leads_on(body: bytes) -> bool:
+    """Whether a page that navigates has nothing of its own, but at most a notice of that."""
+    return is_unfilled(body) or b"redirect" in (_little_text(body) or b"").lower()
+
+
 def path_pattern(path: str) -> str:
     """What pages of one kind share: ``/shop/12/reviews/7`` gives ``/shop/*/*``."""
     folders = path.strip("/").split("/")[:-1][:2]
