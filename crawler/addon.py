@@ -73,6 +73,7 @@ COMPONENTS = (
     Component(DOWNLOADER, "middlewares.session.SessionMiddleware", 60),
     Component(DOWNLOADER, "middlewares.proxy.ProxyMiddleware", 60),
     Component(DOWNLOADER, "middlewares.robots.RobotsMiddleware", _ROBOTS),
+    Component(DOWNLOADER, "middlewares.witness.WitnessMiddleware", 110),
     Component(DOWNLOADER, "middlewares.retry.InlineRetryMiddleware", _RETRY),
     Component(DOWNLOADER, "middlewares.refresh.RefreshMiddleware", _REFRESH),
     Component(DOWNLOADER, "middlewares.cookies.SharedCookiesMiddleware", _COOKIES),

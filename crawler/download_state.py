@@ -20,7 +20,33 @@ SCREENSHOT = "fleet_screenshot"
 
 
 class RobotsRequest(Request):
-    """The request for a robots.txt, or a redirect of it. Its failure holds the host at once."""
+    """The request for a robots.txt, or a redirect of it. Its failure is its origin's alone."""
+
+    @property
+    def fetch(self) -> "RobotsFetch":
+        fetch: RobotsFetch = self.meta.setdefault("fleet_robots", RobotsFetch())
+        return fetch
+
+
+@dataclass(slots=True)
+class RobotsFetch:
+    """What came over the wire for a robots.txt, at the end of its redirects."""
+
+    #: Whether a job asked for it, which can wait in Redis.
+    has_job: bool = False
+    #: Whether the origin is crawled, by expired rules, even if this fails.
+    has_rules: bool = False
+    #: Before any middleware decoded it.
+    response: Response | None = None
+    #: The failure class, if the origin gave no answer.
+    failure: str = ""
+
+
+class WitnessRequest(Request):
+    """A request for a URL that worked, which shows whether its host is still up."""
+
+    #: Whether it worked again or failed as a host does. A sign-in page, say, shows neither.
+    is_conclusive = False
 
 
 class OpenPage(Protocol):

@@ -14,6 +14,25 @@ from crawler.proxies.status import route_views
 from crawler.runs.report import verdict_view
 
 
+def _held_lines(host: dict[str, Any]) -> Iterator[str]:
+    why = host["reason"] + (f" ({host['failure']})" if host["failure"] else "")
+    yield "Held up: {host}, {queued:,} jobs, by {why}, next in {due_in:g} s".format(**host, why=why)
+    for section in host["sections"]:
+        what = "whose robots.txt fails" if section["robots"] else "where pages fail"
+        yield f"  Set aside: {section['section']}, {what} ({section['failure']})"
+
+
+def _suspect_lines(suspects: dict[str, Any]) -> Iterator[str]:
+    if count := suspects["beside_others"]:
+        yield (
+            f"Suspects: {count:,} jobs were on two workers that died. Each worker runs one at a "
+            "time, beside its other jobs."
+        )
+    if count := suspects["alone"]:
+        urls = ", ".join(suspects["alone_urls"])
+        yield f"Suspects: {count:,} jobs were on three workers that died, and run alone: {urls}"
+
+
 def _lines(view: dict[str, Any]) -> Iterator[str]:
     state = {"none": "has not run", "running": "is unfinished", "finished": "is finished"}[
         view["run"]
@@ -47,7 +66,8 @@ def _lines(view: dict[str, Any]) -> Iterator[str]:
     for host, reason in view["paused_hosts"].items():
         yield f"Paused: {host} ({reason})"
     for host in view["held_hosts"]:
-        yield "Held up: {host}, {queued:,} jobs, by {reason}, next in {due_in:g} s".format(**host)
+        yield from _held_lines(host)
+    yield from _suspect_lines(view["suspects"])
     for route in view["routes"]:
         usable = (
             "no pages yet" if route["usable_rate"] is None else f"{route['usable_rate']:.0%} usable"

@@ -175,8 +175,12 @@ class FrontierClient:
             self._shard(permit.host).releases.append(report)
             self._woken.set()
 
+    def note(self, host: str, **report: Any) -> None:
+        """Tell of a host's robots.txt, in a report that gives no permit back."""
+        self._shard(host).releases.append(report | {"host": host})
+
     def note_crawl_delay(self, host: str, seconds: float) -> None:
-        self._shard(host).releases.append({"host": host, "crawl_delay": seconds * 1000})
+        self.note(host, crawl_delay=seconds * 1000)
 
     def settle(self, lease: Lease, outcome: LeaseOutcome, **details: Unpack[Settlement]) -> None:
         if lease.owner == self.owner:
@@ -398,6 +402,7 @@ class FrontierClient:
             waiting=self._waiting().get(shard, [])[:5000],
             full_pools=list(self.full_pools),
             empty_handed=not self.holder.has_jobs(),
+            has_suspect=self.holder.has_suspect(),
             draining=sent_at < self._draining_until,
             # After an outage every worker looks dead, until it has had time to come back.
             reap=sent_at - self.crawl.redis.back_at > self._terms.lease_seconds,
@@ -453,7 +458,9 @@ class FrontierClient:
         for token, row, granted, mark in reply["leased"]:
             job = StoredJob.read(row)
             permit = Permit.read(granted, job.host, self.owner, now, doubt) if granted else None
-            leases.append(Lease(token, self.owner, job, permit, mark == b"solo"))
+            leases.append(
+                Lease(token, self.owner, job, permit, mark == b"solo", mark == b"suspect")
+            )
         self.withheld_run = reply.get("withheld", self.withheld_run)
         if reply.get("drain"):
             self._draining_until = now + 3 * IDLE_POLL

@@ -9,6 +9,7 @@ from typing import Any
 import msgpack
 
 from crawler.frontier import dead, keys, marks
+from crawler.frontier.breakers import FailingSection, failing_sections, failure_of
 from crawler.frontier.connection import RedisConnection
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import EndedJob, StoredJob, member, telltale
@@ -57,6 +58,9 @@ class HostReport:
     #: What holds it up, or nothing.
     reason: str
     due_in: float
+    #: The status or failure class that last counted against its open breaker.
+    failure: str = ""
+    sections: tuple[FailingSection, ...] = ()
 
 
 async def crawl_names(redis: RedisConnection) -> list[str]:
@@ -108,7 +112,7 @@ class Inspector:
 
     async def _pools(self, shard: Keys) -> list[str]:
         names = [name.decode() for name in await self._redis.smembers(shard["pools"])]
-        return [*names, *(name + keys.SOLO for name in names)]
+        return [*names, *(name + kind for name in names for kind in (keys.SUSPECT, keys.SOLO))]
 
     async def _priorities(self, shard: Keys, pool: str, host: str, most: int = 0) -> list[int]:
         return list(map(int, await self._redis.zrange(shard.lanes(pool, host), 0, most - 1)))
@@ -143,7 +147,26 @@ class Inspector:
         state = msgpack.unpackb(packed, raw=True) if packed else {}
         reason = f"paused: {paused[host]}" if host in paused else _hold_up(state, due, now)
         oldest = min(job.queued_at for job in ends)
-        return HostReport(host, sum(lanes[0::3]), oldest, reason, max(due - now, 0))
+        sections = failing_sections(state)
+        if sections and reason in {"", "its limits", "Crawl-delay"}:
+            reason = "a failing robots.txt" if sections[0].is_robots else "a failing section"
+        queued, due_in = sum(lanes[0::3]), max(due - now, 0)
+        return HostReport(host, queued, oldest, reason, due_in, failure_of(state), sections)
+
+    async def suspects(self, kind: str) -> tuple[int, list[StoredJob]]:
+        """How many jobs wait as ``keys.SUSPECT`` or as ``keys.SOLO``, and some of them."""
+        count, some = 0, []
+        for shard in self._crawl.shards:
+            for pool in [pool for pool in await self._pools(shard) if pool.endswith(kind)]:
+                for host in await self._redis.zrange(shard.ready(pool), 0, _PAGE - 1):
+                    pipeline = self._redis.pipeline(transaction=False)
+                    for priority in await self._priorities(shard, pool, host.decode()):
+                        queue = shard.queue(pool, host.decode(), priority)
+                        pipeline.llen(queue).lindex(queue, 0)
+                    lanes = await pipeline.execute()
+                    count += sum(lanes[0::2])
+                    some += [StoredJob.read([host, b"", 0, one]) for one in lanes[1::2] if one]
+        return count, some
 
     async def oldest_delayed(self) -> float | None:
         """When the oldest of the delayed jobs that are due soonest was queued."""
@@ -217,7 +240,7 @@ class Inspector:
                 for priority in await self._priorities(shard, pool, name.decode()):
                     queue = shard.queue(pool, name.decode(), priority)
                     async for entry in self._entries(queue, holding):
-                        row = [name, pool.removesuffix(keys.SOLO).encode(), priority, entry]
+                        row = [name, pool.partition("!")[0].encode(), priority, entry]
                         yield FoundJob("queued", StoredJob.read(row))
         for owner in await self._redis.zrange(shard["owners"], 0, -1):
             for packed in await self._redis.hvals(shard.leases(owner.decode())):

@@ -14,7 +14,7 @@ FORMAT = 1
 META = "fleet:meta"
 #: The names of all crawls that have run.
 CRAWLS = "fleet:crawls"
-SOLO = "!solo"
+SUSPECT, SOLO = "!suspect", "!solo"
 #: Between a spider's name and the digest of its arguments, in the name of a crawl beside its own.
 BESIDE = "@"
 #: Stands for the whole crawl among its paused hosts.
@@ -78,5 +78,6 @@ class Keys:
     def host(self, host: str) -> str:
         return f"{self.shard}host:{host}"
 
-    def robots(self, origin: str) -> tuple[str, str]:
-        return f"{self.shard}robots:{origin}", f"{self.shard}robots_fetcher:{origin}"
+    def robots(self, origin: str) -> tuple[str, ...]:
+        names = ("robots", "robots_fetcher", "robots_expired")
+        return tuple(f"{self.shard}{name}:{origin}" for name in names)

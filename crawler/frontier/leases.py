@@ -12,6 +12,11 @@ from crawler.frontier.jobs import StoredJob
 from crawler.frontier.replies import PermitRow
 from crawler.policy.limits import Politeness
 
+#: How many probes follow the opening of a host's breaker without a wait.
+QUICK_PROBES = 2
+#: An address has its permits and limits as if it were a host in this domain.
+ADDRESS = "@"
+
 
 @dataclass(slots=True, eq=False)
 class Permit:
@@ -26,6 +31,10 @@ class Permit:
     grant: int
     #: Whether its outcome decides if the host's breaker closes.
     probe: bool
+    #: Some of its host's URLs fail, so its report must say which one it was used for.
+    is_watched: bool = False
+    #: It is a probe that is best made with a URL that worked.
+    wants_witness: bool = False
     #: A new start for a permit that the worker already had.
     is_renewal: bool = False
 
@@ -34,7 +43,7 @@ class Permit:
         """``doubt`` is how long the answer may have lain unread."""
         wait, gap = row[0] / 1000, row[1] / 1000
         stale_at = now + wait - doubt + max(gap / 5, 0.05) if gap else float("inf")
-        return cls(host, owner, now + wait, stale_at, gap, row[2], bool(row[3]))
+        return cls(host, owner, now + wait, stale_at, gap, row[2], *map(bool, row[3:]))
 
 
 @dataclass(slots=True, eq=False)
@@ -48,6 +57,8 @@ class Lease:
     permit: Permit | None
     #: The job is suspected of crashing workers, and must be the only one that this worker has.
     solo: bool
+    #: The job is less suspect than that: the worker may have others, but no second suspect.
+    suspect: bool = False
 
 
 class LeaseOutcome(StrEnum):
@@ -99,6 +110,9 @@ class LeaseHolder:
     def has_jobs(self) -> bool:
         return False
 
+    def has_suspect(self) -> bool:
+        return False
+
     def has_jobs_in_reserve(self) -> bool:
         """Whether it has jobs to go on with, so that the next exchange can wait to fill up."""
         return False
@@ -143,6 +157,8 @@ class Terms:
         politeness = self.politeness
         named = {"*": politeness.default}
         named |= {f".{domain}": limits for domain, limits in politeness.domains.items()}
+        if politeness.per_address:
+            named[f".{ADDRESS}"] = politeness.per_address
         named |= {f"={slot}": limits for slot, limits in politeness.slots.items()}
         return {
             name: [one.delay * 1000, one.concurrency, one.jitter, one.interval * 1000, one.burst]
@@ -163,7 +179,7 @@ class Terms:
             "lifo": self.lifo,
             **self.bloom_per_shard(shards),
         }
-        fields["breaker"]["give_up"] = give_up
+        fields["breaker"] |= {"give_up": give_up, "quick": QUICK_PROBES}
         if self.pools:
             fields["pools"] = self.pools
         if auto := self.politeness.auto:

@@ -6,7 +6,8 @@ from typing import Any, Literal, NotRequired, Protocol, TypedDict
 #: Lua cannot tell an empty map from an empty list.
 LuaMap = dict[bytes, bytes] | list[tuple[bytes, bytes]]
 #: Milliseconds to wait, the host's spacing, the grant's number, and whether it is a probe.
-PermitRow = tuple[float, float, int, bool]
+#: Two more flags may follow: see ``take_start`` in ``lua/parts/permits.lua``.
+PermitRow = list[Any]
 
 
 class ExchangeReply(TypedDict):

@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from crawler.frontier.crawl import Crawl
-from crawler.frontier.inspector import Inspector
+from crawler.frontier.inspector import HostReport, Inspector
 from crawler.frontier.jobs import Attempt, EndedJob, Field, StoredJob
-from crawler.frontier.keys import ALL_HOSTS
+from crawler.frontier.keys import ALL_HOSTS, SOLO, SUSPECT
 from crawler.frontier.notes import NOTES
 from crawler.policy.secrets import is_secret
 
@@ -74,6 +74,27 @@ def letter_view(letter: EndedJob, whole: bool = False) -> dict[str, Any]:
     return view
 
 
+def _host_view(host: HostReport) -> dict[str, Any]:
+    return {
+        "host": host.host,
+        "queued": host.queued,
+        "reason": host.reason,
+        "due_in": round(host.due_in, 1),
+        "failure": host.failure,
+        "sections": [
+            {"section": one.name, "failure": one.failure, "robots": one.is_robots}
+            for one in host.sections[:HOSTS_SHOWN]
+        ],
+    }
+
+
+async def _suspects_view(inspector: Inspector) -> dict[str, Any]:
+    beside, _ = await inspector.suspects(SUSPECT)
+    alone, jobs = await inspector.suspects(SOLO)
+    urls = [job_view(job)["url"] for job in jobs[:HOSTS_SHOWN]]
+    return {"beside_others": beside, "alone": alone, "alone_urls": urls}
+
+
 async def status_view(crawl: Crawl) -> dict[str, Any]:
     inspector = Inspector(crawl)
     figures, run = await crawl.figures(), await inspector.run()
@@ -106,10 +127,8 @@ async def status_view(crawl: Crawl) -> dict[str, Any]:
             for pool, queued in pools.items()
         },
         "paused_hosts": {host: why for host, why in paused.items() if host != ALL_HOSTS},
-        "held_hosts": [
-            {"host": h.host, "queued": h.queued, "reason": h.reason, "due_in": round(h.due_in, 1)}
-            for h in held[:HOSTS_SHOWN]
-        ],
+        "held_hosts": [_host_view(host) for host in held[:HOSTS_SHOWN]],
+        "suspects": await _suspects_view(inspector),
         "redis_cli": crawl.redis.address.cli(crawl.redis.is_cluster),
         "seed_key": crawl.seed_key,
     }

@@ -6,6 +6,7 @@ browser      decides whether to render: before HTTP, and again on seeing what HT
 session      takes the request's session, or brings the common cookies up to date
 proxy        decides which proxy
 robots       obeys robots.txt, which is fetched by the job's proxy
+witness      probes a host whose breaker is open with a URL that worked
 retry        retries downloads that are no jobs. For a job, ``policy/failures.py`` decides
 refresh      follows a meta refresh, unless it only reloads the page
 cookies      sends and keeps cookies

@@ -47,3 +47,5 @@ class Politeness:
     auto: AutoThrottle | None = None
     #: Seconds of failed probes after which a host's jobs become dead letters.
     give_up_after: float = 300
+    #: For all the hosts at one IP address together.
+    per_address: Limits | None = None

@@ -1,6 +1,21 @@
-"""Words for a refusal by robots.txt. Whether a URL is refused is the parser's decision."""
+"""How much of a robots.txt counts, and words for a refusal. The parser decides what is refused."""
 
 import re
+
+#: RFC 9309 asks that at least 500 KiB be read.
+LARGEST_FILE = 512 * 1024
+
+
+def is_unreachable(status: int) -> bool:
+    """Whether an answer leaves it unknown what the site allows."""
+    return status >= 500 or status == 429
+
+
+def whole_lines(body: bytes) -> bytes:
+    """The part of a file that is read. Half a line would be another rule than the site's."""
+    if len(body) <= LARGEST_FILE:
+        return body
+    return body[: max(body.rfind(end, 0, LARGEST_FILE + 1) for end in (b"\n", b"\r")) + 1]
 
 
 def refusing_rule(text: str, agent: str, path: str) -> str:

@@ -54,7 +54,7 @@ def _is_tls(error: BaseException) -> bool:
 
 
 def classify_exception(error: BaseException) -> FailureReason | None:
-    """None if a middleware chose to ignore the request."""
+    """None if a middleware chose to ignore the request, or the spider to stop its download."""
     if isinstance(error, JobFailed):
         return FailureReason(
             error.failure, error.detail, was_tried=error.failure not in _TURNED_AWAY
@@ -63,6 +63,8 @@ def classify_exception(error: BaseException) -> FailureReason | None:
         if "max redirections" in str(error):
             return FailureReason("redirect_loop", str(error))
         return FailureReason("too_large", str(error)) if "DOWNLOAD_MAXSIZE" in str(error) else None
+    if isinstance(error, exceptions.StopDownload):
+        return None
     if _is_tls(error):
         return FailureReason("tls", describe(error))
     # A proxy refuses a tunnel before there is any response.

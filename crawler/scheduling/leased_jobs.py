@@ -67,6 +67,7 @@ class LeasedJobs(LeaseHolder):
         self._waiting: deque[Job] = deque()
         self._open: set[Job] = set()
         self._solo: Job | None = None
+        self._suspect: Job | None = None
         self._taken, self._counted_at, self._ahead = 0, monotonic(), 0
 
     def want(self) -> int:
@@ -91,6 +92,9 @@ class LeasedJobs(LeaseHolder):
     def has_waiting(self) -> bool:
         return bool(self._waiting)
 
+    def has_suspect(self) -> bool:
+        return self._suspect in self._open
+
     def has_jobs_in_reserve(self) -> bool:
         return len(self._waiting) > self._concurrency // 4
 
@@ -99,7 +103,7 @@ class LeasedJobs(LeaseHolder):
 
     def on_leased(self, leases: list[Lease]) -> None:
         for lease in leases:
-            is_in_the_way = self._solo or (lease.solo and self._open)
+            is_in_the_way = self._is_in_the_way(lease)
             if self._engine.is_closing or (is_in_the_way and not self._frontier.skips_as):
                 self._end_lease(lease, lease.permit, LeaseOutcome.BACK)
                 continue
@@ -152,9 +156,16 @@ class LeasedJobs(LeaseHolder):
             request.meta["retry_times"] = max(attempts, own if isinstance(own, int) else 0)
         if lease.solo:
             self._solo = job
+        elif lease.suspect:
+            self._suspect = job
         self.spider_state.before_job()
         self._open.add(job)
         self._waiting.append(job)
+
+    def _is_in_the_way(self, lease: Lease) -> bool:
+        """Whether it would blur whose fault a crash is. Each shard may send such a job at once."""
+        is_second_suspect = lease.suspect and self.has_suspect()
+        return bool(self._solo or (lease.solo and self._open) or is_second_suspect)
 
     def _turn_away(self, lease: Lease, error: CodecError) -> None:
         """For a job that this worker cannot read."""

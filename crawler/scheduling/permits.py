@@ -84,6 +84,10 @@ class Permits:
         if used := self._in_use.pop(request, None):
             self.release(used[0])
 
+    async def ask_once(self, name: str) -> Permit | Refusal:
+        """A permit that belongs to no job, if there is one now. The caller must ``release`` it."""
+        return await self._wait(self._frontier.ask(name), None)
+
     async def acquire(self, request: Request, job: Job | None, for_robots: bool = False) -> Permit:
         """Returns when the download may start. Raises HandBack if its job should wait in Redis."""
         permit = self.take(job) if job else None

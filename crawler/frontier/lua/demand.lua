@@ -2,7 +2,7 @@
 --   ready    queued jobs that could start now; estimated beyond `sample` due hosts
 --   leased   leased jobs
 --   allowed  as many of both as their hosts let download at once
--- and `breakers`, the crawl's hosts whose breaker is open.
+-- and `breakers`, the crawl's hosts whose breaker is open, or that of an origin of theirs.
 --@include call keys queues limits permits
 -- With no worker alive, the next is expected to bring the limits of the last.
 if #policies_of(crawl) == 0 then
@@ -71,14 +71,26 @@ end
 if redis.call('HEXISTS', key.paused, '*') == 0 then
   for _, pool in ipairs(redis.call('SMEMBERS', key.pools)) do
     count_ready(pool, pool)
+    count_ready(pool, pool .. SUSPECT)
     count_ready(pool, pool .. SOLO)
   end
 end
 
-for _, name in ipairs(redis.call('ZRANGE', key.holds, -call.most_holds, -1)) do
+local function has_open_breaker(state)
+  for _, section in pairs(state.sections or {}) do
+    if section.robots then return true end
+  end
+  return state.open_until
+end
+
+local held = {}
+for _, index in ipairs({key.holds, key.held_origins}) do
+  for _, name in ipairs(redis.call('ZRANGE', index, -call.most_holds, -1)) do held[name] = true end
+end
+for name in pairs(held) do
   local packed = redis.call('GET', key.host(name))
   local state = packed and cmsgpack.unpack(packed)
-  if state and state.open_until and (state.crawls[crawl] or 0) > now then
+  if state and has_open_breaker(state) and (state.crawls[crawl] or 0) > now then
     reply.breakers = reply.breakers + 1
   end
 end

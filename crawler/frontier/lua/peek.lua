@@ -15,7 +15,7 @@ end
 local due = math.min(lowest_score(key.delayed) or math.huge, lowest_score(key.owners) or math.huge)
 if redis.call('HEXISTS', key.paused, '*') == 0 then
   for _, pool in ipairs(call.pools or redis.call('SMEMBERS', key.pools)) do
-    for _, queue in ipairs({pool, pool .. SOLO}) do
+    for _, queue in ipairs({pool, pool .. SUSPECT, pool .. SOLO}) do
       due = math.min(due, (lowest_score(key.ready(queue)) or math.huge) - LOOKAHEAD)
     end
   end

@@ -4,7 +4,9 @@
 --   auto, crawl_delay            AutoThrottle's delay and robots.txt's, each with its _until
 --   strikes                      failures in a row; at 1 the breaker opens
 --   open_until, cooldown, down   while the breaker is open or probing; `down` sums its cooldowns
+--   failures, failure, probes    how many failed in a row, the last one's name, and failed probes
 --   gave_up                      jobs queued before this time become dead letters
+--   not_before                   no job is leased before then, since its address is busy
 local SLOW_MIN, SLOW_MAX, SLOW_RECOVERY = 500, 60000, 0.93
 
 -- Lets workers that already hold permits for the host learn of it.
@@ -15,6 +17,12 @@ end
 
 local function open_breaker(host)
   local state, breaker = host.state, call.breaker
+  state.probes = state.open_until and (state.probes or 0) + 1 or 0
+  -- The first probes go at once, so that a few bad URLs cost a healthy host no pause.
+  if not state.cooldown and state.probes < (breaker.quick or 0) then
+    state.open_until = now
+    return
+  end
   state.down = (state.down or 0) + (state.cooldown or 0)
   if state.down >= breaker.give_up then state.gave_up = now end
   state.cooldown = math.min(state.cooldown and state.cooldown * 2 or breaker.first, breaker.longest)
@@ -28,9 +36,11 @@ local function judge_health(host, report)
   if state.open_until and not report.probe then return end
   if not report.strike then
     state.strikes, state.open_until, state.cooldown, state.down, state.gave_up = nil
+    state.failures, state.failure, state.probes = nil
     return
   end
   state.strikes = (state.strikes or 0) + report.strike
+  state.failures, state.failure = (state.failures or 0) + 1, report.failure
   if state.open_until or state.strikes > 0.999 then open_breaker(host) end
 end
 
@@ -57,7 +67,7 @@ local function judge_pace(host, report)
   end
 end
 
--- A report gives back a permit, or else tells of a Crawl-delay.
+-- A report gives back a permit, or else tells of a Crawl-delay or of a robots.txt.
 local function release(report)
   local host = load_host(report.host)
   local state = host.state
@@ -67,13 +77,19 @@ local function release(report)
     end
     return
   end
+  if report.url then judge_sections(host, report) end
+  if report.robots then return end
   free_permit(host)
   if report.answered then
-    judge_health(host, report)
+    if not report.no_verdict then judge_health(host, report) end
     judge_pace(host, report)
-  elseif report.unused and report.grant == state.grants and state.undo then
-    local undo = state.undo
-    state.grid, state.phase, state.last, state.tat = undo.grid, undo.phase, undo.last, undo.tat
-    state.undo = nil
+  elseif report.unused then
+    if report.defer then state.not_before = now + report.defer end
+    if state.sections then forget_probe(state, report.grant) end
+    if report.grant == state.grants and state.undo then
+      local undo = state.undo
+      state.grid, state.phase, state.last, state.tat = undo.grid, undo.phase, undo.last, undo.tat
+      state.undo = nil
+    end
   end
 end

@@ -6,6 +6,8 @@ local key = {
   host = function(host) return shard .. 'host:' .. host end,
   policy = function(id) return shard .. 'policy:' .. id end,
   holds = shard .. 'holds',
+  held_origins = shard .. 'held_origins',
+  solo_wait = crawl .. 'solo_wait',
 
   lanes = function(pool, host) return crawl .. 'lanes:' .. pool .. '|' .. host end,
   leases = function(owner) return crawl .. 'leases:' .. owner end,

@@ -1,24 +1,34 @@
 -- Hands out jobs that politeness allows now. Each is {token, job, permit, mark}, where the mark is
--- 'solo', 'doomed' (its host was given up, or the run is ending, and there is no permit) or ''.
+-- 'suspect', 'solo', 'doomed' (its host was given up, or the run is ending, and there is no permit) or ''.
 local HUNGRY_FOR, DRAIN_FOR, PAUSE_POLL = 300, 2000, 1000
+local MARKS = {[''] = '', [SUSPECT] = 'suspect', [SOLO] = 'solo'}
 local leased = {}
 
 local function lease_from(pool, suffix, name, quota, rivals)
   local host, queue = load_host(name), pool .. suffix
   local priority, again = top_priority(queue, name), nil
   while priority and quota > 0 do
-    local permit, mark = false, suffix == SOLO and 'solo' or ''
+    local permit, mark, choice = false, MARKS[suffix], nil
     local gave_up = host.state.gave_up
     if call.ending
         or gave_up and born_of(redis.call('LINDEX', key.queue(queue, name, priority), 0)) <= gave_up then
       mark = 'doomed'
     else
-      permit, again = take_permit(host, crawl .. queue, rivals)
-      if not permit then break end
+      choice = is_troubled(host.state) and choose(host, queue, priority)
+      if choice and choice.again then
+        again = choice.again
+        break
+      elseif choice and choice.doomed then
+        mark = 'doomed'
+      else
+        permit, again = take_permit(host, crawl .. queue, rivals)
+        if not permit then break end
+      end
     end
-    -- A probe comes from the back: the front holds the jobs that already failed.
-    local job = {name, pool, priority}
-    job[ENTRY], priority = pop(queue, name, priority, permit and permit[4])
+    if choice then priority = take_choice(host, queue, choice) end
+    local job = {name, pool, priority < -ASIDE and priority_of(priority) or priority}
+    job[ENTRY], priority = pop(queue, name, priority)
+    if choice then priority = top_priority(queue, name) end
     local token = call.seq * 4096 + #leased
     redis.call('HSET', key.leases(call.owner), token, cmsgpack.pack(job))
     leased[#leased + 1] = {token, job, permit, mark}
@@ -62,11 +72,12 @@ local function lease_pool(pool)
   if #leased >= call.want then redis.call('ZREM', hungry, call.owner) end
 end
 
--- True if the caller is to finish what it holds, so that it can take a suspect.
-local function lease_suspect(pool)
+-- True if the caller is to finish what it holds, so that it can take a job that must run alone.
+local function lease_solo(pool)
   if (lowest_score(key.ready(pool .. SOLO)) or math.huge) > now + LOOKAHEAD then return false end
   if call.empty_handed then
     lease_round(pool, SOLO, 1, 1)
+    if #leased > 0 then redis.call('SET', key.solo_wait, 1, 'PX', SOLO_WAIT) end
     return false
   end
   if (redis.call('GET', key.drainer) or call.owner) ~= call.owner then return false end
@@ -77,7 +88,7 @@ end
 -- A run that is ended early has its jobs skipped, whatever their pool and whatever holds them up.
 local function lease_to_skip(all_pools)
   for _, pool in ipairs(all_pools) do
-    for _, suffix in ipairs({'', SOLO}) do
+    for _, suffix in ipairs({'', SUSPECT, SOLO}) do
       for _, name in ipairs(redis.call('ZRANGE', key.ready(pool .. suffix), 0, call.want)) do
         if #leased >= call.want then return end
         lease_from(pool, suffix, name, call.want - #leased)
@@ -107,14 +118,24 @@ local function lease(reply, all_pools)
   for _, pool in ipairs(own_pools(all_pools)) do
     if not is_full[pool] then pools[#pools + 1] = pool end
   end
+  local with_suspects = {}
   for _, pool in ipairs(pools) do
-    reply.drain = lease_suspect(pool)
-    if reply.drain or #leased > 0 then return end
+    if redis.call('EXISTS', key.ready(pool .. SUSPECT), key.ready(pool .. SOLO)) > 0 then
+      with_suspects[#with_suspects + 1] = pool
+      reply.drain = redis.call('EXISTS', key.solo_wait) == 0 and lease_solo(pool)
+      if reply.drain or #leased > 0 then return end
+    end
   end
   if call.draining then return end
+  for _, pool in ipairs(with_suspects) do
+    if #leased == 0 and not call.has_suspect then lease_round(pool, SUSPECT, 1, 1) end
+  end
   -- Starts with another pool each call, so that none starves.
   for i = 1, #pools do
     if #leased < call.want then lease_pool(pools[(i + call.seq) % #pools + 1]) end
+  end
+  for _, pool in ipairs(with_suspects) do
+    if #leased == 0 and call.empty_handed then lease_solo(pool) end
   end
   local due = lowest_score(key.delayed)
   for _, pool in ipairs(pools) do

@@ -3,11 +3,14 @@
 --   grid, phase   the last start, on an even grid, and the share of jitter that the next one adds
 --   last, tat     the last start; the token bucket's time (GCRA)
 --   served, turn  who had the last permit; who gets the next, until turn_until
---   and what feedback.lua keeps.
+--   and what feedback.lua, sections.lua and probes.lua keep.
 local LOOKAHEAD = 20       -- a permit is handed out at most this long before its start
 local RECHECK = 1000       -- a full host is looked at again then, in case its holder died
 local TURN, TURN_POLL = 300, 50
 local HOST_TTL = 3600000
+
+-- An address that several hosts share has permits like a host, under a name that ends like this.
+local function is_address(name) return string.sub(name, -2) == '.@' end
 
 local hosts, alive = {}, {[call.owner] = true}
 
@@ -26,7 +29,9 @@ local function load_host(name)
   state.crawls[crawl] = now
   if (state.crawl_delay_until or 0) < now then state.crawl_delay = nil end
   if (state.auto_until or 0) < now then state.auto = nil end
-  if call.auto then state.auto, state.auto_until = state.auto or call.auto.start, now + 120000 end
+  if call.auto and not is_address(name) then
+    state.auto, state.auto_until = state.auto or call.auto.start, now + 120000
+  end
   hosts[name] = {name = name, state = state, busy = busy, limits = strictest(name, state.crawls)}
   return hosts[name]
 end
@@ -54,6 +59,8 @@ local function next_start(host)
 end
 
 -- Takes the host's next start. Returns {wait, gap, number of the grant, whether it is a probe}.
+-- Where some URLs fail there follow: true, for its report to name the URL, and whether the probe
+-- is best made with a URL that worked.
 local function take_start(host)
   local state, limits = host.state, host.limits
   local at, spacing = next_start(host), delay_of(host)
@@ -61,7 +68,11 @@ local function take_start(host)
   state.grid = at - spacing * (state.phase or 0) * limits.jitter
   state.phase, state.last, state.grants = math.random(), at, state.grants + 1
   if limits.interval > 0 then state.tat = math.max(state.tat or 0, at) + limits.interval end
-  return {at - now, math.max(spacing, limits.interval), state.grants, state.open_until ~= nil}
+  local permit = {at - now, math.max(spacing, limits.interval), state.grants, state.open_until ~= nil}
+  if state.sections or state.open_until then
+    permit[5], permit[6] = true, permit[4] and (state.probes or 0) % 2 == 0
+  end
+  return permit
 end
 
 -- Returns a permit, or nil and the time to try again. `rivals` is the count of workers among
@@ -69,6 +80,10 @@ end
 local function take_permit(host, taker, rivals)
   local state = host.state
   if held_until(host) > now then return nil, held_until(host) end
+  if state.not_before and taker ~= 'inline' then
+    if state.not_before > now then return nil, state.not_before end
+    state.not_before = nil
+  end
   local concurrency = state.open_until and 1 or host.limits.concurrency
   local at, free = next_start(host), concurrency - host.busy
   local promised = state.turn and state.turn ~= taker and state.turn_until > now

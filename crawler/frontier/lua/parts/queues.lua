@@ -2,8 +2,10 @@
 -- its count of expired leases (1), then the payload, which only workers read.
 -- A host has one list a priority, and is in its pool's `ready` index exactly while it has jobs.
 local HOST, POOL, PRIORITY, ENTRY = 1, 2, 3, 4
--- A job that was there at two crashes runs alone, so that the next crash can only be its own.
-local SUSPECT_AFTER, SOLO = 2, '!solo'
+-- A job that was there at two crashes is a suspect. A worker has one suspect at a time, beside its
+-- other work. After a third crash the job runs alone, so that the next can only be its own. For
+-- SOLO_WAIT it waits for a worker that is idle anyway.
+local SUSPECT_AFTER, SUSPECT, SOLO, SOLO_WAIT = 2, '!suspect', '!solo', 60000
 
 local function make_entry(id, born, expiries, payload)
   return id .. struct.pack('>I6B', born, expiries) .. payload
@@ -16,11 +18,14 @@ local function payload_of(entry) return string.sub(entry, 16) end
 -- `entries` all belong where `job` does.
 local function push_all(job, entries, front)
   local host, priority = job[HOST], job[PRIORITY]
-  local pool = job[POOL] .. (expiries_of(entries[1]) >= SUSPECT_AFTER and SOLO or '')
+  local pool, expiries = job[POOL], expiries_of(entries[1])
+  if expiries >= SUSPECT_AFTER then pool = pool .. (expiries == SUSPECT_AFTER and SUSPECT or SOLO) end
+  if expiries > SUSPECT_AFTER then redis.call('SET', key.solo_wait, 1, 'NX', 'PX', SOLO_WAIT) end
   local queue = key.queue(pool, host, priority)
   if redis.call(front and 'LPUSH' or 'RPUSH', queue, unpack(entries)) == #entries then
     redis.call('ZADD', key.lanes(pool, host), -priority, priority)
-    if redis.call('ZADD', key.ready(pool), 'NX', now, host) == 1 then
+    -- The host may be waiting only because all its other jobs are set aside.
+    if redis.call('ZADD', key.ready(pool), 'LT', now, host) == 1 then
       redis.call('SADD', key.pools, job[POOL])
     end
   end
@@ -35,9 +40,9 @@ local function top_priority(pool, host)
 end
 
 -- Returns the entry and the priority of the job after it, if there is one.
-local function pop(pool, host, priority, from_back)
+local function pop(pool, host, priority)
   local queue = key.queue(pool, host, priority)
-  local entry = redis.call(from_back and 'RPOP' or 'LPOP', queue)
+  local entry = redis.call('LPOP', queue)
   if redis.call('EXISTS', queue) == 1 then return entry, priority end
   redis.call('ZREM', key.lanes(pool, host), priority)
   return entry, top_priority(pool, host)
