@@ -189,7 +189,18 @@ def _politeness(values: FleetSettings) -> Politeness:
             longest=values.AUTOTHROTTLE_MAX_DELAY,
             concurrency=values.AUTOTHROTTLE_TARGET_CONCURRENCY,
         )
-    return Politeness(default, domains, slots, auto, values.FLEET_HOST_GIVE_UP)
+    per_address = _per_address(values, default)
+    return Politeness(default, domains, slots, auto, values.FLEET_HOST_GIVE_UP, per_address)
+
+
+def _per_address(values: FleetSettings, default: Limits) -> Limits | None:
+    # Scrapy has deprecated it, and warns at every read but this one.
+    stored = values.settings.attributes.get("CONCURRENT_REQUESTS_PER_IP")
+    per_ip = Integer(0).read(stored and stored.value, "CONCURRENT_REQUESTS_PER_IP")
+    if not (per_ip or values.FLEET_PER_ADDRESS):
+        return None
+    base = replace(default, concurrency=per_ip or default.concurrency)
+    return _override(base, values.FLEET_PER_ADDRESS, "FLEET_PER_ADDRESS")
 
 
 def _pools(values: FleetSettings) -> tuple[str, ...]:

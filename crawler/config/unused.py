@@ -19,7 +19,6 @@ _REPLACED = {
 }
 _NOT_HONOURED = {
     "JOBDIR": "the queue is in Redis, and a run resumes by itself",
-    "CONCURRENT_REQUESTS_PER_IP": "limits are per host; group hosts with meta['download_slot']",
     "SCHEDULER_SERIALIZER": "jobs are always msgpack",
     "SCHEDULER_QUEUE_KEY": "name the crawl with FLEET_CRAWL",
     "SCHEDULER_DUPEFILTER_KEY": "name the crawl with FLEET_CRAWL",

@@ -53,6 +53,8 @@ class Report:
         politeness = worker.config.terms.politeness
         steered = ", or slower by AutoThrottle" if politeness.auto else ""
         logger.info("The whole fleet sends each host %s%s.", politeness.default, steered)
+        if politeness.per_address:
+            logger.info("The whole fleet sends each IP address %s.", politeness.per_address)
         for name, limits in list((politeness.domains | politeness.slots).items())[:20]:
             logger.info("The whole fleet sends %s %s.", name, limits)
         if has_feeds(settings) and not gathers_feed(settings):
