@@ -7,6 +7,9 @@ over the pages.
 
 The seed fixes the faults and their order; the processes' timing still differs between runs. Prints
 one JSON object, and exits with 1 unless every page is stored exactly once and accounted for.
+
+With --pace it measures instead how fast a host's healthy pages go while one fault lasts, and exits
+with 1 unless they keep 80% of their pace and none is lost.
 """
 
 import argparse
@@ -18,6 +21,8 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.arguments import parser_for, positive
+from benchmarks.chaos import pace
+from benchmarks.chaos.pace_faults import FAULTS
 from benchmarks.chaos.run import run
 from tests.support.servers import TOPOLOGIES
 
@@ -32,27 +37,34 @@ def main() -> None:
     parser = parser_for(__package__, __doc__)
     add = parser.add_argument
     add("--seed", type=int, default=1, help="default: 1")
-    add("--pages", type=positive, default=50_000, help="default: 50000")
+    add("--pages", type=positive, help="default: 50000, or 300 with --pace")
     add("--faults", type=positive, default=100, help="default: 100")
     add("--workers", type=positive, default=3, help="default: 3")
     add("--redis", choices=list(TOPOLOGIES), default="sentinel", help="default: sentinel")
     add("-s", type=setting, action="append", default=[], metavar="NAME=VALUE", help="for workers")
+    known = {fault.__name__: fault for fault in FAULTS}
+    add("--pace", nargs="*", choices=list(known), metavar="FAULT", help=f"of: {', '.join(known)}")
     options = parser.parse_args()
-    if options.pages < 10 * (options.faults + 2):
+    options.pages = options.pages or (50_000 if options.pace is None else 300)
+    if options.pace is None and options.pages < 10 * (options.faults + 2):
         parser.error(f"{options.faults} faults need at least {10 * (options.faults + 2)} pages")
     directory = Path(tempfile.mkdtemp(prefix="fleet-chaos-"))
     say = partial(print, file=sys.stderr)
     say(f"Logs and data are in {directory}, which is kept if the run fails.")
-    result = run(
-        directory,
-        seed=options.seed,
-        pages=options.pages,
-        faults=options.faults,
-        workers=options.workers,
-        topology=options.redis,
-        settings=dict(options.s),
-        say=say,
-    )
+    if options.pace is not None:
+        faults = [known[name] for name in options.pace or known]
+        result = pace.run(directory, faults, options.pages, dict(options.s), say)
+    else:
+        result = run(
+            directory,
+            seed=options.seed,
+            pages=options.pages,
+            faults=options.faults,
+            workers=options.workers,
+            topology=options.redis,
+            settings=dict(options.s),
+            say=say,
+        )
     print(json.dumps(result, indent=2))
     if result["problems"]:
         sys.exit(1)
