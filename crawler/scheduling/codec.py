@@ -9,15 +9,14 @@ from scrapy.spiders import CrawlSpider
 
 from crawler.frontier.jobs import Field
 from crawler.scheduling.rules import RuleIds
+from crawler.scheduling.values import DefaultSlot as DefaultSlot
 from crawler.scheduling.values import (
-    SCALARS,
     NotInSpider,
     Values,
     class_name,
     loaded_class,
     state_of,
 )
-from crawler.scheduling.values import DefaultSlot as DefaultSlot
 
 Payload = dict[int, Any]
 LARGEST_JOB = 16 * 1024 * 1024
@@ -45,9 +44,9 @@ class CodecError(Exception):
 class Unstorable(CodecError):
     """A request holds something that only this process can have. It can still run here."""
 
-    def __init__(self, request: Request, part: str, why: str) -> None:
-        super().__init__(f"The request for {request.url} cannot be queued: {part} holds {why}.")
-        self.request, self.part = request, part
+    def __init__(self, request: Request, part: str, what: str) -> None:
+        super().__init__(f"The request for {request.url} cannot be queued: {part} holds {what}.")
+        self.request, self.part, self.what = request, part, what
 
 
 class NeedsOtherCode(CodecError):
@@ -80,8 +79,10 @@ class Codec:
             payload = self._describe(request)
             if carried:
                 payload |= {int(field): value for field, value in carried.items()}
-            is_plain = not (_META in payload or _CB_KWARGS in payload or _EXTRA in payload)
-            packed = self._values.pack(payload, is_plain or _is_flat(payload))
+            own: tuple[Any, ...] = ()
+            if _META in payload or _CB_KWARGS in payload or _EXTRA in payload:
+                own = payload.get(_META), payload.get(_CB_KWARGS), payload.get(_EXTRA)
+            packed = self._values.pack(payload, own)
             if _CLASS in payload and type(request) not in {FormRequest, JsonRequest}:
                 self._check_class(request, packed)
         except TypeError as error:
@@ -184,13 +185,6 @@ class Codec:
         if self._rules and "rule" in meta:
             self._rules.restore(request, payload.get(_RULE))
         return request
-
-
-def _is_flat(payload: Payload) -> bool:
-    """Whether the spider's own values are all scalars, as a ``CrawlSpider``'s are."""
-    if _CB_KWARGS in payload and not SCALARS.issuperset(map(type, payload[_CB_KWARGS].values())):
-        return False
-    return _EXTRA not in payload and SCALARS.issuperset(map(type, payload.get(_META, {}).values()))
 
 
 def _comparable(request: Request) -> dict[str, Any]:

@@ -49,6 +49,11 @@ class Family:
     #: The parent's id in a replay: one for all of the family's dead letters.
     replay_id: bytes = field(default_factory=lambda: os.urandom(8))
 
+    @property
+    def is_get(self) -> bool:
+        """Whether its parent is a job that may be sent again for no more than convenience."""
+        return self.lease is not None and Field.METHOD not in self.lease.job.fields()
+
     def with_origin(self, payload: dict[int, Any]) -> bytes:
         return pack_payload(payload | {Field.FAMILY: self.origin})
 

@@ -75,12 +75,14 @@ class LocalJobs:
 
     def warn(self, why: Unstorable) -> None:
         self._stats.inc_value("scheduler/unserializable")
+        self._stats.inc_value("scheduler/enqueued/memory")
         if why.part not in self._warned and len(self._warned) < _MOST_WARNINGS:
             self._warned.add(why.part)
             logger.warning(
-                "%s Such requests run on the worker that made them, and start over from their "
-                "parent if it stops. To share them, use plain data and methods of the spider.",
-                why,
+                "Unable to serialize request <%s %s>: %s holds %s. Such requests run on the worker "
+                "that made them, and start over from their parent if it stops. To share them, use "
+                "plain data and methods of the spider.",
+                *(why.request.method, why.request.url, why.part, why.what),
             )
 
     def keep(self, request: Request, job: NewJob, source: Source | None, wait: float = 0) -> bool:
@@ -133,9 +135,10 @@ class LocalJobs:
         # The youngest parents wait in Redis again. The oldest never does, so it gets to its end.
         while self._unfinished >= self._most and not family.is_abandoned:
             parents = [one for one in self.families if one.lease]
-            if not parents or (len(parents) == 1 and family in parents):
+            may_repeat = (one for one in reversed(parents[1:]) if one.is_get)
+            if (youngest := next(may_repeat, None)) is None:
                 break
-            self.abandon(parents[-1], wait=1000)
+            self.abandon(youngest, wait=1000)
         if family.is_abandoned:
             return False
         if local.depth > self._deepest:

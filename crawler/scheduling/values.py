@@ -26,7 +26,7 @@ from scrapy.link import Link
 
 _FACTORIES: dict[str, Any] = {kind.__name__: kind for kind in (dict, float, int, list, set, str)}
 _FACTORIES[""] = None
-SCALARS = frozenset({str, bytes, int, float, bool, type(None)})
+_LOOKED_AT = frozenset({dict, list, bytearray, memoryview, msgpack.ExtType})
 #: Half of an emoji, as a JSON string that was cut may hold.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 #: Levels of lists and dicts, and of other values, which each take much of the C stack to read.
@@ -148,19 +148,25 @@ def _refuse_extras(value: object, names: Iterable[str]) -> None:
         raise TypeError(f"a {type(value).__name__} with attributes beside its fields ({extras})")
 
 
-def _write_item(item: Any) -> list[Any]:
-    kind, state = type(item), state_of(item)
-    name = class_name(kind)
-    fields = dict(dict.items(item) if isinstance(item, dict) else ItemAdapter(item))
+def _item_class_name(kind: type) -> str:
     for base in kind.__mro__:
         if base.__module__ in {"builtins", "collections"} and base not in {dict, object}:
             raise TypeError(f"a {kind.__name__}, which is a subclass of {base.__name__}")
+    return class_name(kind)
+
+
+def _write_item(name: str, item: Any) -> list[Any]:
+    kind, state = type(item), state_of(item)
+    if isinstance(item, Item):
+        fields = state.get("_values", {})
+        if len(state) > 1:
+            _refuse_extras(item, state.keys() - {"_values"})
+        if kind.__setitem__ is not Item.__setitem__ and dict(_read_item(name, fields)) != fields:
+            raise TypeError(f"a {kind.__name__}, which changes the values that it is given")
+        return [name, fields]
+    fields = dict(dict.items(item) if isinstance(item, dict) else ItemAdapter(item))
     if isinstance(item, dict):
         _refuse_extras(item, state)
-    elif isinstance(item, Item):
-        _refuse_extras(item, state.keys() - {"_values"})
-        if kind.__setitem__ is not Item.__setitem__ and _read_item(name, fields) != item:
-            raise TypeError(f"a {kind.__name__}, which changes the values that it is given")
     elif hasattr(kind, "model_construct"):
         given = state.get("__pydantic_fields_set__", state.get("__fields_set__", set(fields)))
         _refuse_extras(
@@ -192,24 +198,29 @@ def _read_item(name: str, fields: dict[str, Any], given: set[str] | None = None)
     return item
 
 
-def _exact(value: Any, mends_text: bool, depth: int = 0) -> Any:
-    """Replaces what msgpack would write as another type, or not at all, without asking us."""
+def _is_exact(value: Any, depth: int = 0) -> bool:
+    """Whether it has nothing that msgpack would write as another type without asking us."""
+    if depth > _DEEPEST_PLAIN:
+        raise TypeError("a value that holds itself, or is nested too deeply")
+    for part in value.values() if type(value) is dict else value:
+        kind = type(part)
+        if kind in _LOOKED_AT and (kind not in (dict, list) or not _is_exact(part, depth + 1)):
+            return False
+    return True
+
+
+def _exact(value: Any) -> Any:
+    """Replaces what msgpack would write as another type, or not at all."""
     kind = type(value)
-    if kind is dict or kind is list:
-        if depth > _DEEPEST_PLAIN:
-            raise TypeError("a value that holds itself, or is nested too deeply")
-        parts = value.values() if kind is dict else value
-        if not mends_text and SCALARS.issuperset(map(type, parts)):
-            return value
-        exact = [_exact(part, mends_text, depth + 1) for part in parts]
-        if kind is list:
-            return exact
-        return dict(zip(_exact(list(value), mends_text), exact, strict=True))
+    if kind is dict:
+        return {_exact(key): _exact(part) for key, part in value.items()}
+    if kind is list:
+        return [_exact(part) for part in value]
     if kind is bytearray:
         return msgpack.ExtType(_BYTEARRAY, msgpack.packb(value))
-    if kind is str and mends_text and _SURROGATE.search(value):
+    if kind is str and _SURROGATE.search(value):
         return msgpack.ExtType(_BROKEN_TEXT, msgpack.packb(value.encode(errors="surrogatepass")))
-    if kind in {memoryview, msgpack.ExtType}:
+    if kind in _LOOKED_AT:
         raise TypeError(f"a value of type {kind.__name__}")
     return value
 
@@ -222,20 +233,22 @@ class Values:
         self._method_names: dict[Any, str] = {}
         # Making a packer costs more than most values. Nested values need one each.
         self._spare_packers: list[msgpack.Packer] = []
+        self._item_names: dict[type, str] = {}
         self._depth = 0
 
-    def pack(self, value: Any, is_plain: bool = False) -> bytes:
-        """``is_plain`` promises that it holds no bytearray or the like, which saves looking."""
+    def pack(self, value: Any, own: tuple[Any, ...] | None = None) -> bytes:
+        """``own`` names the parts that are the spider's, which saves checking the others."""
         if self._depth > _DEEPEST:
             raise TypeError("a value that holds itself, or is nested too deeply")
         spare = self._spare_packers
         packer = spare.pop() if spare else msgpack.Packer(default=self._write, strict_types=True)
         self._depth += 1
         try:
+            is_exact = own == () or _is_exact((value,) if own is None else own)
             try:
-                packed: bytes = packer.pack(value if is_plain else _exact(value, mends_text=False))
+                packed: bytes = packer.pack(value if is_exact else _exact(value))
             except UnicodeEncodeError:
-                packed = packer.pack(_exact(value, mends_text=True))
+                packed = packer.pack(_exact(value))
         except TypeError:
             raise
         except Exception as error:
@@ -281,6 +294,8 @@ class Values:
             if kind in _USUAL_STATE and state_of(value) != _USUAL_STATE[kind]:
                 _refuse_extras(value, state_of(value))
             parts = _PLAIN[code][1](value)
+        elif name := self._item_names.get(kind):
+            code, parts = ITEM, _write_item(name, value)
         elif isinstance(value, Flag) and value.name not in kind.__members__:
             code, parts = _FLAGS, [class_name(kind), value.value]
         elif isinstance(value, Enum):
@@ -295,7 +310,8 @@ class Values:
                 raise TypeError("a PageMethod of a function")
             code, parts = _PAGE_METHOD, [value.method, value.args, value.kwargs]
         elif ItemAdapter.is_item(value):
-            code, parts = ITEM, _write_item(value)
+            name = self._item_names[kind] = _item_class_name(kind)
+            code, parts = ITEM, _write_item(name, value)
         elif ismethod(value):
             code, parts = _METHOD, self.method_name(value)
         elif kind is DefaultSlot or (kind.__module__ == "lxml.etree" and isinstance(value, str)):

@@ -118,6 +118,15 @@ def test_parents_take_turns_at_the_limit_and_what_passes_one_is_a_dead_letter(fl
     assert sum("FLEET_LOCAL_REQUESTS" in one["detail"] for one in crawls.letters(fleet)) == 1
 
 
+def test_a_revisit_fetches_the_parent_whole_and_runs_them_again(fleet, site):
+    site.script("/", Answer(body=TEXT + '<a href="/page/19">on</a>', headers={"ETag": "same"}))
+    chain(fleet, site, "/", FLEET_REVISIT_AFTER=0.1, SCHEDULER_PERSIST=True)
+    fleet.crawl()
+    fleet.crawl()
+    assert [hit.headers["If-None-Match"] for hit in site.hits("/")] == [None, None]
+    assert len(site.hits("/page/19")) == 2
+
+
 def test_a_worker_that_only_plans_runs_those_of_its_start(fleet, site):
     site.build(pages=40, branches=0)
     chain(fleet, site, *(f"/page/{number}" for number in range(40)), FROM_START=True)
