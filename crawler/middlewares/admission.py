@@ -16,8 +16,7 @@ class AdmissionMiddleware(FleetMiddleware):
             return
         if job.lease.permit is None:
             give_up = self.worker.config.terms.politeness.give_up_after
-            raise JobFailed(
-                "host_down", f"{job.lease.job.host} failed every probe for {give_up:g} s"
-            )
+            what = f"{job.lease.job.host}, or this origin's robots.txt,"
+            raise JobFailed("host_down", f"{what} failed every probe for {give_up:g} s")
         if "deadline_at" in request.meta and deadline_of(request) <= self.worker.redis.now():
             raise JobFailed("deadline", "its deadline passed while it was queued")

@@ -5,7 +5,7 @@ from scrapy.utils.httpobj import urlparse_cached
 
 from crawler.browser.modes import FetchModes
 from crawler.config.downloads import FetchConfig
-from crawler.download_state import RobotsRequest
+from crawler.download_state import RobotsRequest, WitnessRequest
 from crawler.frontier.jobs import Field
 from crawler.frontier.notes import NOTES
 from crawler.middlewares._base import FleetMiddleware
@@ -40,7 +40,7 @@ class StateMiddleware(FleetMiddleware):
         meta, job = request.meta, self.worker.jobs.active.get(request)
         if (scheme := urlparse_cached(request).scheme) not in self._schemes:
             self._check_other_scheme(scheme, job)
-        if job is None and not isinstance(request, RobotsRequest):
+        if job is None and not isinstance(request, RobotsRequest | WitnessRequest):
             _inherit(request)
         has_notes = job and meta.get(NOTES, {}).keys() - {"cookies", "cookies_later"}
         is_plain = self._is_plain and not has_notes and not self._modes.experience
