@@ -45,6 +45,9 @@ def _lines(view: dict[str, Any]) -> Iterator[str]:
         which = "Run" if last["run"] == view["run_id"] else "The last run,"
         yield f"{which} {last['run']}, ended at {last['ended_at']}: {last['verdict']}"
         yield from (f"  {line}" for reason in last["reasons"] for line in reason.splitlines())
+    if view["run"] == "running" and view["reasons"]:
+        yield f"Run {view['run_id']}, so far:"
+        yield from (f"  {line}" for reason in view["reasons"] for line in reason.splitlines())
     for name in ("seeds", "queued", "delayed", "leased", "done", "skipped", "dead"):
         yield f"  {name:<9}{view[name]:>12,}" + breakdown(
             view["skips"] if name == "skipped" else {}

@@ -17,6 +17,7 @@ from time import monotonic
 from typing import Any, Unpack
 
 from crawler.frontier.batches import JOB_BYTES, JOBS_A_CALL, answer_bytes, fitting, job_bytes
+from crawler.frontier.budget import PageBudget
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import NewJob, StoredJob
 from crawler.frontier.keys import Keys, shard_index
@@ -46,6 +47,8 @@ FRESH_FOR = 0.25
 LARGE_BACKLOG, LARGEST_BACKLOG = 2**20, 32 * 2**20
 #: A Redis that is full again within this time has been full all along.
 ROOM_FOR = 30
+
+Divert = Callable[[list[NewJob]], Awaitable[list[NewJob]]]
 
 
 @dataclass(eq=False)
@@ -101,7 +104,9 @@ class FrontierClient:
         self.placed_jobs = 0
         #: Given new jobs on their way to Redis, makes some durable elsewhere and returns the rest.
         #: Heartbeats wait for it, so it must be quick.
-        self.divert: Callable[[list[NewJob]], Awaitable[list[NewJob]]] | None = None
+        self.divert: Divert | None = None
+        #: Set while its run has a limit on pages.
+        self.budget: PageBudget | None = None
         self._terms = terms
         self._wire = terms.wire(len(crawl.shards))
         self._shards = [_Shard(keys) for keys in crawl.shards]
@@ -159,6 +164,15 @@ class FrontierClient:
     def enter(self, run: Run) -> None:
         self.run = run
         self.wake()
+
+    def keep_to_budget(self, run: Run) -> None:
+        if not run.budget.page_limits:
+            self.budget = None
+        elif not self.budget or (self.budget.run.id, self.budget.run.budget) != (
+            run.id,
+            run.budget,
+        ):
+            self.budget = PageBudget(self.crawl, run, self._terms)
 
     def enqueue(self, job: NewJob, parent: Lease | bool = True) -> None:
         """``parent`` is the lease that yielded it: False for none, and True if it may be any."""
@@ -307,7 +321,10 @@ class FrontierClient:
         # Counted at one instant: these answers wait for exactly these jobs.
         owed = {shard: len(shard.jobs) for shard in self._shards}
         answerable = {shard: len(shard.answers) for shard in self._shards}
-        owed = await self._divert(owed)
+        if self.budget:
+            owed = await self._divert(owed, self.budget.admit)
+        if self.divert:
+            owed = await self._divert(owed, self.divert)
         if self.is_full:
             statuses = set(await asyncio.gather(*map(self._send_refused, self._shards)))
             if statuses - {b"ok", b"full"}:
@@ -366,13 +383,13 @@ class FrontierClient:
                 return b"ok"
         return await self._send(shard, want=want)
 
-    async def _divert(self, owed: dict[_Shard, int]) -> dict[_Shard, int]:
+    async def _divert(self, owed: dict[_Shard, int], divert: Divert) -> dict[_Shard, int]:
         """Offer each shard's first ``owed`` jobs to ``divert``. Returns how many of them stay."""
-        if not self.divert or not any(owed.values()):
+        if not any(owed.values()):
             return owed
         offered = {shard: shard.jobs[:count] for shard, count in owed.items()}
         # In one call, because the room in Redis is for all shards together.
-        kept = set(map(id, await self.divert([job for own in offered.values() for job in own])))
+        kept = set(map(id, await divert([job for own in offered.values() for job in own])))
         staying = {}
         for shard, own in offered.items():
             shard.jobs[: len(own)] = rest = [job for job in own if id(job) in kept]

@@ -16,6 +16,7 @@ from crawler.frontier.jobs import EndedJob, StoredJob, member, telltale
 from crawler.frontier.keys import Keys
 from crawler.frontier.origins import url_key
 from crawler.frontier.runs import Run
+from crawler.policy.budget import OVER_BUDGET
 
 _PAGE = 1000
 #: ``status`` looks at this many hosts from each end of each pool's index.
@@ -181,6 +182,7 @@ class Inspector:
         """What the run's sets know of a URL."""
         reasons = islice((await self._crawl.figures()).tallied("skipped"), _PAGE)
         skips = {marks.skipped(url, reason): reason for reason in reasons}
+        skips[marks.over_budget(member(request_id))] = OVER_BUDGET
         spills = [marks.spilled(request_id), marks.spilled_unfiltered(member(request_id))]
         asked: dict[str, Any] = {"member": member(request_id), "marks": [*skips, *spills]}
         asked["ids"] = [url_key(url), request_id]

@@ -20,3 +20,13 @@ def spilled_unfiltered(request_member: str) -> str:
 def of_spilled(job: NewJob) -> list[str]:
     request_member = (job.extras or {}).get("mark")
     return [spilled(job.id), *([spilled_unfiltered(request_member)] if request_member else ())]
+
+
+def charged(job_member: str) -> str:
+    """The run's budget has paid for the job."""
+    return member(derive_id(b"charged", job_member.encode()))
+
+
+def over_budget(job_member: str) -> str:
+    """It was never queued. An unfiltered job has a second such mark, of its request's member."""
+    return member(derive_id(b"over budget", job_member.encode()))

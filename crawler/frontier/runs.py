@@ -11,9 +11,11 @@ from typing import Any
 from crawler.frontier import keys
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.replies import LuaMap, RunReply
+from crawler.policy.budget import RunBudget
 
 Arguments = dict[str, Any]
 _RESET_LOCK_MS = 10_000
+_NO_BUDGET = RunBudget()
 _NUMBERS = ("id", "previous", "generation", "ended", "reset_until")
 _TEXTS = (
     *("state", "start", "seed_key", "spider", "start_error"),
@@ -42,6 +44,7 @@ class Run:
     given_up: str = ""
     skips_as: str = ""
     close_as: str = ""
+    budget: RunBudget = _NO_BUDGET
     reset_until: int = 0
     #: How many of the crawl's runs are over, with steps of their endings left.
     endings: int = 0
@@ -60,6 +63,9 @@ class Run:
         values |= {name: text.get(name, "") for name in _TEXTS}
         values |= {name: name in text for name in ("replay", "partial")}
         values |= {name: json.loads(text.get(name, "null")) for name in ("given", "resolved")}
+        if "budget" in text:
+            since = int(text["budget_since"])
+            values["budget"] = RunBudget(**json.loads(text["budget"]), since=since)
         return cls(**values)
 
     @property
@@ -76,6 +82,8 @@ class Runs:
         self.worker = worker
         #: What ``status`` shows of this worker.
         self.info: dict[str, Any] = {}
+        #: The fields of the ``RunBudget`` that it gives the runs that it joins, if it has one.
+        self.budget: Mapping[str, float] = {}
         self._lease_ms = int(lease_seconds * 1000)
 
     async def _call(self, script: str, **arguments: Any) -> Run:
@@ -107,6 +115,7 @@ class Runs:
                 passive=passive,
                 replay=replay,
                 expect=json.dumps(expect or {}),
+                budget=json.dumps(self.budget),
                 seed_key=self.crawl.seed_key,
             )
             if run.accepted:

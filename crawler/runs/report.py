@@ -8,6 +8,7 @@ from crawler.frontier.history import History, Report, Sheet
 from crawler.frontier.inspector import Inspector
 from crawler.frontier.runs import Run
 from crawler.frontier.views import iso
+from crawler.policy.budget import cuts
 from crawler.policy.verdict import Reason, Verdict, decide, losses, missed
 from crawler.runs.stats import summed
 
@@ -77,8 +78,9 @@ def _is_model(old: Report, report: Report) -> bool:
 def _noted(sheet: Sheet) -> Iterator[Reason]:
     if sheet.run.given_up:
         yield Reason(Verdict.STOPPED, sheet.run.given_up)
-    for verdict, text in (sheet.reasons | sheet.progress.get("reasons", {})).values():
-        yield Reason(Verdict(verdict), text)
+    noted = (sheet.reasons | sheet.progress.get("reasons", {})).values()
+    # A spent budget may have ended the run as well as cut it.
+    yield from dict.fromkeys([*cuts(sheet.tally), *(Reason(Verdict(v), text) for v, text in noted)])
 
 
 def start_failure(error: str) -> str:

@@ -7,6 +7,7 @@ from scrapy.http import Response
 
 from crawler.config.options import parse_duration
 from crawler.errors import ConfigError
+from crawler.frontier.budget import PageBudget
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import Field, member, pack_payload, renewed, unpack_payload
 from crawler.frontier.leases import Settlement, Terms
@@ -57,11 +58,16 @@ def next_visit(job: Job, response: Response | None, default: float, run: Run | N
     return {"revisit": (member(request_id), request_id, pack_payload(payload), *due)}
 
 
-async def queue_due(crawl: Crawl, run: Run, terms: Terms, waits: bool) -> bool:
+async def queue_due(
+    crawl: Crawl, run: Run, terms: Terms, waits: bool, budget: PageBudget | None = None
+) -> bool:
     """Whether any were due. A worker that ends with its run takes those due when that began."""
     # start() comes first, since a request of it replaces the revisit of its URL.
     if run.start == "pending" or run.replay or run.skips_as:
         return False
+    if budget:
+        due = (budget.queue_revisits(shard, None if waits else run.id) for shard in crawl.shards)
+        return any(await asyncio.gather(*due))
     arguments = {"generation": run.generation, **terms.bloom_per_shard(len(crawl.shards))}
     if not waits:
         arguments["before"] = run.id

@@ -57,7 +57,8 @@ class SeedReader:
         while not stop():
             most = await self._how_many(has_more)
             # A run that is being ended early would only skip them.
-            is_ending = self._frontier.skips_as
+            budget = self._frontier.budget
+            is_ending = self._frontier.skips_as or (budget and budget.is_spent)
             claim = None if is_ending else await seeds.claim(crawl, lease_seconds, most)
             has_more = not most or bool(claim and claim.seeds)
             if not (claim and claim.seeds):

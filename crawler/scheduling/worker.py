@@ -32,6 +32,7 @@ from crawler.outcomes import JobFailed
 from crawler.policy.verdict import Verdict
 from crawler.runs.arguments import SpiderArguments
 from crawler.runs.beside import chosen_crawl
+from crawler.runs.budget import BudgetWatcher
 from crawler.runs.closer import Closer
 from crawler.runs.ending import RunWatcher
 from crawler.runs.membership import Membership
@@ -153,6 +154,8 @@ class Worker:
         output.on_close_spider = self.run_watcher.on_close_spider
         engine.intercept_close_spider(self.run_watcher.on_close_spider)
         processor.confirm_early_end = lambda: self.unless_stopping(membership.confirm_early_end())
+        lease = self.config.terms.lease_seconds
+        self._budget = BudgetWatcher(frontier, membership, crawler.stats, lease)
         self.closer = Closer(crawler, self.crawl, self.name)
         self.closer.steps["spider state"] = judge_state
 
@@ -177,6 +180,7 @@ class Worker:
         self.spawn("parked jobs", self.jobs.parked.watch(self.info, self._may_leave))
         if self.config.role != "plan":
             lease = self.config.terms.lease_seconds
+            self.spawn("budget", self._budget.watch())
             self.spawn("revisits", self._revisit())
             self.spawn("seeds", self.seeds.read_list(lease, lambda: self.engine.is_closing))
         tuning.settle_garbage_collector()
@@ -238,7 +242,7 @@ class Worker:
     async def _queue_revisits(self) -> bool:
         membership = self.membership
         return await revisits.queue_due(
-            self.crawl, membership.run, self.config.terms, membership.waits
+            self.crawl, membership.run, self.config.terms, membership.waits, self.frontier.budget
         )
 
     async def _revisit(self) -> None:

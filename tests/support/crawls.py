@@ -34,6 +34,10 @@ def letters(fleet) -> list[dict]:
     return sorted(_read(fleet, read), key=lambda letter: letter["url"])
 
 
+def pause(fleet, host: str, reason: str) -> None:
+    _read(fleet, lambda crawl: pausing.pause(crawl, host, reason))
+
+
 def wait_for_status(fleet, condition, timeout: float = 60) -> None:
     wait_for(lambda: condition(status(fleet)), timeout, lambda: f"a status, not {status(fleet)}")
 

@@ -12,7 +12,7 @@
 --   full   Redis is out of memory: the tenure is renewed and nothing else was done; with known
 --   lost   the tenure expired, or Redis forgot some of its calls. Its jobs are no longer its own
 --   stale  a later run has begun
---@include call keys counts sets queues limits permits sections feedback probes fates followers enqueue settle lease
+--@include call keys counts sets enter queues limits permits sections feedback probes fates followers enqueue settle lease
 check_outcomes(call.answers)
 -- A tenure is one owner's record: its last call, and the answer to it.
 local tenure = key.tenure(call.owner)
@@ -33,19 +33,6 @@ local function answer(reply)
   local packed = cmsgpack.pack(reply)
   redis.call('HSET', tenure, 'seq', call.seq, 'reply', packed)
   return packed
-end
-
-local function enter_run()
-  local current = redis.call('HMGET', key.level, 'run', 'generation')
-  local run, generation = tonumber(current[1]), tonumber(current[2])
-  if run and run >= call.run then return run == call.run end
-  if run then redis.call('RPUSH', key.garbage, key.once(run)) end
-  if generation and generation ~= call.generation then
-    redis.call('RPUSH', key.garbage, key.seen(generation), key.delivered(generation), key.fates(generation))
-  end
-  redis.call('UNLINK', key.tally, key.skips)
-  redis.call('HSET', key.level, 'run', call.run, 'generation', call.generation)
-  return true
 end
 
 -- A run that began with seeds can be planned later. Its workers hear of that by their heartbeat,

@@ -14,6 +14,12 @@ if run.state ~= 'running' and not (call.passive and run.state) then
   run = {}
   set_run(fresh)
 end
+-- A worker with no budget keeps to the run's. Its time does not count while it waits for a plan.
+if call.budget ~= '{}' and run.state == 'running'
+    and (call.plans or not run.budget) then
+  set_run({budget = call.budget, budget_since = run.budget_since or now})
+end
+if call.plans and run.start == 'unplanned' and run.budget then set_run({budget_since = now}) end
 if call.plans and run.start == 'unplanned' then
   set_run({start = 'pending', given = call.given, resolved = call.resolved})
   if call.expect ~= '{}' then redis.call('HSET', sheet(run.id), 'expect', call.expect) end
