@@ -191,7 +191,10 @@ class Pages(BundledSpider):
         if not 0 < limit <= response.meta.get("depth", 0):
             others = [link for link in links if link != inherited[_START_PAGE]]
             yield from crawler.follow_new(response, others, meta=inherited)
-        elif not self._has_warned:
+            return
+        # Under Scrapy's name for them, by which the run counts them.
+        self.crawler.stats.inc_value("depth/request_ignored_count", len(links))
+        if not self._has_warned:
             self._has_warned = True
             self.logger.warning(
                 "Not following the links of %s, or of other pages that are %d links from the "

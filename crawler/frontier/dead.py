@@ -94,6 +94,6 @@ async def replay(crawl: Crawl, selection: Selection) -> int:
 
 async def _move(crawl: Crawl, letter_id: bytes, source: Keys, target: Keys) -> None:
     """Copied first, so that a command that is cut off loses no letter."""
-    if packed := await crawl.redis.client.hget(source["dead"], letter_id):  # type: ignore[arg-type]
-        await crawl.redis.client.hset(target["dead"], letter_id, packed)  # type: ignore[arg-type]
+    if packed := await crawl.redis.client.hget(source["dead"], letter_id):
+        await crawl.redis.client.hset(target["dead"], letter_id, packed)
         await crawl.redis.client.hdel(source["dead"], letter_id)

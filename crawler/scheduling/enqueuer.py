@@ -26,7 +26,7 @@ from crawler.frontier.jobs import (
 from crawler.policy.failures import FailureReason
 from crawler.scheduling.codec import Codec, CodecError, DefaultSlot, Payload, Unstorable
 from crawler.scheduling.dupefilter import DupeFilter
-from crawler.scheduling.family import NOT_STORED
+from crawler.scheduling.family import NOT_STORED, claim
 from crawler.scheduling.job import Job, Source
 from crawler.scheduling.local_jobs import LocalJobs
 from crawler.scheduling.revisits import interval_of
@@ -157,12 +157,23 @@ class Enqueuer:
         filtered: bool,
         carried: Payload,
         wait: float = 0,
+        follower: dict[str, Any] | None = None,
     ) -> bool:
-        """Have a request that ``job_for`` refused run on this worker. False for a duplicate."""
+        """Have a request that ``job_for`` refused run on this worker. False for a duplicate.
+
+        A redirect brings a ``follower``, with which it shares the fate of the job that has its id.
+        """
         self.local.warn(why)
         job = self.stand_in(why.request, source, filtered, carried)
         if source and source.id == START:
             job.extras = (job.extras or {}) | {"tally": "starts"}
+        if follower and job.filtered:
+            job.extras = (job.extras or {}) | {"follower": follower}
+            if source and source.family and job.id in source.family.seen:
+                # The job that has this id is of its own family, and Redis may not know that yet.
+                follower["is_known"], job.filtered = True, False
+                self._frontier.enqueue(claim(job, source.family.origin))
+                return False
         is_kept = self.local.keep(why.request, job, source, wait)
         self.enqueued += is_kept
         return is_kept

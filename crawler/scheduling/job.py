@@ -19,6 +19,9 @@ from crawler.scheduling.dupefilter import DupeFilter
 from crawler.scheduling.family import Family, LocalRequest
 from crawler.scheduling.visits import Visit
 
+#: In the meta of a sign-in's step: whose sign-in it is, its round, and the step's number.
+SIGN_IN_STEP = "_fleet_sign_in"
+
 
 class HandBack(IgnoreRequest):
     """Raised in a downloader middleware: the job waits in Redis again, with nothing spent."""

@@ -37,7 +37,14 @@ from crawler.scheduling import redirects, revisits
 from crawler.scheduling.classify import classify, deadline_of, describe
 from crawler.scheduling.codec import CodecError, Payload, Unstorable
 from crawler.scheduling.enqueuer import Enqueuer
-from crawler.scheduling.job import HandBack, Job, StartOver, current_source, dead_letter
+from crawler.scheduling.job import (
+    SIGN_IN_STEP,
+    HandBack,
+    Job,
+    StartOver,
+    current_source,
+    dead_letter,
+)
 from crawler.scheduling.leased_jobs import LeasedJobs
 from crawler.scheduling.visits import Visit
 
@@ -218,6 +225,8 @@ class Processor:
         """What follows for a job that is asked to sign in. Raises StartOver if the spider does."""
         if self._wants_sign_in_pages:
             return step
+        if job.request.meta.get(SIGN_IN_STEP) and not job.reached_spider and step:
+            return Step(Action.PASS, step.failure)  # That is the page which it came for.
         is_passed = step is not None and step.action is Action.PASS
         # The spider's first sign-in may begin with a page that asks for one.
         may_begin = Field.FROM_START in job.payload or "_fleet_restart" in job.request.meta
@@ -257,17 +266,18 @@ class Processor:
         if wait is not None:
             carried = self._with_attempt(carried, _PROJECT_RETRY)
         filtered = not (request.dont_filter or is_itself)
+        run = self._frontier.run.id if self._frontier.run else 0
         try:
             new = self._enqueuer.job_for(request, job, filtered, carried)
         except Unstorable as why:
-            self._enqueuer.keep(why, job, filtered, carried, wait or 0)
+            follower = redirects.as_local_follower(job, request, carried, run) if filtered else None
+            self._enqueuer.keep(why, job, filtered, carried, wait or 0, follower)
             return self._jobs.settle(job, LeaseOutcome.MOVED)
         except CodecError as error:
             step = Step(Action.DEAD, FailureReason("bad_request", str(error)))
             return await self._fail(job, step)
         if new.filtered:
-            run = self._frontier.run.id if self._frontier.run else 0
-            new.extras = (new.extras or {}) | {"follower": redirects.as_follower(job, new, run)}
+            new.extras = (new.extras or {}) | {"follower": redirects.as_follower(job, new.id, run)}
         # Back at a URL of its own, it no longer stands for the one whose id it has.
         is_back = redirects.is_elsewhere(job, request) and wait is None and not request.dont_filter
         is_requeued = (new.host, new.pool) != (job.lease.job.host, job.lease.job.pool)

@@ -15,6 +15,7 @@ from crawler.frontier.jobs import Field, NewJob, derive_id, pack_payload, unpack
 from crawler.policy.pages import classify_page, is_sign_in_path
 from crawler.scheduling.classify import describe
 from crawler.scheduling.codec import Payload
+from crawler.scheduling.family import NOT_STORED
 from crawler.scheduling.job import Job
 from crawler.scheduling.visits import under_another_id
 
@@ -75,14 +76,25 @@ def holds_for_all(job: Job, request: Request) -> bool:
     return rose("redirect_times", job, request) and reasons[-1] in (301, 308)
 
 
-def as_follower(job: Job, target: NewJob, run: int) -> dict[str, Any]:
+def as_follower(job: Job, target: bytes, run: int) -> dict[str, Any]:
     """What ``lua/parts/followers.lua`` needs if another job already has the target's id."""
     return {
         "origin": origins.origin_id(job.lease.job, job.payload),
         "url": origins.url_key(job.payload.get(Field.ORIGIN, job.request.url)),
-        "ticket": _next_id(job, target.id),
+        "ticket": _next_id(job, target),
         "since": max(run, int(job.payload.get(Field.REPLAYED_AT, 0) * 1000)),
         "from_start": Field.FROM_START in job.payload,
+    }
+
+
+def as_local_follower(job: Job, request: Request, carried: Payload, run: int) -> dict[str, Any]:
+    """The same for a request that cannot be stored, which Redis can bury but cannot queue."""
+    payload: Payload = {Field.URL: request.url, Field.CALLBACK: NOT_STORED} | carried
+    if job.family and (parent := job.family.parent_for_replay()):
+        payload[Field.PARENT_JOB] = parent
+    return as_follower(job, job.dupefilter.request_id(request), run) | {
+        "payload": pack_payload(payload),
+        "fails_as": "login_page" if is_sent_to_sign_in(request) else "bad_request",
     }
 
 

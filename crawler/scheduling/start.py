@@ -87,7 +87,7 @@ class StartRunner:
     async def _add_tallies(self, source: Source) -> None:
         redis, tally = self._frontier.crawl.redis, self._frontier.crawl.home["tally"]
         for name, count in (source.tallies or {}).items():
-            await redis.persist(partial(redis.client.hincrby, tally, name, count))  # type: ignore[attr-defined]
+            await redis.persist(partial(redis.client.hincrby, tally, name, count))
 
     async def _run_paced(self, source: Source, pacer: "StartPacer") -> None:
         self._enqueuer.set_aside = pacer.set_aside

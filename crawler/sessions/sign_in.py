@@ -12,7 +12,7 @@ from crawler.frontier.jobs import Field, derive_id
 from crawler.outcomes import JobFailed
 from crawler.policy.failures import FailureReason
 from crawler.policy.pages import is_sign_in_path
-from crawler.scheduling.job import HandBack, Job, Source, StartOver, current_source
+from crawler.scheduling.job import SIGN_IN_STEP, HandBack, Job, Source, StartOver, current_source
 from crawler.scheduling.redirects import is_sent_to_sign_in
 from crawler.scheduling.worker import Worker
 from crawler.sessions.jar import site_of
@@ -21,8 +21,6 @@ from crawler.sessions.restart import passed_on, requests_to_start_again
 
 logger = logging.getLogger(__name__)
 
-#: In the meta of a sign-in's step: whose sign-in it is, its round, and the step's number.
-STEP = "_fleet_sign_in"
 MOST_STEPS = 8
 #: How many sign-ins one job may cause.
 MOST_A_JOB = 3
@@ -62,9 +60,9 @@ class SignIns:
 
     async def admit(self, job: Job) -> None:
         """Before a download. Raises HandBack while the job must wait for a sign-in."""
-        if step := job.request.meta.get(STEP):
+        if step := job.request.meta.get(SIGN_IN_STEP):
             # With anything here, no link that it yields is dropped before it is looked at.
-            job.inherited = (job.inherited or {}) | {STEP: None}
+            job.inherited = (job.inherited or {}) | {SIGN_IN_STEP: None}
             await self._call("go_on", *step[:2])
             return
         identity = self._identity(job)
@@ -86,14 +84,14 @@ class SignIns:
     async def is_outdated(self, request: Request) -> bool:
         """Whether a sign-in has begun since it was sent, which its answer's cookies would undo."""
         job = self._worker.jobs.active.get(request)
-        if job is None or request.meta.get(STEP):
+        if job is None or request.meta.get(SIGN_IN_STEP):
             return False
         state = await self._call("look", self._identity(job), 0)
         return bool(state.round > job.payload.get(Field.SIGN_IN_ROUND, state.round))
 
     async def sign_in(self, job: Job) -> FailureReason | None:
         """For a job that met a sign-in page. None if it is to start over, or else why not."""
-        if job.request.meta.get(STEP):
+        if job.request.meta.get(SIGN_IN_STEP):
             return FailureReason("login_page", "signing in again led to a sign-in page")
         identity, caused = self._identity(job), job.payload.setdefault(Field.SIGN_INS, 0)
         state = await self._call(
@@ -124,7 +122,7 @@ class SignIns:
         try:
             why = "the site ended its session"
             for request in await requests_to_start_again(self._worker.spider, job, why):
-                meta = request.meta | {STEP: [identity, number, 1]}
+                meta = request.meta | {SIGN_IN_STEP: [identity, number, 1]}
                 step = request.replace(meta=meta, dont_filter=True)
                 self._worker.enqueuer.schedule(step, source)
             if source.problem:
@@ -136,21 +134,21 @@ class SignIns:
     def _request_scheduled(self, request: Request) -> None:
         """Makes the next step of a request that a step's callback yields, if it is one."""
         job = current_source.get()
-        if not isinstance(job, Job) or not (step := job.request.meta.get(STEP)):
+        if not isinstance(job, Job) or not (step := job.request.meta.get(SIGN_IN_STEP)):
             return
         if not job.reached_spider:
             return  # A redirect, which has its job's meta.
         is_step = request.method != "GET" or is_sign_in_path(urlsplit(request.url).path)
         if is_step and step[2] < MOST_STEPS:
             # It is the same request as when the spider first signed in.
-            request.meta[STEP], request.dont_filter = [*step[:2], step[2] + 1], True
+            request.meta[SIGN_IN_STEP], request.dont_filter = [*step[:2], step[2] + 1], True
             self._continued.add(job)
         else:
-            request.meta[STEP] = None
+            request.meta[SIGN_IN_STEP] = None
 
     def job_ended(self, job: Job, outcome: str) -> Coroutine[Any, Any, None] | None:
         """A call to run, if the end of the job's lease is news for the fleet."""
-        if step := job.request.meta.get(STEP):
+        if step := job.request.meta.get(SIGN_IN_STEP):
             is_last = outcome in _ENDINGS and job not in self._continued
             self._continued.discard(job)
             return self._tell("finish", *step[:2]) if is_last else None

@@ -24,7 +24,6 @@ class Shop(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.products = {f"{self.url}/p/{number}" for number in range(PRODUCTS)}
         self.lasts, self.most_sign_ins, self.sign_ins = 7, 100, 0
-        self.robots = ""
         #: By session, how many products it may still see.
         self.left = {}
         self.tokens, self.lock = count(), threading.Lock()
@@ -34,8 +33,6 @@ class Shop(ThreadingHTTPServer):
 
     def answer(self, method, path, session, form):
         is_in = self.left.get(session, 0) > 0
-        if path == "/robots.txt":
-            return 200, {}, self.robots
         if path == "/login" and is_in:
             return 302, {"Location": "/account"}, ""
         if method == "POST" and form["token"] == [session] and self.sign_ins <= self.most_sign_ins:
@@ -89,7 +86,9 @@ def shop(fleet):
         server.shutdown()
 
 
-def test_pages_that_an_expired_login_hides_are_dead_letters(fleet, shop):
+@pytest.mark.parametrize("spider", ["member", "local"])
+def test_pages_that_an_expired_login_hides_are_dead_letters(fleet, shop, spider):
+    fleet.name = spider
     fleet.crawl()
     letters = crawls.letters(fleet)
     assert len(fleet.stored_urls()) == 7
@@ -109,7 +108,8 @@ def test_the_fleet_signs_in_once_for_each_session_that_ends(fleet, shop, session
 
 
 def test_a_sign_in_goes_on_after_its_worker_is_killed(fleet, shop):
-    fleet.name, shop.lasts = "persistent", 12
+    fleet.name, shop.lasts = "by_the_door", 12
+    fleet.settings["FLEET_FAILURES"] = {"login_page": "dead"}
     shop.may_sign_in_again.clear()
     first = fleet.start_worker(FLEET_LEASE_SECONDS=2)
     wait_for(lambda: shop.sign_ins == 2, 60, "the second sign-in")

@@ -33,3 +33,21 @@ class Persistent(Shop):
 
     def session_lost(self, request):
         yield self.sign_in()
+
+
+class Local(Shop):
+    """Its requests for products cannot be stored."""
+
+    name = "local"
+
+    def products(self, response):
+        yield from response.follow_all(css="a", callback=lambda page: self.product(page))
+
+
+class ByTheDoor(Persistent):
+    """Finds the form by asking for a page that is behind it."""
+
+    name = "by_the_door"
+
+    def session_lost(self, request):
+        yield scrapy.Request(f"{self.settings['SHOP']}/account", self.fill_form)

@@ -4,6 +4,7 @@
 -- It is {job, origin, url, ticket, since, from_start}: the job at the target's URL, the id with
 -- which it began, the id of the URL at which it began, an id of its own, the time before which a
 -- target's death does not count, and whether it came from start().
+-- One that cannot be stored brings its `payload`, and the class that it `fails_as` if it must run.
 -- Those that wait are members of one sorted set, each headed by its target's id.
 local FOLLOWERS_A_CALL, MOST_HOPS = 500, 20
 
@@ -32,6 +33,7 @@ local function as_job(follower, id)
 end
 
 local function queue_follower(follower, id)
+  if follower.fails_as then return bury(as_job(follower, follower.origin), follower.fails_as) end
   push(as_job(follower, id), true)
   count('level', 'added', 1)
 end
@@ -58,7 +60,7 @@ local function follow(follower)
     skip_follower(follower, fate[2])
   elseif fate[1] ~= 'dead' then
     queue_follower(follower, follower.ticket)
-  elseif fate[3] >= follower.since then
+  elseif fate[3] >= follower.since or follower.fails_as then
     bury(as_job(follower, follower.origin), fate[2])
   else
     -- It was replayed since, or is of a later run, so it takes the target's place.
@@ -69,8 +71,10 @@ end
 
 -- A redirect may come twice, if its worker dies before it settles the job that was redirected.
 local function note_redirect(job, follower, is_new)
-  if add(open_set(key.once(call.run)), short_member(follower.ticket)) and not is_new then
-    follower.job = job
+  local is_first_time = add(open_set(key.once(call.run)), short_member(follower.ticket))
+  if is_first_time and (follower.is_known or not is_new) then
+    job[ENTRY] = job[ENTRY] .. (follower.payload or '')
+    follower.job, follower.payload = job, nil
     count_following(0)
     follow(follower)
   end
