@@ -83,6 +83,7 @@ COMPONENTS = (
     Component(PIPELINE, "pipelines.dedupe.Dedupe", 980, _has_store),
     Component(PIPELINE, "pipelines.persist.Persist", 990, _has_store),
     Component(EXTENSION, "observe.report.Report"),
+    Component(EXTENSION, "observe.notices.Notices", when=lambda v: v.FLEET_NOTIFY),
     Component(EXTENSION, "evidence.extension.EvidenceWriter", when=_has_store),
     Component(EXTENSION, "pipelines.drift.DriftGuard", when=_guards_drift),
     Component(EXTENSION, "pipelines.feeds.extension.RunFeed", _FEEDS, _gathers_feed),

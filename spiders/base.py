@@ -15,6 +15,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
 from crawler import Skip
+from crawler.config.fleet import crawl_name
 from crawler.scheduling.scheduler import Scheduler, worker_of
 from spiders.extract.charset import decode
 from spiders.extract.listing import Listing, UnreadableListing, read_listing
@@ -68,12 +69,20 @@ class BundledSpider(Spider):
             atexit.register(shutil.rmtree, folder, ignore_errors=True)
             settings.set("FLEET_STORE", f"sqlite:///{quote(folder)}/records.db", "cmdline")
 
+    def _has_run(self) -> bool:
+        scheduler = self.crawler.engine.scheduler if self.crawler.crawling else None
+        # Not isinstance, which is true of any object with a scheduler's methods.
+        return type(scheduler) is Scheduler
+
     @property
     def run_id(self) -> int:
         """Rises from run to run. It is 0 under a command such as ``parse``, which has no run."""
-        scheduler = self.crawler.engine.scheduler if self.crawler.crawling else None
-        # Not isinstance, which is true of any object with a scheduler's methods.
-        return worker_of(self.crawler).membership.run.id if type(scheduler) is Scheduler else 0
+        return worker_of(self.crawler).membership.run.id if self._has_run() else 0
+
+    def _crawl_name(self) -> str:
+        if self._has_run():
+            return worker_of(self.crawler).crawl.name
+        return crawl_name(self.settings, self.name)
 
     async def listing_in(self, response: Response, quiet: bool = False) -> Listing:
         """Raises ``Skip`` when the response is not a listing."""

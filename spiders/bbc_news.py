@@ -166,8 +166,10 @@ class BbcNews(ArticleSpider):
         level = logging.DEBUG if ordinary or ending is Ending.REFUSED else logging.WARNING
         self.logger.log(level, "Going on without the listing %s: %s.", request.url, ending.value)
 
-    async def close_run(self, dead: int) -> None:
-        await (await self._ledger()).close_run(dead)
+    async def close_run(self, dead: int, run: dict[str, Any] | None = None) -> None:
+        # A run that was cut short has finished no day, and the ledger has only this run's plan.
+        if run is None or (run["complete"] and run["run"] == self.run_id):
+            await (await self._ledger()).close_run(dead)
 
     def _announce(self, work: list[Coverage], planned_on: date) -> None:
         scope = self.scope

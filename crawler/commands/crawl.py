@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import os
 import sys
 from functools import partial
 
@@ -15,6 +14,7 @@ from scrapy.utils.misc import load_object
 from crawler.addon import Fleet
 from crawler.cli.supervised import LEAVING, Supervised
 from crawler.cli.supervisor import Supervisor
+from crawler.cli.worker_command import crawl_command
 from crawler.compat.commands import CrawlCommand
 from crawler.config.feeds import gathers_feed, has_feeds
 from crawler.config.fleet import crawl_name, redis_address
@@ -26,7 +26,7 @@ _WORKER_SETTINGS = ("LOG_FILE_APPEND=1", "FLEET_FEEDS=run")
 
 
 class Command(CrawlCommand):
-    """Runs a spider as one worker, or supervises several."""
+    """The command that runs a spider as one worker, or supervises several."""
 
     _supervised: Supervised | None = None
 
@@ -47,8 +47,7 @@ class Command(CrawlCommand):
     def process_options(self, args: list[str], opts: argparse.Namespace) -> None:
         if opts.fresh:
             opts.set.append("FLEET_FRESH=1")
-        if opts.run_replay:
-            Startup.follows, Startup.replays = True, opts.run_replay
+        Startup.replays = opts.run_replay
         super().process_options(args, opts)
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
@@ -119,13 +118,8 @@ def _check_supervisable(settings: Settings, opts: argparse.Namespace) -> None:
 def _worker_command(
     spider: str, opts: argparse.Namespace, descriptor: int, follows: bool
 ) -> list[str]:
-    # The current folder is importable in a worker only if it is here.
-    python = [sys.executable] if sys.path[0] == os.getcwd() else [sys.executable, "-P"]
-    command = [*python, "-m", "crawler.cli", "crawl", spider, f"--supervisor-socket={descriptor}"]
+    command = crawl_command(spider, opts, *_WORKER_SETTINGS)
     command += [f"-a{name}={value}" for name, value in opts.spargs.items()]
-    command += [f"--set={setting}" for setting in (*opts.set, *_WORKER_SETTINGS)]
     command += [f"--output={feed}" for feed in opts.output or ()]
     command += [f"--overwrite-output={feed}" for feed in opts.overwrite_output or ()]
-    command += [f"--{n}={getattr(opts, n)}" for n in ("logfile", "loglevel") if getattr(opts, n)]
-    command += [flag for flag, on in (("--nolog", opts.nolog), ("--follow-run", follows)) if on]
-    return command
+    return command + [f"--supervisor-socket={descriptor}"] + (["--follow-run"] if follows else [])

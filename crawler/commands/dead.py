@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from crawler.brokers import operations as brokers
 from crawler.cli.crawl_command import CrawlCommand, add_yes_option, confirm, history_lines, show
+from crawler.cli.worker_command import become, replay_worker
 from crawler.config.fleet import crawl_name, host_name
 from crawler.config.options import parse_duration
 from crawler.errors import ConfigError
@@ -32,6 +33,7 @@ class Command(CrawlCommand):
     """The command that lists, shows, replays and purges dead letters."""
 
     positionals = ("|".join(_ACTIONS), "SPIDER", "[URL]")
+    _worker: list[str] | None = None
 
     def short_desc(self) -> str:
         return "List, show, replay or purge a crawl's dead letters"
@@ -44,11 +46,19 @@ class Command(CrawlCommand):
         add("--older-than", metavar="AGE", help="only those that died before, such as 7d")
         add("--newer-than", metavar="AGE", help="only those that died within, such as 2h")
         add("--from", dest="broker", metavar="URL", help="those of this broker, not of Redis")
+        add("--now", action="store_true", help="with replay: run only those jobs, and exit")
         add_yes_option(parser)
+
+    def run(self, args: list[str], opts: argparse.Namespace) -> None:
+        super().run(args, opts)
+        if self._worker:
+            become(self._worker)
 
     async def execute(self, args: list[str], opts: argparse.Namespace) -> None:
         if args[0] not in _ACTIONS:
             raise ConfigError(f"Unknown action {args[0]!r}. Expected: dead {self.syntax()}")
+        if opts.now and (args[0] != "replay" or opts.broker):
+            raise ConfigError("--now goes with replay, and with the dead letters in Redis.")
         if not opts.broker:
             return await super().execute(args, opts)
         name = crawl_name(self.settings, args[1])
@@ -63,12 +73,23 @@ class Command(CrawlCommand):
     async def act(self, crawl: Crawl, args: list[str], opts: argparse.Namespace) -> None:
         await crawl.figures()  # Sets the clock by Redis's.
         which = (crawl, _selection(args, opts, crawl.redis.now()))
+        if opts.now:
+            return await self._replay_now(*which, args[1], opts)
         letters = _Letters(
             lambda: (letter_view(one, args[0] == "show") async for one in dead.read(*which)),
             partial(dead.replay, *which),
             partial(dead.purge, *which),
         )
         await _do(args[0], crawl.name, letters, opts)
+
+    async def _replay_now(
+        self, crawl: Crawl, selection: dead.Selection, spider: str, opts: argparse.Namespace
+    ) -> None:
+        worker = await replay_worker(crawl, spider, self.settings, opts)
+        count = await dead.replay(crawl, selection)
+        show(opts, {"replayed": count}, f"Queued {count:,} again.")
+        if not await crawl.is_drained():
+            self._worker = worker
 
 
 def _selection(args: list[str], opts: argparse.Namespace, now: float) -> dead.Selection:
@@ -86,7 +107,7 @@ def _selection(args: list[str], opts: argparse.Namespace, now: float) -> dead.Se
 async def _do(action: str, crawl: str, letters: _Letters, opts: argparse.Namespace) -> None:
     if action == "replay":
         count = await letters.replay()
-        text = f"Queued {count:,} again. They run in the current or the next run."
+        text = f"Queued {count:,} again. They run in the current or the next run, or with --now."
         return show(opts, {"replayed": count}, text)
     count = 0
     async for view in letters.read():

@@ -13,7 +13,7 @@ from crawler.frontier.runs import Runs
 
 
 class Command(CrawlCommand):
-    """Forgets a crawl's jobs and seen set."""
+    """The command that forgets a crawl's jobs and seen set."""
 
     def short_desc(self) -> str:
         return "Forget a crawl's queue and seen set"

@@ -10,33 +10,22 @@ from crawler.errors import ConfigError, FleetError
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.history import RUNS_KEPT, Report
 from crawler.frontier.inspector import crawls_beside
-from crawler.policy.verdict import breakdown
 from crawler.runs.report import read_runs
+from crawler.runs.text import crawl_and_arguments, figure_lines
 
 
 def _lines(run: Report, whole: bool) -> Iterator[str]:
-    jobs, records = run["jobs"], dict(run["records"])
-    seen = records.pop("seen")
     took = "" if run["seconds"] is None else timedelta(seconds=round(run["seconds"]))
-    what = run["crawl"] + "".join(f" -a {name}={value}" for name, value in run["arguments"].items())
-    what += " (a replay)" if run["replay"] else ""
+    what = crawl_and_arguments(run)
     yield f"{run['run']}  {run['started_at']}  {took!s:>8}  {run['verdict']:<8}  {what}"
-    yield (
-        f"  jobs: {jobs['done']:,} done, {jobs['skipped']:,} skipped"
-        f"{breakdown(jobs['skipped_by_reason'])}, {jobs['dead']:,} dead"
-        f"{breakdown(jobs['dead_by_class'])}"
-    )
-    if dropped := jobs["dropped_links"]:
-        yield f"  links dropped: {sum(dropped.values()):,}{breakdown(dropped)}"
-    yield f"  records: {seen:,}{breakdown({} if records['new'] is None else records)}"
-    yield from (f"  {line}" for reason in run["reasons"] for line in reason.splitlines())
+    yield from (f"  {line}" for line in figure_lines(run))
     if whole:
         yield f"  stats, over {run['workers']} workers:"
         yield from (f"    {name}: {value:,}" for name, value in run["stats"].items())
 
 
 class Command(CrawlCommand):
-    """Prints the runs of a spider's crawls."""
+    """The command that prints the runs of a spider's crawls."""
 
     positionals = ("SPIDER", "[RUN]")
 

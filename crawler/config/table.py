@@ -21,6 +21,7 @@ from crawler.config.options import (
     Urls,
     Words,
 )
+from crawler.config.receivers import Receivers
 from crawler.policy.rendering import MODES
 
 LAST_PORT = 65535
@@ -48,6 +49,8 @@ class FleetSettings:
     FLEET_ROLE = Choice("all", "plan", "work")
     FLEET_FRESH = Flag(False)
     FLEET_EXPECT = Expectations({})
+    FLEET_NOTIFY = Receivers([])
+    FLEET_NOTIFY_DEADLINE = Duration(30, minimum=1, needs="FLEET_NOTIFY")
     FLEET_POOLS = Words(["all"])
     FLEET_LEASE_SECONDS = Duration(30, minimum=0.5)
     #: Unset, it follows DOWNLOAD_TIMEOUT.

@@ -57,7 +57,7 @@ class JobLog:
 
     def _opened(self) -> None:
         if (worker := worker_of(self._crawler)).is_open:
-            self._worker = worker
+            self._worker, self._crawl = worker, worker.crawl.name
             worker.jobs.observers.append(self._log_outcome)
 
     def _stopped(self) -> None:

@@ -11,8 +11,10 @@ from scrapy.crawler import Crawler
 
 from crawler.outcomes import DuplicateItem, InvalidItem
 from crawler.pipelines.base import RecordWriter
+from crawler.policy.verdict import Verdict
 from crawler.scheduling.job import Job, current_source
 from crawler.scheduling.scheduler import worker_of
+from crawler.signals import drift_paused
 
 logger = logging.getLogger(__name__)
 
@@ -93,6 +95,9 @@ class DriftGuard:
 
     def _alarm(self, host: str, reason: str) -> None:
         self._crawler.stats.inc_value("fleet/drift_pauses")
+        text = f"{host} was paused for {reason}"
+        self._worker.membership.note(f"drift {host}", Verdict.DEGRADED, text)
+        self._crawler.signals.send_catch_log(drift_paused, host=host, reason=text)
         logger.error(
             "Paused %s for %s\nMend the spider and run `fleet reparse`, "
             "then: fleet resume %s --host %s",

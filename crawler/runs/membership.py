@@ -14,10 +14,11 @@ from crawler.config.startup import startup_of
 from crawler.config.table import FleetSettings
 from crawler.errors import FleetError
 from crawler.frontier.client import FrontierClient
+from crawler.frontier.inspector import Inspector
 from crawler.frontier.runs import Run, Runs
 from crawler.policy.verdict import Verdict
 from crawler.runs.arguments import SpiderArguments
-from crawler.runs.opening import Opener
+from crawler.runs.opening import Opener, keep_last_run
 from crawler.runs.stats import RunStats
 
 logger = logging.getLogger(__name__)
@@ -122,6 +123,9 @@ class Membership:
             raise
 
     async def _open_or_join(self) -> None:
+        if startup_of(self._crawler).replays:
+            await keep_last_run(self._crawl, await Inspector(self._crawl).run())
+            return self._enter(await self._runs.join(persist=True, replay=True))
         if startup_of(self._crawler).follows:
             return self._enter(await self._join(passive=True))
         opener = Opener(self._crawler, self._runs)

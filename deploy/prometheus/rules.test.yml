@@ -128,6 +128,9 @@ tests:
       - {series: 'fleet_quarantined_routes{crawl="bad"}', values: 1x30}
       - {series: 'fleet_workers{crawl="bad"}', values: 2x30}
       - {series: fleet_redis_up, values: 1x10 0x20}
+      - {series: 'fleet_last_run_verdict{crawl="good",verdict="failed"}', values: 1x10 0x20}
+      - {series: 'fleet_last_run_verdict{crawl="good",verdict="degraded"}', values: 0x10 1x20}
+      - {series: 'fleet_last_run_verdict{crawl="bad",verdict="failed"}', values: 0x10 1x20}
       - {series: 'fleet_worker_ready{crawl="good"}', values: 1x27 0 1 1}
       - {series: 'fleet_worker_ready{crawl="bad"}', values: 0x30}
       - {series: 'fleet_worker_host_problems_total{crawl="good",host="a.example",problem="429"}', values: 0+1x30}
@@ -143,6 +146,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: "Redis or fleet serve is down, so the other alerts and KEDA see nothing."}
+      - alertname: FleetRunFailed
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {crawl: bad, severity: critical}
+            exp_annotations: {summary: "The last run of bad failed: fleet runs bad"}
       - alertname: FleetWorkersWaiting
         eval_time: 28m
         exp_alerts:

@@ -82,6 +82,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Redis or fleet serve is down, so the other alerts and KEDA see nothing."
+      - alert: FleetRunFailed
+        expr: max by (crawl) (fleet_last_run_verdict{verdict="failed"}) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The last run of {{ $labels.crawl }} failed: fleet runs {{ $labels.crawl }}"
       - alert: FleetWorkersWaiting
         expr: min by (crawl) (fleet_worker_ready) == 0
         for: 5m

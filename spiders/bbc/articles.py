@@ -9,7 +9,6 @@ from scrapy.http import Response
 from twisted.python.failure import Failure
 
 from crawler import Skip
-from crawler.config.fleet import crawl_name
 from crawler.stores import store_of
 from spiders.base import BundledSpider, decoded, off_loop
 from spiders.bbc import urls
@@ -82,8 +81,7 @@ class ArticleSpider(BundledSpider):
         await (await self._ledger()).note_gap(request.url, gap)
 
     async def _ledger(self) -> Ledger:
-        crawl = crawl_name(self.settings, self.name)
-        return Ledger(await store_of(self.crawler), self.name, crawl, self.run_id)
+        return Ledger(await store_of(self.crawler), self.name, self._crawl_name(), self.run_id)
 
     async def _story(self, response: Response) -> Story:
         return await off_loop(lambda: read_story(decoded(response), response.url))

@@ -2,7 +2,6 @@
 
 import asyncio
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from scrapy.settings import Settings
@@ -17,8 +16,10 @@ from crawler.observe.server import calendar
 from crawler.observe.server.cached_read import CachedRead
 from crawler.observe.server.demand import JobCounts, PoolLoad, count_jobs, demand, read_load
 from crawler.observe.server.history import History
+from crawler.policy.verdict import Verdict
 from crawler.proxies.status import route_views
 from crawler.runs.planners import plans_by_day
+from crawler.runs.report import verdict_view
 
 #: How long a request waits for a slow read before it makes do with the one before.
 _PATIENCE, _FOR_REDIS = 1.5, 5
@@ -58,9 +59,7 @@ class CrawlReader:
         self._spider_class = spider_class
         self._run = Run()
         redis = crawl.redis
-        self._status = CachedRead(
-            crawl.name, lambda: redis.persist(partial(status_view, self.crawl))
-        )
+        self._status = CachedRead(crawl.name, lambda: redis.persist(self._read_status))
         self._dead = CachedRead("the dead letters", lambda: count_jobs(self.crawl, "dead"))
         self._delayed = CachedRead("the delayed jobs", lambda: count_jobs(self.crawl, "delayed"))
         self._days = CachedRead(f"{spider}'s coverage", self._read_days, at_least=2)
@@ -96,11 +95,12 @@ class CrawlReader:
         is_planned = run.state == "running" and run.start != "unplanned"
         # Only a worker closes a run. One that is there has done so, or waits for seeds by design.
         is_attended = any(worker.get("role") != "plan" for worker in status["workers"])
+        lacks_verdict = run.state == "finished" and status["verdict"] == Verdict.RUNNING
         wanted = demand(
             load,
             paused=status["paused"],
             arriving=has_seeds or run.start == "pending" or broker_backlog(queues or []) > 0,
-            unfinished=bool(figures.open) or (is_planned and not is_attended),
+            unfinished=bool(figures.open) or ((is_planned or lacks_verdict) and not is_attended),
         )
         errors = [self._days.error, self._queues.error, *(one["error"] for one in queues or ())]
         return Snapshot(
@@ -116,6 +116,9 @@ class CrawlReader:
             queues=queues or [],
             errors=list(dict.fromkeys(filter(None, errors))),
         )
+
+    async def _read_status(self) -> dict[str, Any]:
+        return await status_view(self.crawl) | await verdict_view(self.crawl)
 
     def _pending_dates(self, days: list[calendar.Day] | None, is_planned: bool) -> int | None:
         if not plans_by_day(self._spider_class):

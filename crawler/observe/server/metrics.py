@@ -1,6 +1,7 @@
 """The fleet's metrics, from snapshots of its crawls."""
 
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -9,6 +10,7 @@ from prometheus_client.registry import Collector
 from crawler.observe.labels import BoundedLabel
 from crawler.observe.server.crawl_reader import Snapshot
 from crawler.observe.server.demand import USUAL_POOLS
+from crawler.policy.verdict import Verdict
 
 #: Each has the label ``crawl``, and then those named here. A name in ``_total`` is a counter.
 METRICS: dict[str, tuple[tuple[str, ...], str]] = {
@@ -28,11 +30,15 @@ METRICS: dict[str, tuple[tuple[str, ...], str]] = {
     "quarantined_routes": ((), "Routes that are out of use."),
     "broker_up": ((), "1 if each of the crawl's brokers answered."),
     "broker_messages": (("queue", "state"), "Messages that are ready, unacknowledged or dead."),
+    "last_run_verdict": (("verdict",), "1 for the verdict of the last run that ended."),
+    "last_run_ended_timestamp_seconds": ((), "When that run ended."),
+    "last_run_records": ((), "The records that it saw."),
     "finished_jobs_total": (("outcome",), "Jobs that this run has ended."),
     "records_total": ((), "Usable records of the jobs that this run has ended."),
     "lease_expirations_total": ((), "Leases of this run that expired."),
 }
 _MOST_POOLS = 20
+_VERDICTS = [verdict.value for verdict in Verdict if verdict != Verdict.RUNNING]
 
 Values = float | Mapping[str, float] | Mapping[tuple[str, ...], float] | None
 
@@ -48,6 +54,10 @@ def _messages(queues: list[dict[str, Any]]) -> dict[tuple[str, ...], float]:
     return messages
 
 
+def _timestamp(moment: str) -> float:
+    return datetime.fromisoformat(moment).timestamp()
+
+
 def _values(snapshot: Snapshot) -> dict[str, Values]:
     load, status, tally = snapshot.load, snapshot.status, snapshot.figures.tally
     pools = [*load.pools, *snapshot.dead.pools]
@@ -57,6 +67,7 @@ def _values(snapshot: Snapshot) -> dict[str, Values]:
         return pool_label.fold({pool: counts.get(pool, 0) for pool in pools})
 
     drifted = sum(why.startswith("drift") for why in status["paused_hosts"].values())
+    last = status["last_run"]
     return {
         "queued_jobs": by_pool(load.queued),
         "ready_jobs": by_pool(load.ready),
@@ -74,6 +85,9 @@ def _values(snapshot: Snapshot) -> dict[str, Values]:
         "quarantined_routes": sum(route["state"] == "quarantined" for route in snapshot.routes),
         "broker_up": not any(q["error"] for q in snapshot.queues) if snapshot.queues else None,
         "broker_messages": _messages(snapshot.queues),
+        "last_run_verdict": last and {name: last["verdict"] == name for name in _VERDICTS},
+        "last_run_ended_timestamp_seconds": last and _timestamp(last["ended_at"]),
+        "last_run_records": last and last["records"]["seen"],
         "finished_jobs_total": {
             "done": tally["done"],
             "skip": tally["skipped"],

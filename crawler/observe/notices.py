@@ -1,0 +1,125 @@
+"""Tells the receivers of ``FLEET_NOTIFY`` of a run's end, and of a host paused for drift."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import Any
+
+import aiohttp
+from scrapy import signals as scrapy_signals
+from scrapy.crawler import Crawler
+
+from crawler import signals
+from crawler.config.receivers import is_webhook, receiver_name, unlogged
+from crawler.config.table import FleetSettings
+from crawler.frontier.history import Report
+from crawler.policy.verdict import Verdict
+from crawler.runs.text import figure_lines, title
+from crawler.scheduling.scheduler import worker_opened
+from crawler.scheduling.worker import Worker
+
+logger = logging.getLogger(__name__)
+
+_FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_ATTEMPT = 0.25, 8, 10
+_KINDS = {Verdict.OK: "success", Verdict.FAILED: "failure"}
+
+
+class _NotDelivered(Exception):
+    """Its text is ours, since a library's may quote the URL."""
+
+    def __init__(self, why: str, may_pass: bool = True) -> None:
+        super().__init__(why)
+        self.may_pass = may_pass
+
+
+class Notices:
+    """The extension that sends notices. A receiver's trouble is only logged."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        values = FleetSettings(crawler.settings)
+        self._urls, self._deadline = values.FLEET_NOTIFY, values.FLEET_NOTIFY_DEADLINE
+        self._sending: set[asyncio.Task[None]] = set()
+        crawler.signals.connect(self._opened, worker_opened)
+        crawler.signals.connect(self._drift_paused, signals.drift_paused)
+        crawler.signals.connect(self._closed, scrapy_signals.spider_closed)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> "Notices":
+        return cls(crawler)
+
+    def _opened(self, worker: Worker) -> None:
+        self._worker = worker
+        worker.closer.announcers["notify"] = self._run_ended
+
+    async def _run_ended(self, run: Report) -> None:
+        await self._send(run, f"{title(run)}: {run['verdict']}", figure_lines(run))
+
+    def _drift_paused(self, host: str, reason: str) -> None:
+        run = self._worker.membership.run
+        notice = {
+            "event": "drift_pause",
+            "run": run.id,
+            "crawl": self._worker.crawl.name,
+            "spider": run.spider,
+            "arguments": run.resolved or {},
+            "verdict": Verdict.RUNNING,
+            "reasons": [reason],
+            "host": host,
+        }
+        sending = self._send(notice, f"{title(notice)}: {host} is paused", [reason])
+        self._sending.add(task := asyncio.create_task(sending))
+        task.add_done_callback(self._sending.discard)
+
+    async def _closed(self) -> None:
+        await asyncio.gather(*self._sending)
+
+    async def _send(self, notice: dict[str, Any], heading: str, lines: list[str]) -> None:
+        async def send(number: int, url: str) -> None:
+            if problem := await self._deliver(url, notice, heading, "\n".join(lines)):
+                name = receiver_name(number, url)
+                logger.error("%s got no notice of run %d: %s.", name, notice["run"], problem)
+
+        await asyncio.gather(*(send(number, url) for number, url in enumerate(self._urls, 1)))
+
+    async def _deliver(self, url: str, notice: dict[str, Any], heading: str, text: str) -> str:
+        """Tries until the deadline. Returns what was wrong, if it never got through."""
+        problem, pause = "no answer", _FIRST_PAUSE
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._deadline):
+                while True:
+                    try:
+                        if is_webhook(url):
+                            await _post(url, notice)
+                        else:
+                            await asyncio.to_thread(_apprise, url, notice["verdict"], heading, text)
+                    except _NotDelivered as error:
+                        problem = str(error)
+                        if not error.may_pass:
+                            return problem
+                    except Exception as error:
+                        problem = type(error).__name__
+                    else:
+                        return ""
+                    await asyncio.sleep(pause)
+                    pause = min(pause * 2, _LONGEST_PAUSE)
+        return f"{problem}, for {self._deadline:g} s"
+
+
+async def _post(url: str, notice: dict[str, Any]) -> None:
+    timeout = aiohttp.ClientTimeout(_LONGEST_ATTEMPT)
+    async with (
+        aiohttp.ClientSession(timeout=timeout, trust_env=True) as session,
+        # A client that follows a redirect turns the POST into a GET, without the notice.
+        session.post(url, json=notice, allow_redirects=False) as response,
+    ):
+        if (status := response.status) >= 300:
+            raise _NotDelivered(f"HTTP {status}", may_pass=status >= 500 or status in {408, 429})
+
+
+def _apprise(url: str, verdict: Verdict, heading: str, text: str) -> None:
+    from apprise import Apprise
+
+    with unlogged():
+        kind = _KINDS.get(verdict, "warning")
+        if not Apprise(url).notify(text, heading, notify_type=kind, body_format="text"):
+            raise _NotDelivered("Apprise could not deliver it. Try the URL with `apprise -vv`")
