@@ -18,11 +18,13 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from crawler.config.table import FleetSettings
+from crawler.frontier import marks
 from crawler.frontier.client import FrontierClient
 from crawler.frontier.jobs import (
     Field,
     NewJob,
     StoredJob,
+    derive_id,
     pack_payload,
     unpack_payload,
     with_attempt,
@@ -94,8 +96,11 @@ class LocalJobs:
         if isinstance(source, Job) and source.settled:
             return False
         family = self._family_of(source)
-        if family.is_abandoned or (job.filtered and job.id in family.seen):
+        if family.is_abandoned:
+            return False
+        if job.filtered and job.id in family.seen:
             self._stats.inc_value("dupefilter/filtered")
+            self._note_duplicate(LocalRequest(request, job, family, 0, self._frontier.now()))
             return False
         # The engine tells downloads apart by their request.
         request = request.copy() if request in self._kept else request
@@ -175,6 +180,7 @@ class LocalJobs:
     def _admit(self, batch: list[tuple[LocalRequest, NewJob]], _: object) -> None:
         for local, claimed in batch:
             if claimed.was_known and claimed.filtered:
+                self._note_duplicate(local)
                 self._finish(local)
             else:
                 self._enter_queue(local)
@@ -245,6 +251,24 @@ class LocalJobs:
             details["payload"] = pack_payload(payload | {Field.PARENT_JOB: parent})
         details["row"] = job.row()
         self._frontier.settle(lease, outcome, **details)
+
+    def _note_duplicate(self, local: LocalRequest) -> None:
+        """A link that was seen makes no job. But a job that was redirected to one is a skip."""
+        payload, frontier = unpack_payload(local.job.payload), self._frontier
+        if (origin := payload.get(Field.ORIGIN)) is None or local.family.is_abandoned:
+            return
+        why = FailureReason("duplicate", f"redirects to {local.request.url}, which was seen")
+        lease = self._lease(local, None)
+        # Under its own id it would pass for the end of the job that has the URL.
+        lease.job.id = derive_id(lease.job.id, origin.encode())
+        details: Settlement = {
+            "label": why.name,
+            "payload": pack_payload(
+                with_attempt({Field.URL: origin}, why, frontier.now(), frontier.worker)
+            ),
+            "marks": [marks.skipped(origin, why.name)],
+        }
+        self._report(local, lease, LeaseOutcome.SKIP, details)
 
     def _bury(self, local: LocalRequest, why: FailureReason) -> None:
         frontier = self._frontier

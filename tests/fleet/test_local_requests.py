@@ -69,14 +69,16 @@ def test_two_workers_share_the_filter_and_the_permits(fleet, site):
 
 
 def test_each_has_its_own_outcome_and_a_replay_runs_its_parent(fleet, site):
-    site.script("/", linking("/flaky", "/missing", "/forbidden", "/raises"))
+    site.script("/", linking("/flaky", "/missing", "/forbidden", "/raises", "/twin"))
+    site.script("/twin", Answer(302, headers={"Location": "/flaky"}))
     site.script("/flaky", 503, Answer(body=TEXT))
     site.script("/forbidden", 403, Answer(body=TEXT))
     site.script("/raises", Answer(body=TEXT))
     chain(fleet, site, "/")
     fleet.crawl()
     assert [one["failure"] for one in crawls.letters(fleet)] == ["forbidden", "callback_error"]
-    assert crawls.why(fleet, site.url("/missing"))["state"] == "skipped"
+    for path in ("/missing", "/twin"):
+        assert crawls.why(fleet, site.url(path))["state"] == "skipped"
     assert [len(site.hits(path)) for path in ("/", "/flaky", "/raises")] == [1, 2, 1]
 
     assert fleet.run("dead", "replay", "chain").returncode == 0
