@@ -22,9 +22,10 @@ from crawler.config.table import FleetSettings
 from crawler.errors import FleetError
 from crawler.frontier import marks, origins
 from crawler.frontier.client import FrontierClient
-from crawler.frontier.jobs import Field, NewJob, pack_payload, unpack_payload, with_attempt
+from crawler.frontier.jobs import Field, NewJob, member, pack_payload, unpack_payload, with_attempt
 from crawler.frontier.leases import LeaseOutcome, Settlement
 from crawler.outcomes import JobFailed, Skip
+from crawler.policy.budget import OVER_BUDGET
 from crawler.policy.failures import (
     Action,
     Budget,
@@ -79,6 +80,8 @@ class Processor:
         #: Returns once Redis knows that the run is being ended early.
         self.confirm_early_end: Callable[[], Awaitable[None]]
         jobs.skip_left_over = self._skip_left_over
+        #: Is shown each job that is done, by its host and response.
+        self.on_page: Callable[[str, Response], None] = lambda host, response: None
         self._crawler = crawler
         self._stats = crawler.stats
         self._config = startup_of(crawler).config
@@ -220,6 +223,8 @@ class Processor:
             self._skip(job, FailureReason("item_dropped"))
         else:
             self._done(job, response, {})
+            if response is not None:
+                self.on_page(job.lease.job.host, response)
 
     async def _on_sign_in_page(self, job: Job, step: Step | None) -> Step | None:
         """What follows for a job that is asked to sign in. Raises StartOver if the spider does."""
@@ -295,7 +300,7 @@ class Processor:
         """
         if job.settled:
             return
-        new.extras = (new.extras or {}) | {"front": "1"}
+        new.extras = (new.extras or {}) | {"front": job.lease.job.host or "1"}
         self._frontier.enqueue(new, job.lease)
         shard_of = self._frontier.crawl.shard_of
         is_near = shard_of(new.host) is shard_of(job.lease.job.host)
@@ -383,6 +388,8 @@ class Processor:
             "payload": pack_payload(urls | {Field.HISTORY: history}),
             "marks": [marks.skipped(url, str(why.name)) for url in urls.values()],
         }
+        if why.name == OVER_BUDGET and self._config.persist:
+            details["unseen"] = member(job.lease.job.id)
         if why.name == "robots" and Field.FROM_START in job.payload:
             details["tally"] = "starts_refused"
         self._stats.inc_value(f"fleet/skipped/{why.name}")
