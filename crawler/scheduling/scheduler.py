@@ -8,6 +8,7 @@ from twisted.internet.defer import Deferred
 
 from crawler.compat.exits import fail
 from crawler.errors import FleetError
+from crawler.scheduling import tuning
 from crawler.scheduling.worker import Worker
 
 #: A signal, sent with ``worker`` once that has joined its run, and before anything is downloaded.
@@ -29,6 +30,7 @@ class Scheduler(BaseScheduler):
         return cls(crawler)
 
     def open(self, spider: Spider) -> Deferred[None]:
+        tuning.speed_up_links()
         self.worker = Worker(self._crawler)
         return deferred_from_coro(self._open())
 

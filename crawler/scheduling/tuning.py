@@ -6,8 +6,10 @@ from pydispatch import dispatcher
 from scrapy import signals
 from scrapy.crawler import Crawler
 
+from crawler.compat import links
 from crawler.compat.engine import Engine
 from crawler.compat.exits import running_command
+from crawler.policy import urls
 
 _HARMLESS = ("scrapy.", "crawler.")
 
@@ -28,3 +30,8 @@ def settle_garbage_collector() -> None:
     if running_command() and gc.get_threshold()[0] <= 2000:
         gc.freeze()
         gc.set_threshold(5000, 5, 10)
+
+
+def speed_up_links() -> None:
+    """Safe whatever the project does with its requests, as they come out the same."""
+    links.speed_up_links(urls.urljoin, urls.safe_url_string)

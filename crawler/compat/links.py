@@ -1,0 +1,51 @@
+"""Puts quicker functions, with the same results, where Scrapy makes requests of a page's links."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+from urllib import parse
+
+from lxml.html import HtmlElement
+from scrapy.http import request, response
+from scrapy.http.response import text
+from scrapy.linkextractors import lxmlhtml
+from scrapy.utils import url as scrapy_url
+from w3lib import url as w3lib
+
+_every_link = lxmlhtml.LxmlParserLinkExtractor._iter_links
+
+
+def speed_up_links(urljoin: Callable[..., str], safe_url_string: Callable[..., str]) -> None:
+    """For the whole process. What another tool has replaced is left as it is."""
+    replacements: tuple[tuple[Any, ...], ...] = (
+        (parse.urljoin, urljoin, response, text, lxmlhtml),
+        (w3lib.safe_url_string, safe_url_string, request, lxmlhtml),
+        (scrapy_url.url_has_any_extension, has_any_extension, lxmlhtml),
+        (_every_link, links_in_wanted_tags, lxmlhtml.LxmlParserLinkExtractor),
+    )
+    for stock, ours, *users in replacements:
+        for user in users:
+            if getattr(user, stock.__name__, None) is stock:
+                setattr(user, stock.__name__, ours)
+
+
+def has_any_extension(url: parse.ParseResult, extensions: Iterable[str]) -> bool:
+    return w3lib.parse_url(url).path.lower().endswith(tuple(extensions))
+
+
+def links_in_wanted_tags(
+    extractor: lxmlhtml.LxmlParserLinkExtractor, document: HtmlElement
+) -> Iterator[tuple[HtmlElement, str, str]]:
+    """Lets lxml pass over the other elements, where Scrapy makes a Python object of each."""
+    wanted = extractor.scan_tag
+    tags = ()
+    if isinstance(wanted, partial) and wanted.func is lxmlhtml._name_matches:
+        tags = wanted.args[0]
+    if not tags or not all(isinstance(tag, str) and tag.isalnum() for tag in tags):
+        yield from _every_link(extractor, document)
+        return
+    for element in document.iter(*(f"{{*}}{tag}" for tag in tags)):
+        if wanted(lxmlhtml._nons(element.tag)):
+            for name, value in element.items():
+                if extractor.scan_attr(name):
+                    yield element, name, value

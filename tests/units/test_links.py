@@ -1,0 +1,88 @@
+"""With the quick functions in place, a page gives the very requests that it gives in Scrapy."""
+
+import html
+import random
+import subprocess
+import sys
+
+import pytest
+from scrapy import Request
+from scrapy.http import HtmlResponse, Response
+from scrapy.linkextractors import LinkExtractor, lxmlhtml
+
+from crawler.policy import urls
+from crawler.scheduling.tuning import speed_up_links
+from tests.support.servers import CHECKOUT
+
+ORIGINS = [
+    "http://a.test", "https://a.test", "https://b-c.d.test:8443", "http://127.0.0.1:19001",
+    "HTTP://A.test", "http://a.test:80", "http://a.test:0080", "http://a.test:", "http://a.test.",
+    "http://a.test:99999", "http://me:pw@a.test", "http://[::1]:8000", "http://bücher.test",
+    "http://xn--bcher-kva.test", f"http://{'a' * 70}.test", "http://1.2.3", "http://0x7f.1",
+    "ftp://a.test", "//c.test", "http:", "http://", "http://[bad",
+]  # fmt: skip
+TIDY = ["/a", "/news", "/B_2", "/x-y.html", "/", "/f.PDF", "/1,2", "/k=v", "/~u", "/a.", "/a..b"]
+UNTIDY = [
+    "/.", "/..", "/.a", "//", ";p", "?", "?q=1", "?q=é&r", "#", "#top", "%2e", "%zz", " ", "\n",
+    "\t", "\\", "é", "[", "|", "@", ":", "a", "..", "+", "'", "mailto:x", "x" * 300,
+]  # fmt: skip
+EXTRACTORS = [
+    {},
+    {"unique": False, "strip": False, "deny_extensions": ["html"]},
+    {"tags": ["a", "img", "link"], "attrs": ["href", "src"], "canonicalize": True},
+    {"tags": "*", "attrs": "*", "deny_tags": ["area"]},
+    {"deny_tags": ["area"], "restrict_css": "a, nav", "deny": "news", "allow_domains": "a.test"},
+]
+TAGS = ["<a href=%s>t</a>", "<area href=%s>", "<img src=%s>", "<nav><A HREF=%s rel=nofollow></nav>"]
+
+
+def some_link(chance):
+    parts = chance.choices(TIDY * chance.choice([1, 4, 50]) + UNTIDY, k=chance.randint(0, 4))
+    return chance.choice(["", chance.choice(ORIGINS[:4]), chance.choice(ORIGINS)]) + "".join(parts)
+
+
+def outcome(function, *arguments):
+    try:
+        return repr(function(*arguments))
+    except (TypeError, ValueError) as error:
+        return repr(error)
+
+
+def outcomes():
+    """What Scrapy's API makes of seeded pages with untidy links."""
+    chance = random.Random(1)
+    extractors = [LinkExtractor(**options) for options in EXTRACTORS]
+    for _ in range(60):
+        url = chance.choice(ORIGINS[:4] * 5 + ORIGINS[:17]) + chance.choice(
+            ["", "/d/p;x?q#f", "?a/b"]
+        )
+        links = [some_link(chance) for _ in range(40)]
+        body = "".join(chance.choice(TAGS) % f'"{html.escape(link)}"' for link in links)
+        if chance.random() < 0.2:
+            body = f'<base href="{chance.choice(ORIGINS[:4])}/sub/"><!-- c -->{body}'
+        page = HtmlResponse(url, body=body, encoding=chance.choice(["utf-8", "cp1252", "utf-16"]))
+        for link in (*links, b"/bytes"):
+            for make in (page.follow, page.urljoin, Response(url).follow, Request):
+                yield f"{url} {link!r} {outcome(make, link)}"
+        yield outcome(lambda page: list(page.follow_all(css="a")), page)
+        for extractor in extractors:
+            yield outcome(extractor.extract_links, page)
+
+
+@pytest.mark.timeout(120)
+def test_requests_and_links_equal_scrapys_over_untidy_urls():
+    # In a new process, because another test may have put the quick functions into this one.
+    program = f"from {__name__} import *; print(*map(ascii, outcomes()), sep='\\n')"
+    scrapys = subprocess.check_output([sys.executable, "-c", program], cwd=CHECKOUT, text=True)
+    speed_up_links()
+    assert lxmlhtml.urljoin is urls.urljoin
+    assert [ascii(line) for line in outcomes()] == scrapys.splitlines()
+
+
+def test_a_followed_link_is_a_request_of_its_own():
+    speed_up_links()
+    page = HtmlResponse("http://a.test/", body=b"")
+    first = page.follow("/a?b=1")
+    first.meta["changed"] = first.dont_filter = True
+    second = page.follow("/a?b=1")
+    assert (type(second), second.meta, second.dont_filter) == (Request, {}, False)
