@@ -30,7 +30,7 @@ class Scheduler(BaseScheduler):
         return cls(crawler)
 
     def open(self, spider: Spider) -> Deferred[None]:
-        tuning.speed_up_links()
+        tuning.install_shortcuts()
         self.worker = Worker(self._crawler)
         return deferred_from_coro(self._open())
 

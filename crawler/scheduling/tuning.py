@@ -6,7 +6,7 @@ from pydispatch import dispatcher
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from crawler.compat import links
+from crawler.compat import shortcuts
 from crawler.compat.engine import Engine
 from crawler.compat.exits import running_command
 from crawler.policy import urls
@@ -32,6 +32,6 @@ def settle_garbage_collector() -> None:
         gc.set_threshold(5000, 5, 10)
 
 
-def speed_up_links() -> None:
-    """Safe whatever the project does with its requests, as they come out the same."""
-    links.speed_up_links(urls.urljoin, urls.safe_url_string)
+def install_shortcuts() -> None:
+    """Safe whatever the project does with its requests and responses, as they come out the same."""
+    shortcuts.install(urls.urljoin, urls.safe_url_string)

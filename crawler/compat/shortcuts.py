@@ -1,32 +1,48 @@
-"""Puts quicker functions, with the same results, where Scrapy makes requests of a page's links."""
+"""Puts quicker functions with the same results in place of some that Scrapy calls for each page."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from urllib import parse
 
+from isal import isal_zlib
 from lxml.html import HtmlElement
+from scrapy.downloadermiddlewares import httpcompression
 from scrapy.http import request, response
 from scrapy.http.response import text
 from scrapy.linkextractors import lxmlhtml
+from scrapy.utils import gz
 from scrapy.utils import url as scrapy_url
 from w3lib import url as w3lib
 
+_GZIP = 16 + isal_zlib.MAX_WBITS
 _every_link = lxmlhtml.LxmlParserLinkExtractor._iter_links
 
 
-def speed_up_links(urljoin: Callable[..., str], safe_url_string: Callable[..., str]) -> None:
+def install(urljoin: Callable[..., str], safe_url_string: Callable[..., str]) -> None:
     """For the whole process. What another tool has replaced is left as it is."""
     replacements: tuple[tuple[Any, ...], ...] = (
         (parse.urljoin, urljoin, response, text, lxmlhtml),
         (w3lib.safe_url_string, safe_url_string, request, lxmlhtml),
         (scrapy_url.url_has_any_extension, has_any_extension, lxmlhtml),
         (_every_link, links_in_wanted_tags, lxmlhtml.LxmlParserLinkExtractor),
+        (gz.gunzip, gunzip, httpcompression),
     )
     for stock, ours, *users in replacements:
         for user in users:
             if getattr(user, stock.__name__, None) is stock:
                 setattr(user, stock.__name__, ours)
+
+
+def gunzip(data: bytes, *, max_size: int = 0) -> bytes:
+    """Leaves to Scrapy whatever is not one whole, sound member within the limit."""
+    reader = isal_zlib.decompressobj(_GZIP)
+    with suppress(isal_zlib.error):
+        body = reader.decompress(data, max_size)
+        if reader.eof and not reader.unused_data:
+            return body
+    return gz.gunzip(data, max_size=max_size)
 
 
 def has_any_extension(url: parse.ParseResult, extensions: Iterable[str]) -> bool:

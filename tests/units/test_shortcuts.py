@@ -1,17 +1,22 @@
 """With the quick functions in place, a page gives the very requests that it gives in Scrapy."""
 
+import gzip
 import html
 import random
 import subprocess
 import sys
+import zlib
+from functools import partial
 
 import pytest
 from scrapy import Request
 from scrapy.http import HtmlResponse, Response
 from scrapy.linkextractors import LinkExtractor, lxmlhtml
+from scrapy.utils import gz
 
+from crawler.compat import shortcuts
 from crawler.policy import urls
-from crawler.scheduling.tuning import speed_up_links
+from crawler.scheduling.tuning import install_shortcuts
 from tests.support.servers import CHECKOUT
 
 ORIGINS = [
@@ -44,7 +49,7 @@ def some_link(chance):
 def outcome(function, *arguments):
     try:
         return repr(function(*arguments))
-    except (TypeError, ValueError) as error:
+    except (EOFError, OSError, TypeError, ValueError, zlib.error) as error:
         return repr(error)
 
 
@@ -74,15 +79,28 @@ def test_requests_and_links_equal_scrapys_over_untidy_urls():
     # In a new process, because another test may have put the quick functions into this one.
     program = f"from {__name__} import *; print(*map(ascii, outcomes()), sep='\\n')"
     scrapys = subprocess.check_output([sys.executable, "-c", program], cwd=CHECKOUT, text=True)
-    speed_up_links()
+    install_shortcuts()
     assert lxmlhtml.urljoin is urls.urljoin
     assert [ascii(line) for line in outcomes()] == scrapys.splitlines()
 
 
 def test_a_followed_link_is_a_request_of_its_own():
-    speed_up_links()
+    install_shortcuts()
     page = HtmlResponse("http://a.test/", body=b"")
     first = page.follow("/a?b=1")
     first.meta["changed"] = first.dont_filter = True
     second = page.follow("/a?b=1")
     assert (type(second), second.meta, second.dont_filter) == (Request, {}, False)
+
+
+def test_a_gzipped_body_is_read_as_in_scrapy_however_it_is_damaged():
+    chance = random.Random(1)
+    body = bytes(chance.choices(b"abcdefgh <>", k=3000))
+    whole = gzip.compress(body)
+    forms = [b"", whole, whole * 2, whole + b"\0\0", whole + b"junk", body, gzip.compress(b"")]
+    for at in (*range(12), *range(12, len(whole), 97), *range(len(whole) - 9, len(whole))):
+        forms += [whole[:at], whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :]]
+    for data in forms:
+        for limit in (0, 100, 2999, 3000, 3001):
+            ours, scrapys = (partial(f, max_size=limit) for f in (shortcuts.gunzip, gz.gunzip))
+            assert outcome(ours, data) == outcome(scrapys, data)
