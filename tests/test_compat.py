@@ -27,6 +27,7 @@ from scrapy.downloadermiddlewares.httpproxy import HttpProxyMiddleware
 from scrapy.downloadermiddlewares.redirect import BaseRedirectMiddleware
 from scrapy.downloadermiddlewares.retry import RetryMiddleware
 from scrapy.http import TextResponse
+from scrapy.linkextractors import lxmlhtml
 from scrapy.middleware import MiddlewareManager
 from scrapy.settings import Settings
 from scrapy.spiders import CrawlSpider
@@ -67,6 +68,7 @@ RELIED_ON = [
     (RetryMiddleware.process_response, "response.status in self.retry_http_codes"),
     (HttpProxyMiddleware, f'"{proxy_meta.FROM_ENVIRONMENT}"'),
     (HttpProxyMiddleware, f'request.meta["{proxy_meta.AUTHORISED_FOR}"] = proxy_url'),
+    (lxmlhtml.LxmlLinkExtractor.__init__, "tag=partial(_name_matches, tags, deny_tags)"),
     (BaseRedirectMiddleware._redirect, "max redirections"),
     (HttpCompressionMiddleware, "DOWNLOAD_MAXSIZE"),
     (CrawlSpider._callback, 'self._rules[cast("int", response.meta["rule"])]'),

@@ -41,6 +41,7 @@ NAMES = {
     "get_dataloss_msg get_maxsize_msg get_warnsize_msg",
     "scrapy.downloadermiddlewares.cookies": "_get_request_cookies _debug_cookie _debug_set_cookie",
     "scrapy.http.response.text": "_cached_selector",
+    "scrapy.linkextractors.lxmlhtml": "_iter_links _nons _name_matches scan_tag scan_attr",
     "scrapy.middleware": "middlewares",
     "scrapy.spiders.crawl": "_rules _callback _errback",
     "scrapy.utils.log": "_get_formatter",
