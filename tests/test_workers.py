@@ -115,7 +115,7 @@ def test_a_second_signal_kills_the_workers(fleet, site):
     supervisor.terminate()
     supervisor.wait_for_log("Closing spider (shutdown)")
     supervisor.terminate()
-    assert supervisor.wait() == 0
+    assert supervisor.wait() == 128 + signal.SIGTERM
     assert is_gone(worker)
 
 

@@ -20,6 +20,7 @@ from crawler.frontier.address import Address
 from crawler.frontier.connection import connected
 from crawler.frontier.crawl import Crawl
 from crawler.observe.progress import show_progress
+from crawler.scheduling.watchdog import HUNG_EXIT_CODE
 
 logger = logging.getLogger(__name__)
 
@@ -67,11 +68,13 @@ class Supervisor:
         self._children: dict[asyncio.subprocess.Process, asyncio.StreamWriter] = {}
         self._run_is_open = asyncio.Event()
         self._stopping = False
+        #: The second signal, if one came while workers were left.
+        self._killed_by = 0
 
     async def run(self, progress: bool) -> int:
         """The exit code: the worst of the workers that ended of their own accord."""
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
+            asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
         workers = [asyncio.create_task(self._supervise(0))]
         opened = asyncio.create_task(self._run_is_open.wait())
         await asyncio.wait([*workers, opened], return_when=asyncio.FIRST_COMPLETED)
@@ -83,6 +86,9 @@ class Supervisor:
         codes = [code for code in await asyncio.gather(*workers) if code is not None]
         if display:
             display.cancel()
+        if self._killed_by:
+            logger.error("Killed the workers. Their jobs return when their leases end.")
+            return 128 + self._killed_by
         if not codes and not self._stopping:
             raise FleetError(
                 "Every worker keeps dying, so the crawl is unfinished. Mend the cause in the log "
@@ -90,11 +96,12 @@ class Supervisor:
             )
         return max(codes, default=0)
 
-    def _on_signal(self) -> None:
+    def _on_signal(self, number: int) -> None:
         if not self._stopping:
             logger.info("Stopping the workers after their jobs in flight. Repeat to kill them.")
         for child, channel in self._children.items():
             if self._stopping:
+                self._killed_by = number
                 with suppress(ProcessLookupError):
                     child.kill()
             else:
@@ -110,8 +117,9 @@ class Supervisor:
             if end.is_final(follows):
                 return end.code
             if self._stopping:
-                break
-            if end.seconds > _HEALTHY_SECONDS:
+                return end.code if end.code == HUNG_EXIT_CODE else None
+            # The job that hung it is a dead letter, so the crawl has moved on.
+            if end.seconds > _HEALTHY_SECONDS or end.code == HUNG_EXIT_CODE:
                 deaths = 0
             # While the others wait out an outage, so does this one.
             if not (end.orderly and self._children):

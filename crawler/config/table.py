@@ -59,6 +59,8 @@ class FleetSettings:
     FLEET_LOCAL_DEPTH = Integer(10_000, minimum=1)
     FLEET_LOCAL_STATE = Words([])
     FLEET_PARKED_TIMEOUT = Duration(3600)
+    #: Unset, it follows FLEET_LEASE_SECONDS.
+    FLEET_BLOCK_MAX = Duration(0, minimum=1)
     FLEET_REVISIT_AFTER = DurationOrNever(0)
     CONCURRENT_REQUESTS = Integer(16, environment=True)
     DOWNLOAD_TIMEOUT = Number(180)

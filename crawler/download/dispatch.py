@@ -1,5 +1,6 @@
 """The handler for http and https: sends each request by its route, to HTTP or the browser."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from functools import cached_property
@@ -16,13 +17,20 @@ from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.misc import build_from_crawler, load_object
 
 from crawler.browser.renderer import Renderer
+from crawler.compat.pool import BoundedConnector
 from crawler.config.downloads import FetchConfig
 from crawler.download.extension import when_built
 from crawler.download.guard import AddressGuard
+from crawler.download.shortage import shortage_behind
 from crawler.download_state import DownloadState, DownloadStates
+from crawler.errors import FleetError
 from crawler.outcomes import JobFailed
 from crawler.proxies.logins import address_of
 from crawler.proxies.router import Router, has_own_proxy
+from crawler.scheduling.job import HandBack
+from crawler.scheduling.scheduler import worker_of
+
+SHORTAGE_PAUSE = 0.2
 
 
 class Dispatcher:
@@ -48,6 +56,7 @@ class Dispatcher:
         renderer: Renderer,
     ) -> None:
         self._states, self._guard, self._router, self._renderer = states, guard, router, renderer
+        BoundedConnector.most_idle = worker_of(self._crawler).jobs.slowdown.most_idle
         routes = config.policy.routes if config.policy else ()
         proxies = (*(route.address for route in routes), *getproxies().values())
         self._operators_proxies = {address_of(proxy) for proxy in proxies}
@@ -66,7 +75,7 @@ class Dispatcher:
 
     async def download_request(self, request: Request) -> Response:
         if request not in self._states and self._guard is None:
-            return await self._http(request)
+            return await self._send(request)
         state = self._states.get(request) or self._states.begin(request, None)
         try:
             if state.route and not has_own_proxy(request):
@@ -82,11 +91,33 @@ class Dispatcher:
             await self._vet(guard, request, proxy)
         if state.in_browser and (page := await self._renderer.open(state)):
             return await page.load()
-        response = await self._http(request)
+        response = await self._send(request)
         # A project's own handler resolves the name again, so its answer is checked too.
         if guard and not proxy and response.ip_address:
             guard.check(urlparse_cached(request).hostname or "", str(response.ip_address))
         return response
+
+    async def _send(self, request: Request) -> Response:
+        """A worker's lack of descriptors, ports or memory is no failure of the request's."""
+        while True:
+            try:
+                return await self._http(request)
+            except Exception as error:
+                if not (what := shortage_behind(error)):
+                    raise
+            await self._slow_down(request, what)
+
+    async def _slow_down(self, request: Request, what: str) -> None:
+        worker = worker_of(self._crawler)
+        BoundedConnector.close_idle(keep=0)
+        try:
+            worker.jobs.slowdown.note_shortage(what, worker.engine.downloads)
+        except FleetError as error:
+            worker.stop(error)
+        # A download that is no job has no queue to wait in.
+        if request in worker.jobs.active or worker.engine.is_closing:
+            raise HandBack(SHORTAGE_PAUSE)
+        await asyncio.sleep(SHORTAGE_PAUSE)
 
     async def _vet(self, guard: AddressGuard, request: Request, proxy: str | None) -> None:
         try:

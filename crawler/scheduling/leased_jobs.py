@@ -21,6 +21,7 @@ from crawler.scheduling.family import LocalRequest
 from crawler.scheduling.job import Job, dead_letter
 from crawler.scheduling.parked_jobs import ParkedJobs, own_pool
 from crawler.scheduling.permits import Permits
+from crawler.scheduling.slowdown import Slowdown
 from crawler.scheduling.spider_state import SpiderState
 
 logger = logging.getLogger(__name__)
@@ -64,6 +65,7 @@ class LeasedJobs(LeaseHolder):
         self._enqueuer = enqueuer
         frontier.holder = self
         self._concurrency = crawler.settings.getint("CONCURRENT_REQUESTS") or 1000
+        self.slowdown = Slowdown(self._concurrency)
         self._waiting: deque[Job] = deque()
         self._open: set[Job] = set()
         self._solo: Job | None = None
@@ -75,7 +77,10 @@ class LeasedJobs(LeaseHolder):
             return 0
         if self._frontier.skips_as:
             return LEASES_A_CALL
-        free = self._concurrency + self._ahead - self._engine.downloads - len(self._waiting)
+        most = int(self.slowdown.limit)
+        # The engine would start at once whatever is leased ahead of a lower limit than its own.
+        ahead = self._ahead if most == self._concurrency else 0
+        free = most + ahead - self._engine.downloads - len(self._waiting)
         # Slow pipelines or local requests must not let one worker gather the whole queue.
         room = max(8 * self._concurrency, 256) - len(self._open) - len(self._local.families)
         return 0 if self._local.is_crowded else max(min(free, room), 0)
@@ -268,6 +273,7 @@ class LeasedJobs(LeaseHolder):
         self._ahead = int(min((self._ahead + ahead) / 2, self._concurrency))
         self._taken, self._counted_at = 0, now
         self.permits.forget_old_holds(now)
+        self.slowdown.recover()
         longest_wait = -1 if self._engine.is_closing else LONGEST_WAIT
         # From the back, because each goes to the front of its queue.
         for job in [job for job in reversed(self._waiting) if now - job.since > longest_wait]:

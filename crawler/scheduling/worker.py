@@ -39,6 +39,7 @@ from crawler.runs.membership import Membership
 from crawler.runs.report import start_failure
 from crawler.scheduling import revisits, tuning
 from crawler.scheduling.enqueuer import Enqueuer
+from crawler.scheduling.forced_stop import die_on_second_signal
 from crawler.scheduling.high_water import HighWater
 from crawler.scheduling.job import HandBack
 from crawler.scheduling.leased_jobs import LeasedJobs
@@ -48,6 +49,7 @@ from crawler.scheduling.queue_watch import QueueWatch
 from crawler.scheduling.seed_reader import SeedReader
 from crawler.scheduling.spider_state import judge_state
 from crawler.scheduling.start import StartRunner
+from crawler.scheduling.watchdog import Watchdog
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -55,6 +57,8 @@ T = TypeVar("T")
 TICK = 0.1
 #: How long a stopping worker waits for a Redis that is away. Its leases then expire.
 WAIT_AT_EXIT = 5
+#: The least that FLEET_BLOCK_MAX is by default: a busy machine can hold any process for seconds.
+SHORTEST_BLOCK_MAX = 10
 _OUTLAST_THE_JOBS = ("frontier", "endings")
 
 
@@ -147,7 +151,7 @@ class Worker:
         )
         processor.waits_for_work = membership.waits
         self.info = membership.info
-        self.seeds = SeedReader(spider, frontier, enqueuer, membership.ensure_run)
+        self.seeds = SeedReader(spider, frontier, enqueuer, membership.ensure_run, high_water)
         self.run_watcher = RunWatcher(
             crawler, engine, self.crawl, membership, self.is_idle, self.close_spider
         )
@@ -174,6 +178,12 @@ class Worker:
     def _begin(self) -> None:
         self.spawn("watch", self.run_watcher.watch())
         self.spawn("queue", self._queue_watch.watch())
+        terms, longest = self.config.terms, FleetSettings(self.crawler.settings).FLEET_BLOCK_MAX
+        longest = longest or max(2 * terms.lease_seconds, SHORTEST_BLOCK_MAX)
+        watchdog = Watchdog(self.frontier, self.jobs, terms, longest, self.config.longest_lease)
+        self.spawn("watchdog", watchdog.run())
+        # Scrapy sets its own handlers as the loop starts.
+        asyncio.get_running_loop().call_later(TICK, die_on_second_signal)
         self.spawn("maintenance", self._maintain())
         self.spawn("endings", self._finish_endings())
         self.spawn("local jobs", self.enqueuer.local.work())

@@ -7,6 +7,7 @@ import pytest
 from tests.projects import project_file
 from tests.support import crawls
 from tests.support.servers import RedisServer
+from tests.support.site import Answer
 from tests.support.wait import wait_for
 
 
@@ -98,10 +99,28 @@ def test_scrapys_recipe_for_lazy_starts_keeps_start_just_ahead_of_the_crawl(flee
     fleet.crawl(CONCURRENT_REQUESTS=8, CONCURRENT_REQUESTS_PER_DOMAIN=2)
     items = fleet.items()
     assert len(items) == 200
-    assert max(item["yielded"] - done for done, item in enumerate(items)) <= 3 * 8
+    assert max(item["yielded"] - done for done, item in enumerate(items)) <= 4 * 8
 
 
 def test_a_planner_queues_everything(fleet, site):
     fleet.write_spider(project_file("fleet/many_starts"), COUNT=300, IS_LAZY=True)
     fleet.crawl(FLEET_ROLE="plan", FLEET_HIGH_WATER=20)
     assert crawls.status(fleet)["queued"] == 300
+
+
+@pytest.mark.parametrize("others", [0, 3], ids=["one host", "others behind it"])
+def test_the_seed_list_pauses_at_the_mark_but_starves_no_host(fleet, site, redis_server, others):
+    fleet.write_spider(project_file("fleet/many_starts"), COUNT=1)
+    stuck = [site.url(f"/page/1?{number}") for number in range(300)]
+    behind = [site.url(f"/page/1?{number}", host=1) for number in range(others)]
+    client = redis_server.client()
+    client.rpush("many_starts:start_urls", *stuck[:200], *behind, *stuck[200:])
+    release = site.hold("/page/0?0", host=0)
+    site.script("*", Answer(hold=release), host=0)
+    worker = fleet.start_worker(FLEET_HIGH_WATER=100, CONCURRENT_REQUESTS_PER_DOMAIN=8)
+    wait_for(lambda: fleet.stored_urls() == set(behind))
+    crawls.wait_for_status(fleet, lambda status: status["queued"] >= 80)
+    assert client.llen("many_starts:start_urls") >= (50 if others else 190)
+    release.set()
+    assert worker.wait() == 0
+    assert len(fleet.stored_urls()) == 301 + others

@@ -60,3 +60,10 @@ async def test_an_idle_client_writes_nothing_and_still_finds_new_work(server):
         await Owner(crawl).enqueue([job("new")])
         await poll(1)
         assert names(holder.leases) == ["new"]
+
+
+async def test_one_answer_leases_only_a_few_large_jobs(server):
+    async with crawl_on(server.url) as crawl:
+        owner = Owner(crawl)
+        await owner.enqueue([job(f"{number}{'x' * 2**20}") for number in range(6)])
+        assert [len(await owner.lease()) for _ in range(2)] == [4, 2]

@@ -2,12 +2,13 @@
 -- 'suspect', 'solo', 'doomed' (its host was given up, or the run is ending, and there is no permit) or ''.
 local HUNGRY_FOR, DRAIN_FOR, PAUSE_POLL = 300, 2000, 1000
 local MARKS = {[''] = '', [SUSPECT] = 'suspect', [SOLO] = 'solo'}
-local leased = {}
+local MOST_BYTES = 2 ^ 22  -- of the jobs in one answer
+local leased, leased_bytes = {}, 0
 
 local function lease_from(pool, suffix, name, quota, rivals)
   local host, queue = load_host(name), pool .. suffix
   local priority, again = top_priority(queue, name), nil
-  while priority and quota > 0 do
+  while priority and quota > 0 and leased_bytes < MOST_BYTES do
     local permit, mark, choice = false, MARKS[suffix], nil
     local gave_up = host.state.gave_up
     if call.ending
@@ -35,7 +36,7 @@ local function lease_from(pool, suffix, name, quota, rivals)
     count('level', 'leased', 1)
     count('level', 'queued', -1)
     count('level', 'queued:' .. pool, -1)
-    quota = quota - 1
+    quota, leased_bytes = quota - 1, leased_bytes + #job[ENTRY]
   end
   if priority then
     redis.call('ZADD', key.ready(queue), again or next_start(host), name)

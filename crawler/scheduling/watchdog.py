@@ -1,0 +1,183 @@
+"""Ends a worker whose event loop hangs, and charges that to the job that hangs it."""
+
+import asyncio
+import logging
+import os
+import signal
+import threading
+import traceback
+from collections.abc import Coroutine
+from contextlib import suppress
+from time import monotonic
+from types import FrameType
+from typing import Any, NoReturn
+
+from scrapy import Request
+from scrapy.http import Response
+
+from crawler.compat.frames import frame_of
+from crawler.errors import FleetError
+from crawler.frontier import rescue
+from crawler.frontier.client import FrontierClient
+from crawler.frontier.jobs import pack_payload, unpack_payload, with_attempt
+from crawler.frontier.leases import Terms
+from crawler.policy.failures import FailureReason
+from crawler.scheduling.job import Job, dead_letter
+from crawler.scheduling.leased_jobs import LeasedJobs
+
+logger = logging.getLogger(__name__)
+
+#: The exit code of a worker that a job hung. It is worth starting again.
+HUNG_EXIT_CODE = 3
+#: How long the worker's last words, to the log and to Redis, may take.
+LAST_WORDS_SECONDS = 15
+#: A person is at the keyboard.
+_DEBUGGERS = ("bdb", "pdb", "pydevd", "debugpy", "scrapy.shell")
+
+
+class Watchdog:
+    """A thread that watches the event loop.
+
+    While one job blocks the loop, it keeps the worker's leases. After ``longest_block`` it makes
+    that job a dead letter, hands the others back and ends the process, since nothing can stop a
+    callback. Code that is no job's, such as ``start()``, has until ``longest_lease``.
+    """
+
+    def __init__(
+        self,
+        frontier: FrontierClient,
+        jobs: LeasedJobs,
+        terms: Terms,
+        longest_block: float,
+        longest_lease: float,
+    ) -> None:
+        self._frontier = frontier
+        self._jobs = jobs
+        self._terms = terms
+        self._longest_block = longest_block
+        self._longest_lease = max(longest_lease, longest_block)
+        self._step = min(terms.lease_seconds / 5, longest_block / 2, 1)
+        self._loop_thread = threading.get_ident()
+        self._beats = 0
+        self._stopped = threading.Event()
+        #: With these the timer's handler wakes the thread, and waits until it has looked.
+        self._looked = threading.Event()
+        self._woken = threading.Event()
+
+    async def run(self) -> None:
+        """Shows that the loop is alive, and is watched for as long as it does."""
+        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+        has_timer = self._take_timer()
+        try:
+            while True:
+                self._beats += 1
+                if has_timer:
+                    signal.setitimer(signal.ITIMER_VIRTUAL, self._step, self._step)
+                await asyncio.sleep(self._step / 2)
+        finally:
+            self._stopped.set()
+            if has_timer:
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+                signal.signal(signal.SIGVTALRM, signal.SIG_IGN)
+
+    def _take_timer(self) -> bool:
+        """A regular expression that backtracks lets no thread run, but it does run a signal's
+        handler. The timer counts CPU time, so that SIGALRM stays the project's."""
+        is_main = threading.current_thread() is threading.main_thread()
+        if not (is_main and hasattr(signal, "SIGVTALRM")):
+            return False
+        if callable(signal.getsignal(signal.SIGVTALRM)):
+            return False
+        signal.signal(signal.SIGVTALRM, self._let_thread_look)
+        signal.siginterrupt(signal.SIGVTALRM, False)
+        return True
+
+    def _let_thread_look(self, *_: object) -> None:
+        self._looked.clear()
+        self._woken.set()
+        self._looked.wait(self._step)
+
+    def _watch(self) -> None:
+        beats, suspect, blocked_for, looked_at = -1, None, 0.0, monotonic()
+        while not self._stopped.is_set():
+            self._looked.set()
+            self._woken.wait(self._step)
+            self._woken.clear()
+            # A process that was frozen or suspended has not been blocked meanwhile.
+            passed, looked_at = min(monotonic() - looked_at, 3 * self._step), monotonic()
+            if beats != self._beats:
+                beats, suspect, blocked_for = self._beats, None, 0
+                continue
+            frame = frame_of(self._loop_thread)
+            if frame is None or _is_debugged(frame):
+                continue
+            job = self._job_of(frame)
+            before = blocked_for if job is suspect else 0
+            suspect, blocked_for = job, before + passed
+            if blocked_for > (self._longest_block if job else self._longest_lease):
+                self._end_worker(job, frame, blocked_for)
+            if job:
+                _try(rescue.keep_leases(self._frontier, self._terms), self._terms.lease_seconds / 4)
+            elif before <= self._longest_block < blocked_for:
+                logger.warning("The event loop has been blocked for %s", _where(frame, blocked_for))
+
+    def _job_of(self, frame: FrameType) -> Job | None:
+        """Read from the stack, since another thread cannot see a task's context."""
+        for outer, _ in traceback.walk_stack(frame):
+            if _module_of(outer).startswith(("crawler.", "scrapy.")):
+                for value in list(outer.f_locals.values()):
+                    request = value.request if isinstance(value, Response) else value
+                    job = self._jobs.active.get(request) if isinstance(request, Request) else value
+                    if isinstance(job, Job):
+                        return job
+        return None
+
+    def _end_worker(self, job: Job | None, frame: FrameType, seconds: float) -> NoReturn:
+        code = HUNG_EXIT_CODE if job else FleetError.exit_code
+        # The blocked code may hold the log's lock.
+        threading.Timer(LAST_WORDS_SECONDS, os._exit, [code]).start()
+        try:
+            where, culprit = _where(frame, seconds), None
+            if job:
+                why = FailureReason("hung", f"blocked its worker for {where}")
+                stored = unpack_payload(job.lease.job.payload)
+                payload = with_attempt(stored, why, self._frontier.now(), self._frontier.worker, "")
+                culprit = (job.lease, why.name, pack_payload(payload))
+            leaving = rescue.leave_for(self._frontier, self._terms, culprit)
+            is_buried = _try(leaving, LAST_WORDS_SECONDS * 2 / 3) and job
+            if job and is_buried:
+                message = f"Dead letter (hung): {job.request.url}: it blocked the event loop"
+            else:
+                message = f"{job.request if job else 'Code of no job'} blocked the event loop"
+            logger.error(
+                "%s for %s\nThis worker exits. Start it again, or let `fleet crawl --workers` do "
+                "that. If the code is only slow, raise %s.",
+                *(message, where, "FLEET_BLOCK_MAX" if job else "FLEET_LEASE_MAX"),
+                extra=dead_letter("hung") if is_buried else None,
+            )
+        finally:
+            os._exit(code)
+
+
+def _try(call: Coroutine[Any, Any, None], seconds: float) -> bool:
+    """Whether it worked. Without Redis, the leases expire as a dead worker's do."""
+    with suppress(FleetError, OSError):
+        asyncio.run(asyncio.wait_for(call, seconds))
+        return True
+    return False
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _is_debugged(frame: FrameType) -> bool:
+    return any(_module_of(outer).startswith(_DEBUGGERS) for outer, _ in traceback.walk_stack(frame))
+
+
+def _where(frame: FrameType, seconds: float) -> str:
+    """The innermost frames of the blocked code, without the signal handler's."""
+    stack = traceback.extract_stack(frame)
+    end = next((at for at, entry in enumerate(stack) if entry.filename == __file__), len(stack))
+    lines = traceback.format_list(stack[max(end - 8, 0) : end])
+    return f"{seconds:.0f} s, at:\n{''.join(lines).rstrip()}"
