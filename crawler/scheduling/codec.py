@@ -8,15 +8,10 @@ from scrapy.http import FormRequest, JsonRequest
 from scrapy.spiders import CrawlSpider
 
 from crawler.frontier.jobs import Field
+from crawler.scheduling.objects import NotInSpider, class_name, loaded_class, state_of
 from crawler.scheduling.rules import RuleIds
 from crawler.scheduling.values import DefaultSlot as DefaultSlot
-from crawler.scheduling.values import (
-    NotInSpider,
-    Values,
-    class_name,
-    loaded_class,
-    state_of,
-)
+from crawler.scheduling.values import Values
 
 Payload = dict[int, Any]
 LARGEST_JOB = 16 * 1024 * 1024

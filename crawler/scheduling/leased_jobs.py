@@ -177,7 +177,7 @@ class LeasedJobs(LeaseHolder):
         lack = error.lack if isinstance(error, NeedsOtherCode) else None
         if lack and not self._frontier.skips_as and (pool := self.parked.pool_for(lease, lack)):
             self._end_lease(lease, lease.permit, LeaseOutcome.BACK, pool=pool)
-        elif self._local.replay(lease):
+        elif self._local.reports.replay(lease):
             self._end_lease(lease, lease.permit, LeaseOutcome.MOVED)
         else:
             self._bury_unreadable(lease, str(error))

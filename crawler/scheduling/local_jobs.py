@@ -7,10 +7,10 @@ runs again, and makes its local requests again.
 
 import asyncio
 import logging
+import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
-from itertools import count
 from typing import Any
 from weakref import WeakSet
 
@@ -18,23 +18,19 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from crawler.config.table import FleetSettings
-from crawler.frontier import marks
 from crawler.frontier.client import FrontierClient
 from crawler.frontier.jobs import (
     Field,
     NewJob,
-    StoredJob,
-    derive_id,
-    pack_payload,
     unpack_payload,
-    with_attempt,
 )
 from crawler.frontier.leases import Lease, LeaseOutcome, Permit, Settlement
 from crawler.policy.failures import FailureReason
 from crawler.scheduling.codec import Unstorable
 from crawler.scheduling.family import Family, LocalRequest, claim
-from crawler.scheduling.job import Job, Source, current_source, dead_letter
+from crawler.scheduling.job import Job, Source, current_source
 from crawler.scheduling.local_queue import BUSY_POLL, LocalQueue
+from crawler.scheduling.local_reports import LocalReports, log_dead
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +43,7 @@ class LocalJobs:
     """This worker's local requests, from being yielded to the settlement of their parents."""
 
     def __init__(self, crawler: Crawler, frontier: FrontierClient) -> None:
+        self.reports = LocalReports(frontier)
         #: Oldest first.
         self.families: dict[Family, None] = {}
         #: The jobs, local or not, that have yielded a local request.
@@ -64,7 +61,6 @@ class LocalJobs:
         self._kept: WeakSet[Request] = WeakSet()
         #: The unfinished requests that nothing would make again.
         self._orphans: set[LocalRequest] = set()
-        self._tokens = count(-1, -1)
         self._warned: set[str] = set()
         self._woken = asyncio.Event()
 
@@ -100,7 +96,7 @@ class LocalJobs:
             return False
         if job.filtered and job.id in family.seen:
             self._stats.inc_value("dupefilter/filtered")
-            self._note_duplicate(LocalRequest(request, job, family, 0, self._frontier.now()))
+            self.reports.note_duplicate(LocalRequest(request, job, family, 0, self._frontier.now()))
             return False
         # The engine tells downloads apart by their request.
         request = request.copy() if request in self._kept else request
@@ -128,7 +124,7 @@ class LocalJobs:
     def _family_of(self, source: Source | None) -> Family:
         run = self._frontier.run.id if self._frontier.run else 0
         if source is None:
-            return Family((self._frontier.owner.encode(), next(self._tokens)), is_orphan=True)
+            return Family((os.urandom(8), run), is_orphan=True)
         if source.family is None:
             assert isinstance(source, Job)
             first_id, first_run = source.payload.get(Field.FAMILY, (source.lease.job.id, run))
@@ -157,7 +153,7 @@ class LocalJobs:
             family.has_overflowed = True
             advice = "Raise that, or use plain data and methods of the spider, and replay it"
             detail = f"{limit} requests that cannot be stored. {advice}. Others may be left out too"
-            self._bury(local, FailureReason("bad_request", detail))
+            self.reports.bury(local, FailureReason("bad_request", detail))
         return False
 
     async def work(self) -> None:
@@ -180,7 +176,7 @@ class LocalJobs:
     def _admit(self, batch: list[tuple[LocalRequest, NewJob]], _: object) -> None:
         for local, claimed in batch:
             if claimed.was_known and claimed.filtered:
-                self._note_duplicate(local)
+                self.reports.note_duplicate(local)
                 self._finish(local)
             else:
                 self._enter_queue(local)
@@ -197,14 +193,7 @@ class LocalJobs:
 
     def _begin_attempt(self, local: LocalRequest, permit: Permit | None) -> None:
         self.running += 1
-        self.take(self._lease(local, permit), local)
-
-    def _lease(self, local: LocalRequest, permit: Permit | None) -> Lease:
-        job = local.job
-        stored = StoredJob(
-            job.id, job.host, job.pool, job.priority, local.queued_at, 0, job.payload
-        )
-        return Lease(next(self._tokens), self._frontier.owner, stored, permit, solo=False)
+        self.take(self.reports.lease(local, permit), local)
 
     def amend(self, job: Job, outcome: LeaseOutcome, details: Settlement) -> LeaseOutcome:
         """A callback may have used up what its request holds, so it never gets it twice."""
@@ -212,7 +201,7 @@ class LocalJobs:
         if job.local is None or not (is_spent or outcome is LeaseOutcome.EXPIRE):
             return outcome
         label = details.setdefault("label", "lease_expired")
-        _log_dead(label, job.request, job.problem.detail if job.problem else "it was cut short")
+        log_dead(label, job.request, job.problem.detail if job.problem else "it was cut short")
         return LeaseOutcome.DEAD
 
     def settle(self, job: Job, outcome: LeaseOutcome, details: Settlement) -> None:
@@ -232,52 +221,13 @@ class LocalJobs:
         if family.is_abandoned:
             return
         if outcome not in _RUNS_AGAIN:
-            self._report(local, job.lease, outcome, details)
+            self.reports.report(local, job.lease, outcome, details)
             self._finish(local)
         elif _has_run(job) and not family.is_orphan:
             self.abandon(family, details.get("wait", 0))
         else:
             local.job.payload = details.get("payload", job.lease.job.payload)
             self._queue_after(max(details.get("wait", 0) / 1000, BUSY_POLL), local)
-
-    def _report(
-        self, local: LocalRequest, lease: Lease, outcome: LeaseOutcome, details: Settlement
-    ) -> None:
-        """Tell Redis of the end of a job that it never had."""
-        job = lease.job
-        details.pop("revisit", None)
-        if outcome is LeaseOutcome.DEAD and (parent := local.family.parent_for_replay()):
-            payload = unpack_payload(details.get("payload", job.payload))
-            details["payload"] = pack_payload(payload | {Field.PARENT_JOB: parent})
-        details["row"] = job.row()
-        self._frontier.settle(lease, outcome, **details)
-
-    def _note_duplicate(self, local: LocalRequest) -> None:
-        """A link that was seen makes no job. But a job that was redirected to one is a skip."""
-        payload, frontier = unpack_payload(local.job.payload), self._frontier
-        if (origin := payload.get(Field.ORIGIN)) is None or local.family.is_abandoned:
-            return
-        why = FailureReason("duplicate", f"redirects to {local.request.url}, which was seen")
-        lease = self._lease(local, None)
-        # Under its own id it would pass for the end of the job that has the URL.
-        lease.job.id = derive_id(lease.job.id, origin.encode())
-        details: Settlement = {
-            "label": why.name,
-            "payload": pack_payload(
-                with_attempt({Field.URL: origin}, why, frontier.now(), frontier.worker)
-            ),
-            "marks": [marks.skipped(origin, why.name)],
-        }
-        self._report(local, lease, LeaseOutcome.SKIP, details)
-
-    def _bury(self, local: LocalRequest, why: FailureReason) -> None:
-        frontier = self._frontier
-        _log_dead(why.name, local.request, why.detail)
-        payload = with_attempt(
-            unpack_payload(local.job.payload), why, frontier.now(), frontier.worker
-        )
-        details: Settlement = {"label": why.name, "payload": pack_payload(payload)}
-        self._report(local, self._lease(local, None), LeaseOutcome.DEAD, details)
 
     # The end of a family.
 
@@ -337,18 +287,6 @@ class LocalJobs:
         self._end(family)
         return not family.is_abandoned
 
-    def replay(self, lease: Lease) -> bool:
-        """Whether it is a local request's dead letter. If so, its parent is queued."""
-        if (arguments := lease.job.fields().get(Field.PARENT_JOB)) is None:
-            return False
-        parent = NewJob(*arguments)
-        parent.filtered = False
-        # The end of a replayed job puts it in the seen set, which must not stop its parent.
-        origin = unpack_payload(parent.payload)[Field.FAMILY]
-        self._frontier.enqueue(claim(NewJob(lease.job.id, lease.job.host, b""), origin), lease)
-        self._frontier.enqueue(parent, lease)
-        return True
-
     def on_lost(self, attempts: list[Job]) -> None:
         """Redis has voided the leases, and with them the ``attempts`` that were under way."""
         for family in [one for one in self.families if not one.is_orphan]:
@@ -364,7 +302,7 @@ class LocalJobs:
             "bad_request", "it cannot be stored, has no parent, and its worker left"
         )
         for local in list(self._orphans):
-            self._bury(local, why)
+            self.reports.bury(local, why)
             self.abandon(local.family)
         self._orphans.clear()
 
@@ -372,7 +310,3 @@ class LocalJobs:
 def _has_run(job: Job) -> bool:
     """Whether the spider's callback or errback has had its request."""
     return job.reached_spider or job.reached_callback or job.problem is not None
-
-
-def _log_dead(name: str, request: Request, detail: str) -> None:
-    logger.warning("Dead letter (%s): %s: %s", name, request.url, detail, extra=dead_letter(name))

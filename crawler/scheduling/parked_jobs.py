@@ -12,7 +12,7 @@ from crawler.errors import FleetError
 from crawler.frontier.client import FrontierClient
 from crawler.frontier.inspector import Inspector
 from crawler.frontier.leases import Lease
-from crawler.scheduling.values import NotInSpider
+from crawler.scheduling.objects import NotInSpider
 
 logger = logging.getLogger(__name__)
 

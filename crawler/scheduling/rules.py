@@ -11,7 +11,7 @@ from scrapy.spiders import CrawlSpider, Rule
 
 from crawler.compat.rules import compiled_rules, goes_by_rule
 from crawler.frontier.jobs import derive_id
-from crawler.scheduling.values import NotInSpider
+from crawler.scheduling.objects import NotInSpider
 
 #: A rule's id is three digests: what it calls, which links it takes, and the rest.
 _CALLS, _TAKES, _REST = slice(0, 4), slice(4, 8), slice(8, 10)

@@ -17,7 +17,7 @@ from crawler.frontier.jobs import NewJob, derive_id
 from crawler.policy.verdict import Verdict
 from crawler.runs.closer import Ending
 from crawler.scheduling.family import claim
-from crawler.scheduling.values import state_of
+from crawler.scheduling.objects import state_of
 
 logger = logging.getLogger(__name__)
 

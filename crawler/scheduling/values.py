@@ -5,10 +5,8 @@ constructor: a class must already be loaded, and be of a kind that holds plain d
 """
 
 import re
-import sys
 from collections import ChainMap, Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum, Flag
@@ -20,9 +18,20 @@ from zoneinfo import ZoneInfo
 
 import msgpack
 from itemadapter import ItemAdapter
-from scrapy import Item, Spider
+from scrapy import Spider
 from scrapy.http.headers import Headers
 from scrapy.link import Link
+
+from crawler.scheduling.objects import (
+    NotInSpider,
+    class_name,
+    item_class_name,
+    loaded_class,
+    read_item,
+    refuse_extras,
+    state_of,
+    write_item,
+)
 
 _FACTORIES: dict[str, Any] = {kind.__name__: kind for kind in (dict, float, int, list, set, str)}
 _FACTORIES[""] = None
@@ -33,24 +42,10 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _DEEPEST_PLAIN, _DEEPEST = 250, 100
 
 
-class NotInSpider(ValueError):
-    """A job names something that this worker's code lacks, and that another's may have."""
-
-    def __init__(self, name: str, problem: str, advice: str) -> None:
-        super().__init__(problem)
-        self.name, self.advice = name, advice
-
-
 class DefaultSlot(str):
     """A ``download_slot`` that nobody chose. A request that copies it is not bound by it."""
 
     __slots__ = ()
-
-
-def state_of(value: object) -> dict[str, Any]:
-    """An object's own attributes, those in slots included."""
-    state: Any = object.__getstate__(value)
-    return (state[0] or {}) | state[1] if isinstance(state, tuple) else state or {}
 
 
 def _check_clock(value: datetime | time, back: datetime | time) -> None:
@@ -119,83 +114,6 @@ _CODES = {kind: code for code, (kind, _, _) in _PLAIN.items()}
 ITEM, _ENUM, _NAMED_TUPLE, _METHOD, _PAGE_METHOD = 32, 33, 34, 35, 36
 _FLAGS, _BYTEARRAY, _BROKEN_TEXT = 37, 38, 39
 _PAGE_METHOD_NAME = "scrapy_playwright.page:PageMethod"
-
-
-def class_name(kind: type) -> str:
-    name = f"{kind.__module__}:{kind.__qualname__}"
-    with suppress(NotInSpider):
-        if loaded_class(name) is kind:
-            return name
-    raise TypeError(f"{kind.__name__}, a class that is not at the top of a module under that name")
-
-
-def loaded_class(name: str, base: type = object) -> Any:
-    module, _, path = name.partition(":")
-    found: Any = sys.modules.get(module)
-    for part in path.split("."):
-        # Not getattr, which a module can answer by importing.
-        found = getattr(found, "__dict__", {}).get(part)
-    if not isinstance(found, type):
-        advice = "Keep it under that name, and import it in the spider's module"
-        raise NotInSpider(path, f"the class {name} is not loaded", advice)
-    if not issubclass(found, base):
-        raise ValueError(f"{name} is not a {base.__name__}")
-    return found
-
-
-def _refuse_extras(value: object, names: Iterable[str]) -> None:
-    if extras := ", ".join(sorted(names)):
-        raise TypeError(f"a {type(value).__name__} with attributes beside its fields ({extras})")
-
-
-def _item_class_name(kind: type) -> str:
-    for base in kind.__mro__:
-        if base.__module__ in {"builtins", "collections"} and base not in {dict, object}:
-            raise TypeError(f"a {kind.__name__}, which is a subclass of {base.__name__}")
-    return class_name(kind)
-
-
-def _write_item(name: str, item: Any) -> list[Any]:
-    kind, state = type(item), state_of(item)
-    if isinstance(item, Item):
-        fields = state.get("_values", {})
-        if len(state) > 1:
-            _refuse_extras(item, state.keys() - {"_values"})
-        if kind.__setitem__ is not Item.__setitem__ and dict(_read_item(name, fields)) != fields:
-            raise TypeError(f"a {kind.__name__}, which changes the values that it is given")
-        return [name, fields]
-    fields = dict(dict.items(item) if isinstance(item, dict) else ItemAdapter(item))
-    if isinstance(item, dict):
-        _refuse_extras(item, state)
-    elif hasattr(kind, "model_construct"):
-        given = state.get("__pydantic_fields_set__", state.get("__fields_set__", set(fields)))
-        _refuse_extras(
-            item, (own for own in state.keys() - fields if state[own] not in ({}, None, given))
-        )
-        if given != set(fields):
-            return [name, fields, given]
-    else:
-        _refuse_extras(item, state.keys() - fields)
-    return [name, fields]
-
-
-def _read_item(name: str, fields: dict[str, Any], given: set[str] | None = None) -> Any:
-    kind = loaded_class(name)
-    if issubclass(kind, Item):
-        item = kind.__new__(kind)
-        Item.__init__(item, fields)
-    elif issubclass(kind, dict):
-        item = dict.__new__(kind)
-        dict.update(item, fields)
-    elif not ItemAdapter.is_item_class(kind):
-        raise ValueError(f"{name} is not an item class")
-    elif hasattr(kind, "model_construct"):
-        item = kind.model_construct(given, **fields)
-    else:
-        item = object.__new__(kind)
-        for field, value in fields.items():
-            object.__setattr__(item, field, value)
-    return item
 
 
 def _is_exact(value: Any, depth: int = 0) -> bool:
@@ -292,10 +210,10 @@ class Values:
         parts: Any
         if code := _CODES.get(kind):
             if kind in _USUAL_STATE and state_of(value) != _USUAL_STATE[kind]:
-                _refuse_extras(value, state_of(value))
+                refuse_extras(value, state_of(value))
             parts = _PLAIN[code][1](value)
         elif name := self._item_names.get(kind):
-            code, parts = ITEM, _write_item(name, value)
+            code, parts = ITEM, write_item(name, value)
         elif isinstance(value, Flag) and value.name not in kind.__members__:
             code, parts = _FLAGS, [class_name(kind), value.value]
         elif isinstance(value, Enum):
@@ -303,15 +221,15 @@ class Values:
                 raise TypeError(f"{value!r}, which is not a member of its enum")
             code, parts = _ENUM, [class_name(kind), value.name]
         elif isinstance(value, tuple) and hasattr(value, "_fields"):
-            _refuse_extras(value, state_of(value))
+            refuse_extras(value, state_of(value))
             code, parts = _NAMED_TUPLE, [class_name(kind), list(value)]
         elif f"{kind.__module__}:{kind.__name__}" == _PAGE_METHOD_NAME:
             if not isinstance(value.method, str):
                 raise TypeError("a PageMethod of a function")
             code, parts = _PAGE_METHOD, [value.method, value.args, value.kwargs]
         elif ItemAdapter.is_item(value):
-            name = self._item_names[kind] = _item_class_name(kind)
-            code, parts = ITEM, _write_item(name, value)
+            name = self._item_names[kind] = item_class_name(kind)
+            code, parts = ITEM, write_item(name, value)
         elif ismethod(value):
             code, parts = _METHOD, self.method_name(value)
         elif kind is DefaultSlot or (kind.__module__ == "lxml.etree" and isinstance(value, str)):
@@ -326,7 +244,7 @@ class Values:
         if code in _PLAIN:
             return _PLAIN[code][2](parts)
         if code == ITEM:
-            return _read_item(*parts)
+            return read_item(*parts)
         if code == _ENUM:
             if (member := loaded_class(parts[0], Enum).__members__.get(parts[1])) is None:
                 problem = f"the enum {parts[0]} has no member {parts[1]}"
