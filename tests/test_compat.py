@@ -43,6 +43,9 @@ Engine, Scraper = engine.ExecutionEngine, scraper.Scraper
 RELIED_ON = [
     (Engine._start_scheduled_request, "d.addBoth(self._handle_downloader_output, request)"),
     (Engine._start_scheduled_request, "self._remove_request"),
+    (Engine._start_scheduled_request, "signals.scheduler_empty"),
+    (Engine._start_scheduled_requests, "self._start_scheduled_request()"),
+    (aiohttp.BaseConnector._release, "self._conns[key].append((protocol, "),
     (Engine.open_spider_async, "self._start = await self.scraper.spidermw.process_start()"),
     (Engine._start_request_processing, "while self._start and"),
     (Engine.spider_is_idle, "scheduler.has_pending_requests()"),
@@ -178,6 +181,7 @@ def test_the_versions_that_are_named_are_those_that_get_installed():
 
 def test_every_private_name_that_compat_uses_is_checked():
     checked = {*" ".join(check.NAMES.values()).split(), "_download_handlers", "_binary"}
+    checked.add("_current_frames")  # Python documents it.
     ours = {
         "_engine",
         "_scraper",

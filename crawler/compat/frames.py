@@ -5,4 +5,4 @@ from types import FrameType
 
 
 def frame_of(thread: int) -> FrameType | None:
-    return vars(sys)["_current_frames"]().get(thread)  # type: ignore[no-any-return]
+    return sys._current_frames().get(thread)
