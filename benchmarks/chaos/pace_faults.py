@@ -79,6 +79,45 @@ def suspects_after_two_kills(trial: Trial) -> None:
     assert trial.fleet.run("resume", trial.fleet.name, "--host", trial.site.host()).returncode == 0
 
 
+def callback_hangs(trial: Trial) -> None:
+    """On one of two workers."""
+    trial.workers = 2
+    trial.urls[20:20] = _scripted(trial, ["/spins"], 200)
+
+
+def _flood(trial: Trial, requests: int, size: int) -> None:
+    trial.fleet.settings["FLOOD"] = [trial.site.url("/page/0", host=1), requests, size]
+    trial.urls[:0] = _scripted(trial, ["/floods"], 200)
+
+
+def callback_floods(trial: Trial) -> None:
+    _flood(trial, 500_000, 0)
+
+
+def requests_are_large(trial: Trial) -> None:
+    _flood(trial, 1000, 600_000)
+
+
+def redis_is_full(trial: Trial) -> None:
+    """From the time that the healthy pages are queued, with a callback waiting to add more."""
+    _flood(trial, 10_000, 0)
+    trial.fleet.crawl(FLEET_ROLE="plan")
+    trial.redis.ask("CONFIG SET", "maxmemory", 1)
+
+
+def start_is_endless(trial: Trial) -> None:
+    """Its other host's requests fill the queue before the healthy pages, and never end."""
+    other = trial.site.url("/page/0", host=1)
+    trial.urls[:0] = [f"{other}?before={number}" for number in range(3000)]
+    trial.fleet.settings |= {"ENDLESS_URL": other, "FLEET_HIGH_WATER": 1000}
+
+
+def descriptors_are_few(trial: Trial) -> None:
+    """As many as there are hosts that keep their connections open."""
+    trial.fleet.settings["OPEN_FILES"] = 64
+    trial.mix_in([trial.site.url("/page/0", host) for host in range(1, 64)])
+
+
 FAULTS: list[Fault] = [
     bad_urls_at_both_ends,
     section_fails_in_front,
@@ -90,4 +129,10 @@ FAULTS: list[Fault] = [
     own_robots_fails_later,
     spider_stops_videos,
     suspects_after_two_kills,
+    callback_hangs,
+    callback_floods,
+    requests_are_large,
+    redis_is_full,
+    start_is_endless,
+    descriptors_are_few,
 ]
