@@ -92,15 +92,12 @@ class Enqueuer:
         if source is not None and source.inherited:
             request.meta.update(source.inherited | request.meta)
         filtered = self._filters and not request.dont_filter
-        # It may be running again, and then only Redis knows which of its local requests are new.
         from_start = source is not None and source.id == START
         key = self.dupefilter.key(request) if filtered else b""
-        if filtered and (source or self).dupefilter.known.recall(key) and not from_start:
-            if source is None:
-                self.dupefilter.dropped += 1
-            else:
-                source.drop_known(request.url)
-            return False
+        is_known = filtered and (source or self).dupefilter.known.recall(key)
+        # start() may be running again, and then only Redis knows which local requests are new.
+        if is_known and not from_start:
+            return self._drop_known(request, source)
         carried: Payload = {Field.FROM_START: 1} if from_start else {}
         if source is not None and source.visit:
             carried = source.visit.link_to(request, filtered)
@@ -117,6 +114,8 @@ class Enqueuer:
             else:
                 source.problem = FailureReason("bad_request", str(error))
             return False
+        if is_known:
+            return self._drop_known(request, source)
         if from_start:
             job.extras = (job.extras or {}) | {"tally": "starts"}
         self.enqueued += 1
@@ -127,6 +126,13 @@ class Enqueuer:
             self.dupefilter.known.add(key)
         self._frontier.enqueue(job, source.lease if isinstance(source, Job) else not from_start)
         return True
+
+    def _drop_known(self, request: Request, source: Source | None) -> bool:
+        if source is None:
+            self.dupefilter.dropped += 1
+        else:
+            source.drop_known(request.url)
+        return False
 
     def job_for(
         self, request: Request, source: Source | None, filtered: bool, carried: Payload

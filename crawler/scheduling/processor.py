@@ -354,6 +354,7 @@ class Processor:
         if action is Action.RETRY:
             logger.debug("Retrying %s in %.1f s: %s", job.request, step.wait, failure.detail)
             self._stats.inc_value("retry/count")
+            self._stats.inc_value(f"retry/reason_count/{failure.name}")
             self._retry(job, failure, payload, step.wait)
         else:
             self._bury(job, failure, payload)
@@ -405,7 +406,12 @@ class Processor:
 
     def _bury(self, job: Job, why: FailureReason, payload: bytes) -> None:
         name, url = str(why.name), job.request.url
-        logger.warning("Dead letter (%s): %s: %s", name, url, why.detail, extra=dead_letter(name))
+        detail = why.detail
+        if job.attempt > 1:
+            # In Scrapy's words and stat, which people's alerts look for.
+            detail += f" (Gave up retrying after {job.attempt} attempts.)"
+            self._stats.inc_value("retry/max_reached")
+        logger.warning("Dead letter (%s): %s: %s", name, url, detail, extra=dead_letter(name))
         origin = origins.origin_id(job.lease.job, job.payload)
         self._end(job, LeaseOutcome.DEAD, {"label": name, "payload": payload, "origin": origin})
 

@@ -56,3 +56,13 @@ def test_only_start_may_ask_for_a_file(fleet, tmp_path):
     assert fleet.run("dead", "replay", fleet.name).returncode == 0
     fleet.crawl()
     assert fleet.stored_urls() == {own.as_uri(), late.as_uri()}
+
+
+def test_a_repeated_start_request_and_the_last_retry_are_counted_as_in_scrapy(fleet, site):
+    site.build(1)
+    site.script("/down", 503)
+    start_with(fleet, [site.start_url, {}], [site.start_url, {}], [site.url("/down"), {}])
+    worker = fleet.crawl(FLEET_BACKOFF=0.01)
+    assert worker.stat("dupefilter/filtered") == 1
+    assert worker.stat("retry/reason_count/server_error") == 2
+    assert worker.stat("retry/max_reached") == worker.log.count("Gave up retrying after 3") == 1
