@@ -30,10 +30,16 @@ CRAWLS = """
     scheduler scheduler_base signals spider spider_crawl spider_sitemap spider_start
     spidermiddleware_httperror spidermiddleware_output_chain spidermiddleware_process_start stats
 """.split()  # noqa: SIM905
+#: None of them asserts a speed.
 QUICK = (
     "tests/test_crawl.py::TestCrawlSpider",
+    "tests/test_engine.py::TestEngine::test_crawler_dupefilter",
+    "tests/test_pipeline_crawl.py::TestFileDownloadCrawl",
     "tests/test_request_cb_kwargs.py",
+    "tests/test_spider_sitemap.py",
+    "tests/test_spider_start.py",
     "tests/test_spidermiddleware_httperror.py",
+    "tests/test_spidermiddleware_output_chain.py",
     f"tests/test_{HANDLER}.py::TestHttp",
 )
 
@@ -70,6 +76,9 @@ def without_add_on(home: Path, tests: list[str]) -> list[str]:
     rows = [row for row in suite.read_results(kept).values() if row["crawls"] or is_handlers(row)]
     if broken := [row["test"] for row in rows if row["outcome"] in {"failed", "hung"}]:
         print("Left out, as they fail without the add-on:", *broken, sep="\n    ")
+    if len(broken) > len(rows) / 10:
+        kept.unlink()
+        sys.exit(f"That is too many for a comparison. See {home / 'without.log'}")
     return [row["test"] for row in rows if row["outcome"] == "passed"]
 
 
