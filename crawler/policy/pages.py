@@ -29,7 +29,10 @@ _EMPTY_MARKUP = re.compile(
 
 
 def is_sign_in_path(path: str) -> bool:
-    return bool(_LOGIN_PATH.search(path))
+    # Every page is asked, and these words rule most out in a tenth of the pattern's time.
+    text = path.lower()
+    may_be = "log" in text or "sign" in text or "auth" in text or "sso" in text
+    return may_be and bool(_LOGIN_PATH.search(path))
 
 
 def classify_page(body: bytes, asked_path: str, final_path: str) -> str | None:
