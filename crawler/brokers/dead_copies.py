@@ -12,6 +12,7 @@ from crawler.brokers.publisher import Publisher
 from crawler.frontier import dead
 from crawler.frontier.jobs import EndedJob, Field, pack_payload, renewed
 from crawler.frontier.keys import Keys
+from crawler.frontier.origins import origin_of
 from crawler.frontier.views import letter_view
 from crawler.stores.base import pages
 from crawler.stores.record import timestamp
@@ -61,7 +62,7 @@ class DeadLetterCopier(Publisher):
         await asyncio.sleep(min(10 * took, self.terms.lease_seconds / 4))
 
     def _copy(self, letter: EndedJob) -> Message:
-        job, view = letter.job, letter_view(letter)
+        job, view = origin_of(letter.job), letter_view(letter)
         fields = job.fields()
         if Field.RAW_SEED in fields:
             body = fields[Field.RAW_SEED]

@@ -96,7 +96,6 @@ class LocalJobs:
             return False
         if job.filtered and job.id in family.seen:
             self._stats.inc_value("dupefilter/filtered")
-            self.reports.note_duplicate(LocalRequest(request, job, family, 0, self._frontier.now()))
             return False
         # The engine tells downloads apart by their request.
         request = request.copy() if request in self._kept else request
@@ -176,7 +175,6 @@ class LocalJobs:
     def _admit(self, batch: list[tuple[LocalRequest, NewJob]], _: object) -> None:
         for local, claimed in batch:
             if claimed.was_known and claimed.filtered:
-                self.reports.note_duplicate(local)
                 self._finish(local)
             else:
                 self._enter_queue(local)

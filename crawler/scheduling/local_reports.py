@@ -5,13 +5,11 @@ from itertools import count
 
 from scrapy import Request
 
-from crawler.frontier import marks
 from crawler.frontier.client import FrontierClient
 from crawler.frontier.jobs import (
     Field,
     NewJob,
     StoredJob,
-    derive_id,
     pack_payload,
     unpack_payload,
     with_attempt,
@@ -50,24 +48,6 @@ class LocalReports:
             details["payload"] = pack_payload(payload | {Field.PARENT_JOB: parent})
         details["row"] = job.row()
         self._frontier.settle(lease, outcome, **details)
-
-    def note_duplicate(self, local: LocalRequest) -> None:
-        """A link that was seen makes no job. But a job that was redirected to one is a skip."""
-        payload, frontier = unpack_payload(local.job.payload), self._frontier
-        if (origin := payload.get(Field.ORIGIN)) is None or local.family.is_abandoned:
-            return
-        why = FailureReason("duplicate", f"redirects to {local.request.url}, which was seen")
-        lease = self.lease(local, None)
-        # Under its own id it would pass for the end of the job that has the URL.
-        lease.job.id = derive_id(lease.job.id, origin.encode())
-        details: Settlement = {
-            "label": why.name,
-            "payload": pack_payload(
-                with_attempt({Field.URL: origin}, why, frontier.now(), frontier.worker)
-            ),
-            "marks": [marks.skipped(origin, why.name)],
-        }
-        self.report(local, lease, LeaseOutcome.SKIP, details)
 
     def bury(self, local: LocalRequest, why: FailureReason) -> None:
         frontier = self._frontier

@@ -24,6 +24,7 @@ class Shop(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.products = {f"{self.url}/p/{number}" for number in range(PRODUCTS)}
         self.lasts, self.most_sign_ins, self.sign_ins = 7, 100, 0
+        self.answers_401 = False
         #: By session, how many products it may still see.
         self.left = {}
         self.tokens, self.lock = count(), threading.Lock()
@@ -33,6 +34,10 @@ class Shop(ThreadingHTTPServer):
 
     def answer(self, method, path, session, form):
         is_in = self.left.get(session, 0) > 0
+        if path == "/robots.txt":
+            return 200, {}, "User-agent: *\nDisallow: /login"
+        if self.answers_401 and not is_in and path.startswith("/p/"):
+            return 401, {}, ""
         if path == "/login" and is_in:
             return 302, {"Location": "/account"}, ""
         if method == "POST" and form["token"] == [session] and self.sign_ins <= self.most_sign_ins:
@@ -105,6 +110,13 @@ def test_the_fleet_signs_in_once_for_each_session_that_ends(fleet, shop, session
     assert sorted(item["url"] for item in fleet.items()) == sorted(shop.products)
     assert shop.sign_ins == 3
     assert (crawls.letters(fleet), crawls.status(fleet)["skips"]) == ([], {})
+
+
+@pytest.mark.parametrize("sign", ["robots.txt refuses the form", "401"])
+def test_other_signs_of_an_ended_session_cause_a_sign_in(fleet, shop, sign):
+    fleet.name, shop.lasts, shop.answers_401 = "wary", 12, sign == "401"
+    fleet.crawl(ROBOTSTXT_OBEY=True, SESSION={"dont_obey_robotstxt": True})
+    assert (fleet.stored_urls(), shop.sign_ins) == (shop.products, 2)
 
 
 def test_a_sign_in_goes_on_after_its_worker_is_killed(fleet, shop):

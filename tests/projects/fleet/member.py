@@ -1,5 +1,7 @@
 import scrapy
 
+from crawler.outcomes import JobFailed
+
 
 class Shop(scrapy.Spider):
     """Signs in, then reads every product that the list links to."""
@@ -15,7 +17,8 @@ class Shop(scrapy.Spider):
 
     def fill_form(self, response):
         form = {"token": response.css("[name=token]::attr(value)").get(), "password": "right"}
-        yield scrapy.FormRequest(response.url, formdata=form, callback=self.account)
+        meta = self.settings.getdict("SESSION")
+        yield scrapy.FormRequest(response.url, formdata=form, callback=self.account, meta=meta)
 
     def account(self, response):
         yield response.follow("/list", self.products)
@@ -42,6 +45,16 @@ class Local(Shop):
 
     def products(self, response):
         yield from response.follow_all(css="a", callback=lambda page: self.product(page))
+
+
+class Wary(Persistent):
+    name = "wary"
+    handle_httpstatus_list = (401,)
+
+    def product(self, response):
+        if response.status == 401:
+            raise JobFailed("login_page")
+        yield from super().product(response)
 
 
 class ByTheDoor(Persistent):
