@@ -15,7 +15,7 @@ from cachetools import LRUCache
 #: A host's pages are sampled once it has had this many.
 _LARGE_HOST = 30
 #: One byte in this many is read, after the first. A small page counts as a larger one.
-_ONE_IN, _FIRST_BYTES, _LEAST_BYTES, _LARGEST_PAGE = 128, 8 * 2**20, 16 * 2**10, 2**20
+_ONE_IN, _FIRST_BYTES, _LEAST_BYTES, _LARGEST_PAGE = 256, 8 * 2**20, 16 * 2**10, 2**20
 #: A section is a trap once this many of its last samples had no word that is new to it.
 _REPEATS, _OF_LAST = 24, 30
 #: Any site runs out of new words in the end, so a section is forgotten after this many samples.
@@ -24,7 +24,8 @@ _LONGEST_MEMORY, _MOST_WORDS, _HOSTS = 100, 200_000, 10_000
 _TWINS, _DEEP, _GROWTHS = 3, 16, 4
 
 _TAG = re.compile(rb"<(?!img\b)[^<>]*>")
-_WORD = re.compile(rb"[\w\x80-\xff]+")
+#: Turns all but letters and digits into spaces, which is far quicker than a pattern for words.
+_SPACES = bytes(n if n > 127 or chr(n).isalnum() else ord(" ") for n in range(256))
 
 
 class Trap(NamedTuple):
@@ -135,8 +136,8 @@ def _words(url: SplitResult, body: bytes) -> set[int]:
     if query:
         text = text.replace(query, b" ").replace(query.replace(b"&", b"&amp;"), b" ")
     # A number may be all that tells one product from the next.
-    echoes = {word for word in _WORD.findall(query) if not word.isdigit()}
-    return set(map(hash, set(_WORD.findall(text)) - echoes))
+    echoes = {word for word in query.translate(_SPACES).split() if not word.isdigit()}
+    return set(map(hash, set(text.translate(_SPACES).split()) - echoes))
 
 
 def _origin(url: SplitResult) -> str:

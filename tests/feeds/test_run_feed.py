@@ -180,3 +180,41 @@ def test_a_wrong_feed_is_refused_before_the_first_request(fleet, site, feeds, co
     assert worker.wait() == 2
     assert complaint in worker.log
     assert not site.requests
+
+
+def test_a_replay_completes_the_feed_of_its_run(fleet, site):
+    site.script("/page/1", 403, 200)
+    feeds = {"all.jl": {"format": "jl", "overwrite": True}, "more.jl": {"format": "jl"}}
+    fleet.settings["FEEDS"] = feeds
+    fleet.crawl()
+    assert site.page_url(1) not in urls_in((fleet.directory / "all.jl").read_text())
+    assert fleet.run("dead", "replay", "catalogue", "--now").returncode == 0
+    assert [urls_in((fleet.directory / name).read_text()) for name in feeds] == [whole(site)] * 2
+
+
+def test_a_worker_that_stays_writes_each_runs_feed_whole(fleet, site):
+    site.build(pages=4)
+    feeds = {"out/%(batch_time)s.jl": {"format": "jl"}}
+    fleet.write_spider(project_file("walk"), FEEDS=feeds, FLEET_STORE="sqlite:///")
+    worker = fleet.start_worker(FLEET_ROLE="work")
+    worker.wait_for_log("Waiting for seeds")
+    for runs in (1, 2):
+        fleet.crawl(FLEET_ROLE="plan")
+        worker.wait_for_log(re.compile(f"(Stored jl feed.*){{{runs}}}", re.DOTALL))
+    files = (fleet.directory / "out").glob("*.jl")
+    assert [urls_in(file.read_text()) for file in files] == [Counter(site.urls)] * 2
+
+
+def test_standard_output_takes_a_feed_and_a_device_gives_one_up(fleet, site):
+    crawled = fleet.run("crawl", "catalogue", "--workers", 1, "-o", "-:jsonl")
+    assert (crawled.returncode, urls_in(crawled.stdout)) == (0, whole(site))
+    assert urls_in(fleet.run("feed", "catalogue", "-o", "-:jsonl").stdout) == whole(site)
+    assert fleet.run("feed", "catalogue", "-O", "/dev/null:jsonl").returncode == 0
+
+
+def test_an_item_that_cannot_be_kept_is_a_dead_letter(fleet, site):
+    fleet.crawl("-O", "all.jsonl", ODD_AT=19)
+    [letter] = fleet.dead_letters()
+    assert letter["url"] == site.page_url(19)
+    assert "cannot keep an item that has a value of type Selector" in letter["detail"]
+    assert urls_in((fleet.directory / "all.jsonl").read_text()) == whole(site)

@@ -77,6 +77,8 @@ class Catalogue(scrapy.Spider):
         yield Review(number, date(2025, 2, 1), response.url)
         if number == self.settings.getint("FAIL_ONCE_AT", -1) and is_first("failed"):
             raise scrapy.exceptions.NotSupported("once")
+        if number == self.settings.getint("ODD_AT", -1):
+            yield {"url": response.css("title")[0]}
         if number == self.settings.getint("DIE_AT", -1):
             die_once("worker-died")
         for link in response.css("a::attr(href)").getall():
