@@ -6,6 +6,7 @@ from typing import Any
 
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 
+from crawler.config.budget import Limits
 from crawler.config.expectations import Expectations
 from crawler.config.options import (
     Choice,
@@ -48,6 +49,7 @@ class FleetSettings:
     FLEET_CRAWL = Text("")
     FLEET_ROLE = Choice("all", "plan", "work")
     FLEET_FRESH = Flag(False)
+    FLEET_BUDGET = Limits({})
     FLEET_EXPECT = Expectations({})
     FLEET_NOTIFY = Receivers([])
     FLEET_NOTIFY_DEADLINE = Duration(30, minimum=1, needs="FLEET_NOTIFY")

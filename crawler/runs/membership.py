@@ -61,6 +61,7 @@ class Membership:
         self._runs = Runs(frontier.crawl, frontier.worker, config.terms.lease_seconds)
         #: What ``status`` and ``serve`` show of this worker.
         self.info = self._runs.info
+        self._runs.budget = FleetSettings(crawler.settings).FLEET_BUDGET
         self.info.update(role=role, pools=config.terms.pools, spider=spider.name)
         self._crawler = crawler
         self._config = config
@@ -163,6 +164,7 @@ class Membership:
         self._frontier.skips_as = self._early_end[0] if self._early_end else run.skips_as
         if run.state == "running":
             self.served = run.id
+        self._frontier.keep_to_budget(run)
         self._frontier.is_planned = run.start != "unplanned"
         self.run = run
 

@@ -37,6 +37,7 @@ from crawler.runs.closer import Closer
 from crawler.runs.ending import RunWatcher
 from crawler.runs.membership import Membership
 from crawler.runs.report import start_failure
+from crawler.runs.traps import TrapNotices
 from crawler.scheduling import revisits, tuning
 from crawler.scheduling.enqueuer import Enqueuer
 from crawler.scheduling.forced_stop import die_on_second_signal
@@ -149,6 +150,7 @@ class Worker:
             count_jobs=lambda: len(jobs.active),
             work_ended=jobs.emptied,
         )
+        processor.on_page = TrapNotices(membership).page_done
         processor.waits_for_work = membership.waits
         self.info = membership.info
         self.seeds = SeedReader(spider, frontier, enqueuer, membership.ensure_run, high_water)
