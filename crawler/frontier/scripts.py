@@ -18,15 +18,19 @@ def _read(path: str) -> str:
     return files("crawler.frontier").joinpath(f"lua/{path}.lua").read_text(encoding="utf-8")
 
 
-@cache
-def load(name: str) -> Script:
+def _expand(path: str) -> str:
     """A line ``--@include a b`` stands for the files ``parts/a.lua`` and ``parts/b.lua``."""
-    source = re.sub(
+    return re.sub(
         r"^--@include (.+)$",
-        lambda match: "\n".join(_read(f"parts/{part}") for part in match[1].split()),
-        _read(name),
+        lambda match: "\n".join(_expand(f"parts/{part}") for part in match[1].split()),
+        _read(path),
         flags=re.MULTILINE,
     )
+
+
+@cache
+def load(name: str) -> Script:
+    source = _expand(name)
     return Script(source, hashlib.sha1(source.encode()).hexdigest())
 
 

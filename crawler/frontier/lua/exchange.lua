@@ -12,7 +12,7 @@
 --   full   Redis is out of memory: the tenure is renewed and nothing else was done; with known
 --   lost   the tenure expired, or Redis forgot some of its calls. Its jobs are no longer its own
 --   stale  a later run has begun
---@include call keys counts sets enter queues limits permits sections feedback probes fates followers enqueue settle lease
+--@include call keys counts sets enter queues limits permits trouble feedback fates followers enqueue settle lease
 check_outcomes(call.answers)
 -- A tenure is one owner's record: its last call, and the answer to it.
 local tenure = key.tenure(call.owner)

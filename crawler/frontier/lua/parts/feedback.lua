@@ -77,7 +77,7 @@ local function release(report)
     end
     return
   end
-  if report.url then judge_sections(host, report) end
+  if report.url then trouble().judge_sections(host, report) end
   if report.robots then return end
   free_permit(host)
   if report.answered then
@@ -85,7 +85,7 @@ local function release(report)
     judge_pace(host, report)
   elseif report.unused then
     if report.defer then state.not_before = now + report.defer end
-    if state.sections then forget_probe(state, report.grant) end
+    if state.sections then trouble().forget_probe(state, report.grant) end
     if report.grant == state.grants and state.undo then
       local undo = state.undo
       state.grid, state.phase, state.last, state.tat = undo.grid, undo.phase, undo.last, undo.tat

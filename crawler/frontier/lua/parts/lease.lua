@@ -2,20 +2,22 @@
 -- 'suspect', 'solo', 'doomed' (its host was given up, or the run is ending, and there is no permit) or ''.
 local HUNGRY_FOR, DRAIN_FOR, PAUSE_POLL = 300, 2000, 1000
 local MARKS = {[''] = '', [SUSPECT] = 'suspect', [SOLO] = 'solo'}
-local MOST_BYTES = 2 ^ 22  -- of the jobs in one answer
-local leased, leased_bytes = {}, 0
+-- Bounds one answer, which Redis also keeps until the caller's next call.
+local bytes_left = 4 * 1024 * 1024
+local leased, own_leases, any_paused = {}, key.leases(call.owner), false
 
 local function lease_from(pool, suffix, name, quota, rivals)
   local host, queue = load_host(name), pool .. suffix
   local priority, again = top_priority(queue, name), nil
-  while priority and quota > 0 and leased_bytes < MOST_BYTES do
+  local before = #leased
+  while priority and #leased < before + quota and bytes_left > 0 do
     local permit, mark, choice = false, MARKS[suffix], nil
     local gave_up = host.state.gave_up
     if call.ending
         or gave_up and born_of(redis.call('LINDEX', key.queue(queue, name, priority), 0)) <= gave_up then
       mark = 'doomed'
     else
-      choice = is_troubled(host.state) and choose(host, queue, priority)
+      choice = is_troubled(host.state) and trouble().choose(host, queue, priority)
       if choice and choice.again then
         again = choice.again
         break
@@ -26,18 +28,18 @@ local function lease_from(pool, suffix, name, quota, rivals)
         if not permit then break end
       end
     end
-    if choice then priority = take_choice(host, queue, choice) end
-    local job = {name, pool, priority < -ASIDE and priority_of(priority) or priority}
+    if choice then priority = trouble().take_choice(host, queue, choice) end
+    local job = {name, pool, priority < -ASIDE and trouble().priority_of(priority) or priority}
     job[ENTRY], priority = pop(queue, name, priority)
     if choice then priority = top_priority(queue, name) end
     local token = call.seq * 4096 + #leased
-    redis.call('HSET', key.leases(call.owner), token, cmsgpack.pack(job))
+    redis.call('HSET', own_leases, token, cmsgpack.pack(job))
     leased[#leased + 1] = {token, job, permit, mark}
-    count('level', 'leased', 1)
-    count('level', 'queued', -1)
-    count('level', 'queued:' .. pool, -1)
-    quota, leased_bytes = quota - 1, leased_bytes + #job[ENTRY]
+    bytes_left = bytes_left - #job[ENTRY]
   end
+  count('level', 'leased', #leased - before)
+  count('level', 'queued', before - #leased)
+  count('level', 'queued:' .. pool, before - #leased)
   if priority then
     redis.call('ZADD', key.ready(queue), again or next_start(host), name)
   else
@@ -46,11 +48,11 @@ local function lease_from(pool, suffix, name, quota, rivals)
 end
 
 local function lease_round(pool, suffix, want, rivals)
-  local ready, any_paused = key.ready(pool .. suffix), redis.call('EXISTS', key.paused) == 1
+  local ready = key.ready(pool .. suffix)
   local due = redis.call('ZRANGEBYSCORE', ready, '-inf', now + LOOKAHEAD, 'LIMIT', 0, want + 64)
   local goal = #leased + want
   for index, name in ipairs(due) do
-    if #leased >= goal then break end
+    if #leased >= goal or bytes_left <= 0 then break end
     if any_paused and redis.call('HEXISTS', key.paused, name) == 1 then
       redis.call('ZADD', ready, now + PAUSE_POLL, name)
     else
@@ -62,9 +64,9 @@ end
 -- Workers that go short share each host, so that one does not keep all its permits to itself.
 local function lease_pool(pool)
   local hungry = key.hungry(pool)
-  redis.call('ZREMRANGEBYSCORE', hungry, '-inf', now - HUNGRY_FOR)
   redis.call('ZADD', hungry, now, call.owner)
   local rivals = redis.call('ZCARD', hungry)
+  if rivals > 1 then rivals = rivals - redis.call('ZREMRANGEBYSCORE', hungry, '-inf', now - HUNGRY_FOR) end
   for _ = 1, 3 do
     local before = #leased
     lease_round(pool, '', call.want - #leased, rivals)
@@ -111,9 +113,12 @@ end
 
 local function lease(reply, all_pools)
   if call.ending then return lease_to_skip(all_pools) end
-  -- The caller's next heartbeat tells it why.
-  if tonumber(redis.call('GET', key.run_ends)) == call.run then return end
-  if redis.call('HEXISTS', key.paused, '*') == 1 then return end
+  if redis.call('EXISTS', key.run_ends, key.paused) > 0 then
+    -- The caller's next heartbeat tells it why.
+    if tonumber(redis.call('GET', key.run_ends)) == call.run then return end
+    if redis.call('HEXISTS', key.paused, '*') == 1 then return end
+    any_paused = true
+  end
   local pools, is_full = {}, {}
   for _, pool in ipairs(call.full_pools or {}) do is_full[pool] = true end
   for _, pool in ipairs(own_pools(all_pools)) do

@@ -3,7 +3,7 @@
 -- The jobs of a failing section are set aside as they reach the front: they move to lanes below
 -- every real priority, one band of lanes a section. They are still queued, and whatever reads or
 -- drains a queue finds them as it does any other.
-local ASIDE, BAND = 2e13, 1e9
+local BAND = 1e9
 -- Beside other work, one start in this many goes to a job that was set aside.
 local SHARE = 25
 -- A section with no more jobs than this is not worth waiting for: they are tried, last.
@@ -141,8 +141,6 @@ local function choose_aside(host, queue, has_other_work)
   end
   return {again = again}
 end
-
-local function is_troubled(state) return state.sections or state.open_until or state.aside_until end
 
 local function choose(host, queue, top)
   local state, choice = host.state, nil
