@@ -16,7 +16,8 @@ from crawler.runs.report import verdict_view
 
 def _held_lines(host: dict[str, Any]) -> Iterator[str]:
     why = host["reason"] + (f" ({host['failure']})" if host["failure"] else "")
-    yield "Held up: {host}, {queued:,} jobs, by {why}, next in {due_in:g} s".format(**host, why=why)
+    jobs = host["queued"] + host["delayed"] + host["leased"]
+    yield f"Held up: {host['host']}, {jobs:,} jobs, by {why}, next in {host['due_in']:g} s"
     for section in host["sections"]:
         what = "whose robots.txt fails" if section["robots"] else "where pages fail"
         yield f"  Set aside: {section['section']}, {what} ({section['failure']})"
@@ -48,10 +49,13 @@ def _lines(view: dict[str, Any]) -> Iterator[str]:
     if view["run"] == "running" and view["reasons"]:
         yield f"Run {view['run_id']}, so far:"
         yield from (f"  {line}" for reason in view["reasons"] for line in reason.splitlines())
+    earlier = view["dead"] - view["dead_in_run"]
+    parts = {
+        "skipped": view["skips"],
+        "dead": {"from earlier runs": earlier} if earlier > 0 else {},
+    }
     for name in ("seeds", "queued", "delayed", "leased", "done", "skipped", "dead"):
-        yield f"  {name:<9}{view[name]:>12,}" + breakdown(
-            view["skips"] if name == "skipped" else {}
-        )
+        yield f"  {name:<9}{view[name]:>12,}{breakdown(parts.get(name, {}))}"
     if view["following"]:
         yield f"Redirected, and waiting for the job that has their URL: {view['following']:,}"
     if dropped := view["dropped_links"]:
@@ -70,6 +74,10 @@ def _lines(view: dict[str, Any]) -> Iterator[str]:
         yield f"Paused: {host} ({reason})"
     for host in view["held_hosts"]:
         yield from _held_lines(host)
+    if (unnamed := view["hosts_in_trouble"] - len(view["held_hosts"])) > 0:
+        yield f"More hosts in trouble: at least {unnamed:,}"
+    if view["wait_seconds"] >= 1:
+        yield f"These waits take at least {view['wait_seconds']:,.0f} s more."
     yield from _suspect_lines(view["suspects"])
     for route in view["routes"]:
         usable = (

@@ -39,9 +39,12 @@ class Command(CrawlCommand):
         except (ConfigError, StoreUnavailable) as error:
             print(f"The store was not asked. {error}", file=sys.stderr)
         lines = []
+        if "found_as" in view:
+            lines.append(f"Found without its tracking parameters, as {view['found_as']}")
         for job in (view, *view.get("others", ())):
             when = f" at {job['at']}" if job.get("at") else ""
             lines.append(f"{view['url']} {_STATES[job['state']].format(**job, when=when)}.")
+            lines += [f"  {cause}" for cause in job.get("held_by", ())]
             lines += history_lines(job)
             if job.get("spilled"):
                 lines.append("  It waits in the spill queue until Redis has room.")

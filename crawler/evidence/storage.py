@@ -54,6 +54,14 @@ class WarcStorage(ABC):
         cutoff = self._cutoff()
         return [name for name in self._ours() if name >= cutoff and not name.endswith(_PARTIAL)]
 
+    def read_from(self, pointer: str) -> bytes:
+        """The file that ``FILE#OFFSET`` names, from that offset. Its folder may have moved."""
+        path, _, offset = pointer.rpartition("#")
+        name = "/".join(path.split("/")[-2:])
+        if not (_NAME.fullmatch(name) and offset.isdecimal()):
+            raise FileNotFoundError(pointer)
+        return self.read(name)[int(offset) :]
+
     def expire(self) -> int:
         """Delete the files that are older than the retention, and count them."""
         cutoff, count = self._cutoff(), 0

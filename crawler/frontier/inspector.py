@@ -9,7 +9,6 @@ from typing import Any
 import msgpack
 
 from crawler.frontier import dead, keys, marks
-from crawler.frontier.breakers import FailingSection, failing_sections, failure_of
 from crawler.frontier.connection import RedisConnection
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import EndedJob, StoredJob, member, telltale
@@ -46,22 +45,6 @@ class Trace:
     purged_as: str
     #: It failed as the target of a redirect, whose letter has been replayed since.
     has_failed: bool
-
-
-@dataclass(frozen=True)
-class HostReport:
-    """One host's queue, as ``status`` shows it."""
-
-    host: str
-    queued: int
-    #: When the first job in line was queued.
-    oldest: float
-    #: What holds it up, or nothing.
-    reason: str
-    due_in: float
-    #: The status or failure class that last counted against its open breaker.
-    failure: str = ""
-    sections: tuple[FailingSection, ...] = ()
 
 
 async def crawl_names(redis: RedisConnection) -> list[str]:
@@ -111,54 +94,19 @@ class Inspector:
                 paused[host.decode()] = reason.decode()
         return paused
 
-    async def _pools(self, shard: Keys) -> list[str]:
+    async def pools(self, shard: Keys) -> list[str]:
+        """The names under which hosts have queues: each pool's, and those of its suspects."""
         names = [name.decode() for name in await self._redis.smembers(shard["pools"])]
         return [*names, *(name + kind for name in names for kind in (keys.SUSPECT, keys.SOLO))]
 
-    async def _priorities(self, shard: Keys, pool: str, host: str, most: int = 0) -> list[int]:
-        return list(map(int, await self._redis.zrange(shard.lanes(pool, host), 0, most - 1)))
-
-    async def hosts(self) -> list[HostReport]:
-        """A sample of the hosts that have jobs: those longest overdue, and those held longest."""
-        reports, paused = [], await self.paused()
-        sample = max(HOSTS_SAMPLED // len(self._crawl.shards), 10)
-        for shard in self._crawl.shards:
-            for pool in await self._pools(shard):
-                ready = shard.ready(pool)
-                due = dict(await self._redis.zrange(ready, 0, sample - 1, withscores=True))
-                due |= dict(await self._redis.zrange(ready, -sample, -1, withscores=True))
-                for name, at in due.items():
-                    if report := await self._report(shard, pool, name.decode(), at / 1000, paused):
-                        reports.append(report)
-        return reports
-
-    async def _report(
-        self, shard: Keys, pool: str, host: str, due: float, paused: dict[str, str]
-    ) -> HostReport | None:
-        pipeline = self._redis.pipeline(transaction=False)
-        pipeline.get(shard.host(host))
-        for priority in await self._priorities(shard, pool, host, most=20):
-            queue = shard.queue(pool, host, priority)
-            pipeline.llen(queue).lindex(queue, 0).lindex(queue, -1)
-        packed, *lanes = await pipeline.execute()
-        ends = [StoredJob.read([b"", b"", 0, end]) for end in lanes[1::3] + lanes[2::3] if end]
-        if not ends:
-            return None
-        now = self._crawl.redis.now()
-        state = msgpack.unpackb(packed, raw=True) if packed else {}
-        reason = f"paused: {paused[host]}" if host in paused else _hold_up(state, due, now)
-        oldest = min(job.queued_at for job in ends)
-        sections = failing_sections(state)
-        if sections and reason in {"", "its limits", "Crawl-delay"}:
-            reason = "a failing robots.txt" if sections[0].is_robots else "a failing section"
-        queued, due_in = sum(lanes[0::3]), max(due - now, 0)
-        return HostReport(host, queued, oldest, reason, due_in, failure_of(state), sections)
+    async def _priorities(self, shard: Keys, pool: str, host: str) -> list[int]:
+        return list(map(int, await self._redis.zrange(shard.lanes(pool, host), 0, -1)))
 
     async def suspects(self, kind: str) -> tuple[int, list[StoredJob]]:
         """How many jobs wait as ``keys.SUSPECT`` or as ``keys.SOLO``, and some of them."""
         count, some = 0, []
         for shard in self._crawl.shards:
-            for pool in [pool for pool in await self._pools(shard) if pool.endswith(kind)]:
+            for pool in [pool for pool in await self.pools(shard) if pool.endswith(kind)]:
                 for host in await self._redis.zrange(shard.ready(pool), 0, _PAGE - 1):
                     pipeline = self._redis.pipeline(transaction=False)
                     for priority in await self._priorities(shard, pool, host.decode()):
@@ -168,15 +116,6 @@ class Inspector:
                     count += sum(lanes[0::2])
                     some += [StoredJob.read([host, b"", 0, one]) for one in lanes[1::2] if one]
         return count, some
-
-    async def oldest_delayed(self) -> float | None:
-        """When the oldest of the delayed jobs that are due soonest was queued."""
-        times = [
-            StoredJob.read(msgpack.unpackb(packed, raw=True)).queued_at
-            for shard in self._crawl.shards
-            for packed in await self._redis.zrange(shard["delayed"], 0, HOSTS_SAMPLED)
-        ]
-        return min(times, default=None)
 
     async def trace(self, url: str, request_id: bytes) -> Trace:
         """What the run's sets know of a URL."""
@@ -232,7 +171,7 @@ class Inspector:
             end -= _PAGE
 
     async def _open_jobs(self, shard: Keys, host: str, holding: bytes) -> AsyncIterator[FoundJob]:
-        for pool in await self._pools(shard):
+        for pool in await self.pools(shard):
             # Small crawls are searched whole, which also finds jobs under a download_slot.
             is_small = await self._redis.zcard(shard.ready(pool)) <= HOSTS_SAMPLED
             names = (
@@ -256,17 +195,3 @@ class Inspector:
             yield FoundJob(
                 "delayed", StoredJob.read(msgpack.unpackb(packed, raw=True)), at=due / 1000
             )
-
-
-def _hold_up(state: dict[bytes, Any], due: float, now: float) -> str:
-    if b"open_until" in state:
-        return "breaker open"
-    if state.get(b"paused_until", 0) / 1000 > now:
-        return "Retry-After"
-    if b"slow" in state:
-        return "slowed after a 429"
-    if due <= now:
-        return ""
-    if b"crawl_delay" in state:
-        return "Crawl-delay"
-    return "its limits"

@@ -78,6 +78,10 @@ class Keys:
     def host(self, host: str) -> str:
         return f"{self.shard}host:{host}"
 
+    def holds(self) -> tuple[str, str]:
+        """The indexes of the hosts that are held, and of those whose robots.txt fails."""
+        return f"{self.shard}holds", f"{self.shard}held_origins"
+
     def robots(self, origin: str) -> tuple[str, ...]:
         names = ("robots", "robots_fetcher", "robots_expired")
         return tuple(f"{self.shard}{name}:{origin}" for name in names)

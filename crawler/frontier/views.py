@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from crawler.frontier.crawl import Crawl
-from crawler.frontier.inspector import HostReport, Inspector
+from crawler.frontier.hosts import HostReport, Hosts
+from crawler.frontier.inspector import Inspector
 from crawler.frontier.jobs import Attempt, EndedJob, Field, StoredJob
 from crawler.frontier.keys import ALL_HOSTS, SOLO, SUSPECT
 from crawler.frontier.notes import NOTES
@@ -74,10 +75,13 @@ def letter_view(letter: EndedJob, whole: bool = False) -> dict[str, Any]:
     return view
 
 
-def _host_view(host: HostReport) -> dict[str, Any]:
+def host_view(host: HostReport) -> dict[str, Any]:
     return {
         "host": host.host,
         "queued": host.queued,
+        "delayed": host.delayed,
+        "leased": host.leased,
+        "in_trouble": host.in_trouble,
         "reason": host.reason,
         "due_in": round(host.due_in, 1),
         "failure": host.failure,
@@ -98,14 +102,13 @@ async def _suspects_view(inspector: Inspector) -> dict[str, Any]:
 async def status_view(crawl: Crawl) -> dict[str, Any]:
     inspector = Inspector(crawl)
     figures, run = await crawl.figures(), await inspector.run()
-    hosts, workers = await inspector.hosts(), await inspector.workers()
+    hosts, workers = await Hosts(crawl).survey(), await inspector.workers()
     paused = await inspector.paused()
-    ages = [host.oldest for host in hosts] + [await inspector.oldest_delayed()]
-    oldest = min(filter(None, ages), default=None)
+    oldest = min((host.oldest for host in hosts if host.oldest), default=None)
     prefix = "queued:"
     pools = {n.removeprefix(prefix): q for n, q in figures.level.items() if n.startswith(prefix)}
     takers = [worker["pools"] for worker in workers if worker.get("role") != "plan"]
-    held = sorted((host for host in hosts if host.reason), key=lambda h: -h.due_in * h.queued)
+    held = [host for host in hosts if host.reason and host.jobs]
     return {
         "crawl": crawl.name,
         "run": run.state or "none",
@@ -113,6 +116,7 @@ async def status_view(crawl: Crawl) -> dict[str, Any]:
         "paused": ALL_HOSTS in paused,
         **{name: figures.level[name] for name in ("queued", "delayed", "leased", "dead")},
         **{name: figures.tally[name] for name in ("done", "skipped")},
+        "dead_in_run": figures.dead,
         "following": figures.level["following"],
         "dropped_links": figures.tallied("dropped_links"),
         "unchanged": figures.tally["unchanged"],
@@ -127,7 +131,9 @@ async def status_view(crawl: Crawl) -> dict[str, Any]:
             for pool, queued in pools.items()
         },
         "paused_hosts": {host: why for host, why in paused.items() if host != ALL_HOSTS},
-        "held_hosts": [_host_view(host) for host in held[:HOSTS_SHOWN]],
+        "held_hosts": [host_view(host) for host in held[:HOSTS_SHOWN]],
+        "hosts_in_trouble": sum(host.in_trouble for host in hosts if host.jobs),
+        "wait_seconds": round(max((host.clear_in for host in hosts), default=0), 1),
         "suspects": await _suspects_view(inspector),
         "redis_cli": crawl.redis.address.cli(crawl.redis.is_cluster),
         "seed_key": crawl.seed_key,

@@ -54,14 +54,19 @@ async def changes(
 def _change(kind: str, versions: Iterator[Record]) -> Change:
     if kind != "changed":
         return Change(kind, next(versions), {})
-    old, new = json.loads(next(versions).data), json.loads((record := next(versions)).data)
+    earlier, record = next(versions), next(versions)
+    return Change(kind, record, changed_fields(earlier, record))
+
+
+def changed_fields(earlier: Record, later: Record) -> dict[str, dict[str, Any]]:
+    old, new = json.loads(earlier.data), json.loads(later.data)
     fields = {}
     for name in sorted(old | new):
         was, now = old.get(name, ...), new.get(name, ...)
         # To Python, 1, 1.0 and True are equal. To the content hash they are not.
         if was != now or type(was) is not type(now):
             fields[name] = {"from": old.get(name), "to": new.get(name)}
-    return Change(kind, record, fields)
+    return fields
 
 
 async def page_of_changes(

@@ -8,6 +8,8 @@ from typing import Any
 from crawler.stores.base import Store
 from crawler.stores.record import END, Position, Record, stored_key
 
+_MOST_NAMED = 50
+
 
 def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, dict | list):
@@ -27,8 +29,9 @@ def _holds(record: Record, text: str, word: str) -> bool:
 
 
 async def named(store: Store, spider: str, text: str) -> list[Record]:
-    """The records whose key is ``text``. An index has them, however old they are."""
-    return await store.get(spider, [stored_key(text)])
+    """The records whose key is ``text``, or else a few whose URL is. Indexes find both."""
+    found = await store.get(spider, [stored_key(text)]) or await store.records_from(spider, text)
+    return found[:_MOST_NAMED]
 
 
 async def search(

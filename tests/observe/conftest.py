@@ -1,7 +1,37 @@
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from crawler.demo.show import demo_site
+from tests.observe.dashboard import WIDE
 from tests.support.fleet import Fleet
+from tests.support.prometheus import TOKEN
+from tests.support.servers import program
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Not for the whole session: while it lives, no other event loop can run in this thread."""
+    expect.set_options(timeout=60_000)
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=program("chromium"), args=QUIET) as browser,
+    ):
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    login = {"username": "me", "password": TOKEN}
+    with browser.new_context(http_credentials=login, viewport=WIDE, timezone_id="UTC") as context:
+        page = context.new_page()
+        page.set_default_timeout(60_000)
+        page.asked, errors = [], []
+        page.on("request", lambda request: page.asked.append(request.url))
+        page.on("pageerror", lambda error: errors.append(error))
+        yield page
+    assert not errors
 
 
 @pytest.fixture

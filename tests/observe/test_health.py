@@ -5,6 +5,8 @@ from crawler.observe.server.health import health
 HEALTHY = {
     "run": "running",
     "start": "done",
+    "run_verdict": "running",
+    "run_reasons": [],
     "paused": False,
     "waiting": 10,
     "dead": 0,
@@ -18,7 +20,12 @@ HEALTHY = {
     "errors": [],
     "history": {"pace": {"attempts": 10, "failed": 1}},
 }
-OVER = {"waiting": 0, "run": "finished", "workers": []}
+OVER = {"waiting": 0, "run": "finished", "workers": [], "run_verdict": "ok"}
+BROKEN = {"host": "a", "reason": "breaker open", "failure": "HTTP 503", "due_in": 5}
+PARTLY_BROKEN = BROKEN | {
+    "reason": "a failing section",
+    "sections": [{"section": "http://a/b/", "failure": "HTTP 502", "robots": False}],
+}
 
 
 @pytest.mark.parametrize(
@@ -31,6 +38,10 @@ OVER = {"waiting": 0, "run": "finished", "workers": []}
         ({"waiting": 0, "start": "unplanned"}, "idle", "Waiting for seeds"),
         (OVER, "idle", "Finished"),
         (OVER | {"dead": 2}, "warn", "Finished"),
+        (OVER | {"run_verdict": "failed"}, "bad", "Failed"),
+        (OVER | {"run_verdict": "degraded"}, "warn", "Degraded"),
+        (OVER | {"run_verdict": "stopped"}, "warn", "Stopped"),
+        ({"waiting": 0, "workers": []}, "warn", "Unfinished"),
     ],
 )
 def test_the_word_for_a_crawl(change, level, word):
@@ -43,6 +54,9 @@ def test_the_word_for_a_crawl(change, level, word):
         ({"paused_hosts": {"a.example": "drift: title"}}, "a.example is paused: drift: title"),
         ({"pools": {"browser": {"queued": 1, "workers": 0}}}, "pool browser, with 1 job."),
         ({"open_breakers": 2}, "open for 2 hosts"),
+        ({"open_breakers": 1, "held_hosts": [BROKEN]}, "open for a (HTTP 503)."),
+        ({"held_hosts": [PARTLY_BROKEN]}, "Pages fail at http://a/b/ (HTTP 502)."),
+        ({"run_reasons": ["start() failed"]}, "start() failed"),
         ({"held_hosts": [{"host": "a", "reason": "Retry-After", "due_in": 600}]}, "10 min"),
         ({"routes": [{"name": "far", "state": "quarantined", "reason": "407"}]}, "far is quar"),
         ({"history": {"pace": {"attempts": 10, "failed": 5}}}, "50% of the latest attempts"),

@@ -1,42 +1,57 @@
-"""What the dashboard's page asks for. Scripts use the commands' ``--json`` instead."""
+"""What the dashboard's page asks of Redis. Scripts use the commands' ``--json`` instead."""
 
 import logging
-from collections.abc import Mapping
 from typing import Any
 
 from aiohttp import web
 
 from crawler.errors import ConfigError, FleetError
 from crawler.frontier import dead, pausing
+from crawler.frontier.hosts import HostReport, Hosts
+from crawler.frontier.inspector import Inspector
 from crawler.frontier.keys import ALL_HOSTS
-from crawler.frontier.views import letter_view
+from crawler.frontier.views import host_view, letter_view
+from crawler.observe.server import letters
+from crawler.observe.server.cached_read import CachedRead
 from crawler.observe.server.calendar import days_view
 from crawler.observe.server.crawl_reader import CrawlReader, Snapshot, broker_backlog
 from crawler.observe.server.health import health
 from crawler.observe.server.monitor import Monitor
+from crawler.observe.server.questions import number, reader_for, text
+from crawler.observe.server.suggestions import crawl_command, spider_views
 from crawler.observe.why import add_records, check_question, why_view
+from crawler.runs.report import read_runs, start_failure
 
 logger = logging.getLogger(__name__)
 
-LETTERS_SHOWN = 50
+LETTERS_SHOWN, _MOST_LETTERS = 50, 1000
+_HOSTS_SHOWN = 30
+_PATIENCE = 5
 
 
 def _crawl_view(reader: CrawlReader, snapshot: Snapshot) -> dict[str, Any]:
-    load, status = snapshot.load, snapshot.status
+    load, status, run = snapshot.load, snapshot.status, snapshot.run
     backlog = broker_backlog(snapshot.queues)
     waiting = snapshot.figures.open + status["seeds"] + backlog
-    held_for = max((host["due_in"] for host in status["held_hosts"]), default=0)
+    reasons = list(status["reasons"])
+    if run.state == "running" and run.start_error:
+        reasons.append(start_failure(run.start_error))
     view = status | {
         "waiting": waiting,
         "spider": reader.spider,
-        "start": snapshot.run.start,
-        # A letter that was replayed is a waiting job again.
-        "dead_in_run": min(snapshot.figures.tally["dead"], status["dead"]),
+        "start": run.start,
+        "command": crawl_command(reader.spider, run.given or {}, reader.crawl.name),
+        "run_verdict": status["verdict"],
+        "run_reasons": reasons,
+        # A letter that was replayed and died again leaves the count of letters as it was.
+        "deaths": snapshot.figures.tally["dead"],
         "records": snapshot.figures.tally["records"],
         "ready": load.ready.total(),
         "open_breakers": load.breakers,
         "dead_by_failure": snapshot.dead.failures.most_common(),
-        "history": reader.history.view(waiting, held_for),
+        "history": reader.history.view(
+            waiting, status["wait_seconds"], bool(status["hosts_in_trouble"])
+        ),
         "days": days_view(snapshot.days),
         "routes": snapshot.routes,
         "queues": snapshot.queues,
@@ -46,58 +61,81 @@ def _crawl_view(reader: CrawlReader, snapshot: Snapshot) -> dict[str, Any]:
     return view | {"verdict": health(view)._asdict()}
 
 
-def _text(given: Mapping[str, Any], name: str, default: str | None = None) -> str:
-    value = given.get(name, default)
-    if not isinstance(value, str) or (name in given and not value):
-        raise ConfigError(f"Give {name!r} as text.")
-    try:
-        return value.encode().decode()
-    except UnicodeError:
-        raise ConfigError(f"{name!r} is not valid Unicode.") from None
-
-
 class Api:
     """The handlers of the dashboard's JSON routes."""
 
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
+        self._surveys: dict[str, CachedRead[list[HostReport]]] = {}
 
     def routes(self) -> list[web.RouteDef]:
         return [
             web.get("/api/crawls", self._crawls),
+            web.get("/api/hosts", self._hosts),
+            web.get("/api/runs", self._runs),
             web.get("/api/dead", self._dead),
+            web.get("/api/evidence", self._evidence),
             web.get("/api/why", self._why),
             web.post("/api/{action:pause|resume|replay}", self._act),
         ]
 
-    async def _reader(self, given: Mapping[str, Any]) -> CrawlReader:
-        name = _text(given, "crawl")
-        if reader := await self._monitor.ask(lambda: self._monitor.find(name)):
-            return reader
-        raise web.HTTPNotFound(text=f"There is no crawl named {name!r}.")
-
     async def _crawls(self, request: web.Request) -> web.Response:
         snapshots = await self._monitor.ask(self._monitor.snapshots)
         views = [_crawl_view(reader, snapshot) for reader, snapshot in snapshots]
-        shown = [v for v in views if v["run"] != "none" or v["waiting"] or v["dead"] or v["paused"]]
-        return web.json_response({"crawls": shown})
+        shown = [
+            view
+            for view in views
+            if view["run_id"] or view["waiting"] or view["dead"] or view["paused"]
+        ]
+        return web.json_response({"crawls": shown, "spiders": spider_views(self._monitor.spiders)})
+
+    async def _hosts(self, request: web.Request) -> web.Response:
+        """Each ``keep`` is a row under the operator's pointer, which stays with or without jobs."""
+        reader = await reader_for(self._monitor, request.query)
+        hosts, kept = Hosts(reader.crawl), request.query.getall("keep", [])[: 2 * _HOSTS_SHOWN]
+        if name := text(request.query, "name", "").strip():
+            found = await self._monitor.ask(lambda: hosts.matching(name.lower(), _HOSTS_SHOWN + 1))
+        else:
+            found = await self._survey(reader)
+        # By name, since any figure would reorder the rows at each look.
+        found = sorted(found, key=lambda one: (one.host != name, not one.in_trouble, one.host))
+        shown = found[:_HOSTS_SHOWN]
+        if missing := set(kept) - {one.host for one in shown}:
+            shown += await self._monitor.ask(lambda: hosts.named(missing))
+        reply = {"hosts": list(map(host_view, shown)), "more": len(found) > _HOSTS_SHOWN}
+        return web.json_response(reply)
+
+    async def _survey(self, reader: CrawlReader) -> list[HostReport]:
+        crawl = reader.crawl
+        survey = self._surveys.setdefault(
+            crawl.name, CachedRead("the hosts", lambda: self._monitor.ask(Hosts(crawl).survey))
+        )
+        if (hosts := await survey.get(_PATIENCE)) is None:
+            raise FleetError(survey.error or f"Redis at {crawl.redis.address} is slow.")
+        return hosts
+
+    async def _runs(self, request: web.Request) -> web.Response:
+        crawl = (await reader_for(self._monitor, request.query)).crawl
+        runs = await self._monitor.ask(lambda: read_runs(crawl))
+        return web.json_response({"runs": [run | {"stats": None} for run in runs]})
 
     async def _dead(self, request: web.Request) -> web.Response:
-        crawl = (await self._reader(request.query)).crawl
-        selection = dead.Selection(failures=(_text(request.query, "failure"),))
+        crawl = (await reader_for(self._monitor, request.query)).crawl
+        failure = text(request.query, "failure")
+        count = min(max(number(request.query, "count", LETTERS_SHOWN), 1), _MOST_LETTERS)
+        found = await crawl.redis.persist(lambda: letters.newest_letters(crawl, failure, count))
+        return web.json_response({"letters": list(map(letter_view, found))})
 
-        async def first_letters() -> list[dict[str, Any]]:
-            letters = []
-            async for letter in dead.read(crawl, selection):
-                letters.append(letter_view(letter))
-                if len(letters) == LETTERS_SHOWN:
-                    break
-            return sorted(letters, key=lambda letter: letter["at"], reverse=True)
-
-        return web.json_response({"letters": await crawl.redis.persist(first_letters)})
+    async def _evidence(self, request: web.Request) -> web.Response:
+        reader = await reader_for(self._monitor, request.query)
+        which = text(request.query, "letter"), number(request.query, "attempt")
+        pointer = await self._monitor.ask(lambda: letters.evidence_pointer(reader.crawl, *which))
+        view = await letters.evidence_view(reader.settings, reader.spider, pointer)
+        return web.json_response(view)
 
     async def _why(self, request: web.Request) -> web.Response:
-        reader, url = await self._reader(request.query), _text(request.query, "url").strip()
+        reader = await reader_for(self._monitor, request.query)
+        url = text(request.query, "url").strip()
         check_question(url)
         view = await reader.crawl.redis.persist(lambda: why_view(reader.crawl, url))
         try:
@@ -113,7 +151,7 @@ class Api:
             given = None
         if not isinstance(given, dict):
             raise ConfigError('Send a JSON object, such as {"crawl": "news"}.')
-        reader, action = await self._reader(given), request.match_info["action"]
+        reader, action = await reader_for(self._monitor, given), request.match_info["action"]
         known = {"crawl", "failure", "url"} if action == "replay" else {"crawl", "host"}
         # A misspelt filter must not widen the action to the whole crawl.
         if unknown := sorted(given.keys() - known):
@@ -121,6 +159,7 @@ class Api:
         result = await reader.crawl.redis.persist(lambda: _perform(action, reader, given))
         logger.info("The dashboard at %s asked to %s %r.", request.remote, action, given)
         reader.expire()
+        self._surveys.pop(reader.crawl.name, None)
         return web.json_response(result)
 
 
@@ -129,12 +168,13 @@ async def _perform(action: str, reader: CrawlReader, given: dict[str, Any]) -> d
     if action == "replay":
         await crawl.figures()  # Sets the clock by Redis's.
         selection = dead.Selection(
-            failures=(_text(given, "failure"),) if "failure" in given else (),
-            url=_text(given, "url", ""),
+            failures=(text(given, "failure"),) if "failure" in given else (),
+            url=text(given, "url", ""),
             # Keeps it from taking a job again that dies while it runs.
             died_before=crawl.redis.now(),
         )
-        return {"replayed": await dead.replay(crawl, selection)}
+        replayed = await dead.replay(crawl, selection)
+        return {"replayed": replayed, "workers": len(await Inspector(crawl).workers())}
     switch = pausing.pause if action == "pause" else pausing.resume
-    await switch(crawl, _text(given, "host", ALL_HOSTS))
+    await switch(crawl, text(given, "host", ALL_HOSTS))
     return {"paused": action == "pause"}

@@ -15,6 +15,7 @@ from crawler.observe.server.access import refusal
 from crawler.observe.server.api import Api
 from crawler.observe.server.metrics import FleetMetrics
 from crawler.observe.server.monitor import Monitor
+from crawler.observe.server.records_api import RecordsApi
 
 logger = logging.getLogger(__name__)
 
@@ -92,7 +93,7 @@ def build_app(monitor: Monitor, token: str) -> web.Application:
     app.router.add_get("/healthz", healthy)
     app.router.add_get("/readyz", ready)
     app.router.add_get("/targets", targets)
-    app.add_routes([*_page_routes(), *Api(monitor).routes()])
+    app.add_routes([*_page_routes(), *Api(monitor).routes(), *RecordsApi(monitor).routes()])
     return app
 
 

@@ -49,8 +49,11 @@ class History:
             return
         self._last = sample
 
-    def view(self, waiting: int, held_for: float) -> dict[str, Any]:
-        """``waiting`` jobs are left, and some cannot start for ``held_for`` seconds."""
+    def view(self, waiting: int, held_for: float, is_stuck: bool) -> dict[str, Any]:
+        """``waiting`` jobs are left, and some cannot start for ``held_for`` seconds.
+
+        ``is_stuck`` says that some are on a host in trouble, whose end nobody knows.
+        """
         samples = list(self._samples)
         step = max(-(-len(samples) // _POINTS), 1)
         # A polite crawl ends a job every few seconds, which a shorter window draws as a saw.
@@ -58,12 +61,13 @@ class History:
         ends = range(len(samples) - 1, 0, -step)[::-1]
         recent = samples[-_PACE_SAMPLES - 1 :]
         pace = _rates(recent[0], recent[-1]) if len(recent) > 1 else None
-        left = waiting / pace["finished"] if pace and pace["finished"] and waiting else None
+        left = waiting / pace["finished"] if pace and pace["finished"] else 0
+        is_growing = len(recent) > 1 and recent[-1].open > recent[0].open
         return {
             "points": [_rates(samples[max(end - window, 0)], samples[end]) for end in ends],
             "pace": pace,
-            "seconds_left": left and max(left, held_for),
-            "at_least": bool(left) and (recent[-1].open > recent[0].open or held_for > (left or 0)),
+            "seconds_left": max(left, held_for) or None,
+            "at_least": is_growing or is_stuck or held_for > left,
         }
 
 

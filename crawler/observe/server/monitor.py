@@ -46,9 +46,9 @@ class Monitor:
         self.redis = redis
         BrokerConfig.read(settings)  # A wrong URL is refused now.
         self._settings = settings
-        self._spiders = _spiders(settings)
+        self.spiders = _spiders(settings)
         # Seeds may wait for a crawl that has never run, and must be able to wake a worker.
-        self._expected = {name: name for name in (*self._spiders, *named)}
+        self._expected = {name: name for name in (*self.spiders, *named)}
         if chosen := crawl_name(settings, ""):
             self._expected[chosen] = named[0] if named else chosen
         self._named = {*named, chosen}
@@ -86,11 +86,11 @@ class Monitor:
         spider = recorded[0].decode() if recorded[0] else self._expected.get(name, name)
         reader = self._readers.get(name)
         if reader is None or reader.spider != spider:
-            spider_class = self._spiders.get(spider)
+            spider_class = self.spiders.get(spider)
             reader = CrawlReader(crawl, spider, spider_class, self._settings_of(spider_class))
             reader.is_named = name in self._named
         if not recorded[1]:
-            own = getattr(self._spiders.get(spider), "redis_key", None)
+            own = getattr(self.spiders.get(spider), "redis_key", None)
             crawl.seed_key = (own or seed_key(reader.settings, name)).replace("%(name)s", spider)
         reader.crawl = crawl
         self._readers[name] = reader

@@ -1,6 +1,7 @@
-// The progress bar, the rate charts and the coverage calendar.
+// The progress bar, the rate charts, and the columns of past runs.
 
-import { clock, count, el, rate, svg } from "./dom.js";
+import { blank, svg } from "./dom.js";
+import { clock, rate } from "./format.js";
 
 /** `parts` are [class, amount]. */
 export function bar(parts) {
@@ -21,7 +22,7 @@ function roundUp(value) {
 
 /** `names` are the keys of `points` to draw, each a rate. */
 export function chart(points, names, width) {
-  if (points.length < 2) return el("p.blank", "The chart fills while the server runs.");
+  if (points.length < 2) return blank("The chart fills while the server runs.");
   const [height, left, top, bottom] = [140, 38, 8, 20];
   const highest = roundUp(Math.max(...points.flatMap((p) => names.map((name) => p[name]))) || 1);
   const [first, last] = [points[0].at, points.at(-1).at];
@@ -48,33 +49,24 @@ export function chart(points, names, width) {
     grid, times, lines);
 }
 
-export const DAY_STATES = {
-  covered: "covered",
-  below_threshold: "below its threshold",
-  unfinished: "unfinished",
-  no_records: "no records",
-};
-
-/** A column a week, from Monday down. */
-export function calendar(days) {
-  const [step, left, top] = [19, 30, 16];
-  const offset = (new Date(days[0].day).getUTCDay() + 6) % 7;
-  const weeks = Math.ceil((days.length + offset) / 7);
-  const cells = days.map((day, index) => {
-    const [week, weekday] = [Math.floor((index + offset) / 7), (index + offset) % 7];
-    const [date, state, x] = [new Date(day.day), day.reason ?? "covered", left + week * step];
-    const month = date.toLocaleString("en", { month: "short", timeZone: "UTC" });
-    const text = `${day.day}: ${count(day.records)} records, threshold ${count(day.threshold)}, `;
-    return [
-      !weekday && date.getUTCDate() <= 7 && week < weeks - 1 && svg("text", { x, y: 10 }, month),
-      svg(
-        `rect.${state}${day.planned ? ".planned" : ""}`,
-        { x, y: top + weekday * step, width: step - 4, height: step - 4, rx: 3, "data-day": day.day },
-        svg("title", text + DAY_STATES[state]),
-      ),
-    ];
+/** `values` are {amount, tone, title}, oldest first. `written` makes text of an amount. */
+export function columns(values, written, width, ends) {
+  const [height, left, top, bottom] = [110, 46, 8, 20];
+  const highest = roundUp(Math.max(...values.map((value) => value.amount), 1));
+  const step = (width - left) / Math.max(values.length, 8);
+  const y = (amount) => top + (1 - amount / highest) * (height - top - bottom);
+  const grid = [0, highest].map((amount) => [
+    svg("line.grid", { x1: left, x2: width, y1: y(amount), y2: y(amount) }),
+    svg("text", { x: left - 8, y: y(amount) + 4, "text-anchor": "end" }, written(amount)),
+  ]);
+  const boxes = values.map(({ amount, tone, title }, index) => {
+    // A run with nothing still shows, or a failed one would leave only a gap.
+    const tall = Math.max(y(0) - y(amount), 2);
+    const x = width - (values.length - index - 0.25) * step;
+    return svg(`rect.${tone}`, { x, y: y(0) - tall, width: step * 0.75, height: tall, rx: 1.5 }, svg("title", title));
   });
-  const names = ["Mon", "Wed", "Fri", "Sun"].map((name, index) =>
-    svg("text", { x: 0, y: top + 2 * index * step + 11 }, name));
-  return svg("svg.days", { viewBox: `0 0 ${left + weeks * step} ${top + 7 * step}` }, names, cells);
+  const first = Math.min(width - (values.length - 0.25) * step, width - 170);
+  return svg("svg.columns", { viewBox: `0 0 ${width} ${height}`, "aria-hidden": true }, grid, boxes,
+    ends[0] !== ends[1] && svg("text", { x: first, y: height - 3 }, ends[0]),
+    svg("text", { x: width, y: height - 3, "text-anchor": "end" }, ends[1]));
 }

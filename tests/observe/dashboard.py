@@ -1,0 +1,49 @@
+"""What the dashboard's tests do with its page."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+MARKUP = "<img src=x onerror=document.title='ran'>"
+WIDE, NARROW = {"width": 1360, "height": 900}, {"width": 375, "height": 740}
+
+
+def off_thread(function, *args):
+    """For what runs an event loop, since Playwright has this thread's."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(function, *args).result()
+
+
+def look_up(page, url):
+    page.get_by_label("Why this URL?").fill(url)
+    page.get_by_role("button", name="Look up").click()
+    return page.locator("#answer")
+
+
+def open_tab(page, name):
+    page.locator("#tabs").get_by_role("link", name=name).click()
+
+
+def expect_figures(page, **figures):
+    for name, amount in figures.items():
+        expect(page.locator(f"[data-figure={name}] dd").first).to_have_text(str(amount))
+
+
+def expect_word(page, word):
+    expect(page.locator("#title .pill")).to_have_text(word)
+
+
+def check_layout(page, name):
+    """The view fits a phone and a desk, and crawled text made no element.
+
+    To look at it, set SCREENSHOTS to a folder.
+    """
+    assert page.locator("main img").count() == 0
+    for width, size in {"narrow": NARROW, "wide": WIDE}.items():
+        page.set_viewport_size(size)
+        page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
+        assert page.evaluate("document.documentElement.scrollWidth") <= size["width"]
+        if folder := os.environ.get("SCREENSHOTS"):
+            page.screenshot(path=Path(folder, f"{name}-{width}.png"), full_page=True)
