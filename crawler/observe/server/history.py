@@ -49,7 +49,7 @@ class History:
             return
         self._last = sample
 
-    def view(self, waiting: int, held_for: float, is_stuck: bool) -> dict[str, Any]:
+    def view(self, waiting: int, held_for: float, is_stuck: bool = False) -> dict[str, Any]:
         """``waiting`` jobs are left, and some cannot start for ``held_for`` seconds.
 
         ``is_stuck`` says that some are on a host in trouble, whose end nobody knows.
