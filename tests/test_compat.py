@@ -31,6 +31,7 @@ from scrapy.linkextractors import lxmlhtml
 from scrapy.middleware import MiddlewareManager
 from scrapy.settings import Settings
 from scrapy.spiders import CrawlSpider
+from scrapy.statscollectors import StatsCollector
 from scrapy.utils import log
 from scrapy_playwright.handler import ScrapyPlaywrightDownloadHandler as Playwright
 
@@ -72,6 +73,7 @@ RELIED_ON = [
     (HttpProxyMiddleware, f'"{proxy_meta.FROM_ENVIRONMENT}"'),
     (HttpProxyMiddleware, f'request.meta["{proxy_meta.AUTHORISED_FOR}"] = proxy_url'),
     (lxmlhtml.LxmlLinkExtractor.__init__, "tag=partial(_name_matches, tags, deny_tags)"),
+    (StatsCollector, 'cached_name = f"_cached_{name}"'),
     (BaseRedirectMiddleware._redirect, "max redirections"),
     (HttpCompressionMiddleware, "DOWNLOAD_MAXSIZE"),
     (CrawlSpider._callback, 'self._rules[cast("int", response.meta["rule"])]'),
@@ -181,6 +183,7 @@ def test_the_versions_that_are_named_are_those_that_get_installed():
 
 def test_every_private_name_that_compat_uses_is_checked():
     checked = {*" ".join(check.NAMES.values()).split(), "_download_handlers", "_binary"}
+    checked.add("_cached_inc_value")  # Scrapy builds this name, as RELIED_ON shows.
     checked.add("_current_frames")  # Python documents it.
     ours = {
         "_engine",

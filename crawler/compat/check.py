@@ -44,6 +44,7 @@ NAMES = {
     "scrapy.linkextractors.lxmlhtml": "_iter_links _nons _name_matches scan_tag scan_attr",
     "scrapy.middleware": "middlewares",
     "scrapy.spiders.crawl": "_rules _callback _errback",
+    "scrapy.statscollectors": "cached_name",
     "scrapy.utils.log": "_get_formatter",
     "aiohttp.connector": "_factory _release _conns connection_key set_response_params",
     "http.cookiejar": "_cookies _rest",
