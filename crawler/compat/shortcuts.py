@@ -17,6 +17,7 @@ from scrapy.utils import url as scrapy_url
 from w3lib import url as w3lib
 
 _GZIP = 16 + isal_zlib.MAX_WBITS
+_Damaged: Any = isal_zlib.error  # Its stub calls the class an instance.
 _every_link = lxmlhtml.LxmlParserLinkExtractor._iter_links
 
 
@@ -30,15 +31,16 @@ def install(urljoin: Callable[..., str], safe_url_string: Callable[..., str]) ->
         (gz.gunzip, gunzip, httpcompression),
     )
     for stock, ours, *users in replacements:
+        name = stock.__name__
         for user in users:
-            if getattr(user, stock.__name__, None) is stock:
-                setattr(user, stock.__name__, ours)
+            if vars(user).get(name) is stock:
+                setattr(user, name, ours)
 
 
 def gunzip(data: bytes, *, max_size: int = 0) -> bytes:
     """Leaves to Scrapy whatever is not one whole, sound member within the limit."""
     reader = isal_zlib.decompressobj(_GZIP)
-    with suppress(isal_zlib.error):
+    with suppress(_Damaged):
         body = reader.decompress(data, max_size)
         if reader.eof and not reader.unused_data:
             return body
