@@ -8,6 +8,7 @@ from crawler.demo.content import Content
 from crawler.demo.newsroom import invent_stories
 from crawler.demo.server import DemoSite
 from tests.projects import project_file
+from tests.runs.helpers import listen
 from tests.support import crawls
 from tests.support.site import Answer
 from tests.support.wait import wait_for
@@ -45,7 +46,8 @@ def test_a_waiting_worker_revisits_a_seed_again_and_again(fleet, site, redis_ser
     assert [hit.headers["If-None-Match"] for hit in site.hits()[:3]] == [None, "a", "a"]
 
 
-def test_a_redesign_pauses_the_host_within_50_pages_and_names_the_field(fleet):
+def test_a_redesign_pauses_the_host_within_50_pages_and_names_the_field(fleet, site):
+    notices = listen(fleet, site)
     today = datetime.now(UTC).date()
     fleet.settings |= {"SPIDER_MODULES": ["spiders"], "FLEET_STORE": "sqlite:///"}
     fleet.name = "bbc_news"
@@ -62,5 +64,9 @@ def test_a_redesign_pauses_the_host_within_50_pages_and_names_the_field(fleet):
         assert 12 <= status["skips"]["invalid_item"] <= 50
         assert status["queued"] > 0
         assert site.url in status["paused_hosts"]["127.0.0.1"]
+        [pause] = wait_for(notices)
+        assert (pause["event"], pause["host"]) == ("drift_pause", "127.0.0.1")
         assert fleet.run("resume", "bbc_news", "--host", "127.0.0.1").returncode == 0
         assert worker.wait() == 0
+    assert notices()[-1]["verdict"] == "degraded"
+    assert pause["reasons"][0] in notices()[-1]["reasons"]

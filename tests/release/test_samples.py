@@ -85,6 +85,23 @@ def test_a_saved_crawl_goes_on_where_it_stopped(saved, fleet, seen):
     assert items["account"]["cookie"] == "from=/login"
     assert items["revisited"]["etag"] == '"1"'
     assert crawls.letters(fleet) == []
+    [run] = fleet.json_lines("runs", "sample")
+    assert (run["verdict"], run["arguments"]) == ("ok", {"shop": "corner"})
+    assert (run["jobs"]["done"], run["jobs"]["dead"]) == (crawls.status(fleet)["done"], 0)
+
+
+def test_a_run_that_a_release_finished_stays_in_the_history(saved, fleet, redis_server):
+    fleet.write_spider(sample.SPIDER, FLEET_CRAWL="exact", **sample.SETTINGS)
+    with redis_server.client() as redis:
+        [key] = redis.keys("*:exact:run")
+        # All that 0.1 writes to finish a run.
+        ended = int(redis.hget(key, "id")) + 5000
+        redis.hset(key, mapping={"state": "finished", "ended": ended, "closed_by": "a worker"})
+    [old] = fleet.json_lines("runs", "sample")
+    assert (old["verdict"], old["seconds"], old["jobs"]["done"]) == ("degraded", 5, 3)
+    fleet.crawl(FLEET_ROLE="plan")
+    new, kept = fleet.json_lines("runs", "sample")
+    assert (new["verdict"], kept) == ("running", old)
 
 
 def unpacked(file):
