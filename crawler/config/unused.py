@@ -18,7 +18,7 @@ _REPLACED = {
     ),
 }
 _NOT_HONOURED = {
-    "JOBDIR": "the queue is in Redis, and a run resumes by itself",
+    "JOBDIR": "the queue is in Redis. It only keeps CloseSpider from ending the run",
     "SCHEDULER_SERIALIZER": "jobs are always msgpack",
     "SCHEDULER_QUEUE_KEY": "name the crawl with FLEET_CRAWL",
     "SCHEDULER_DUPEFILTER_KEY": "name the crawl with FLEET_CRAWL",

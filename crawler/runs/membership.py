@@ -133,6 +133,9 @@ class Membership:
         found = await opener.prepare()
         run = await self._join(passive=not self._plans)
         wants_new_run = self._config.role == "plan" or not self._arguments.suit(run)
+        # Only the broker knows whether jobs are spilled, and it has not been asked yet.
+        is_alone = run.workers == 1 and not FleetSettings(self._crawler.settings).FLEET_SPILL
+        wants_new_run |= is_alone and not self.waits and found.id == run.id
         # A run whose last worker died at the very end must not stand in the way of the next.
         if wants_new_run and run.start == "done" and await self._crawl.is_drained():
             await self._runs.finish(run)

@@ -103,6 +103,18 @@ def test_fresh_joins_live_workers_and_waits_out_a_killed_one(fleet, site):
     assert told == [("ok", 20), ("stopped", 19)]
 
 
+def test_a_run_whose_worker_died_with_no_job_left_does_not_cost_the_next_its_crawl(
+    fleet, site, redis_server
+):
+    fleet.write_spider(LISTED)
+    fleet.crawl()
+    with redis_server.client() as client:
+        client.hset(*client.keys("*:listed:run"), "state", "running")
+        client.delete(*client.keys("*:listed:runs:history"))
+    fleet.crawl()
+    assert [(run["verdict"], run["jobs"]["done"]) for run in runs(fleet)] == [("ok", 4)] * 2
+
+
 def test_other_arguments_run_beside_the_first_and_keep_their_crawl(fleet, site):
     fleet.write_spider(LISTED)
     held = site.hold("*")

@@ -90,7 +90,7 @@ def test_three_shops_on_a_schedule_give_notices_and_their_changes(fleet, site, t
     assert morning.returncode == 0, said
 
     def changes(shop):
-        with (fleet.directory / f"changes-{shop}.csv").open() as file:
+        with (fleet.directory / f"changes-{shop}.csv").open(encoding="utf-8-sig") as file:
             return sorted((row["change"], row["sku"], row["price"]) for row in csv.DictReader(file))
 
     expected = [("changed", "A-1", "4.50"), ("gone", "A-0", "5.00"), ("new", "B-1", "9.00")]
