@@ -1,5 +1,8 @@
 """Speaks to Redis for a worker whose event loop is blocked, over a connection of its own."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
+
 from crawler.frontier.client import FrontierClient
 from crawler.frontier.connection import connected
 from crawler.frontier.crawl import Crawl
@@ -7,15 +10,20 @@ from crawler.frontier.leases import Lease, LeaseOutcome, Terms
 from crawler.frontier.runs import Runs
 
 
-async def keep_leases(blocked: FrontierClient, terms: Terms) -> None:
+async def keep_leases(
+    blocked: FrontierClient, terms: Terms, is_blocked: Callable[[], Awaitable[bool]]
+) -> None:
     """Renew its leases, or the job that blocks it would go on to block the next worker.
 
     Its permits are left to expire, so that the others can have its hosts.
     """
     async with connected(blocked.crawl.redis.address) as redis:
+        shards = Crawl(redis, blocked.crawl.name).shards
         asked = {"owner": blocked.owner, "lease": int(terms.lease_seconds * 1000)}
-        for shard in Crawl(redis, blocked.crawl.name).shards:
-            await redis.call("keep_leases", [shard.crawl], asked)
+        while True:
+            await asyncio.gather(*(redis.call("keep_leases", [s.crawl], asked) for s in shards))
+            if not await is_blocked():
+                return
 
 
 async def leave_for(

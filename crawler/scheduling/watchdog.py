@@ -58,7 +58,11 @@ class Watchdog:
         self._longest_lease = max(longest_lease, longest_block)
         self._step = min(terms.lease_seconds / 5, longest_block / 2, 1)
         self._loop_thread = threading.get_ident()
-        self._beats = 0
+        self._has_beaten = True
+        #: What the thread saw at its last look, if the loop was blocked.
+        self._frame: FrameType | None = None
+        self._suspect: Job | None = None
+        self._blocked_for, self._looked_at = 0.0, monotonic()
         self._stopped = threading.Event()
         #: With these the timer's handler wakes the thread, and waits until it has looked.
         self._looked = threading.Event()
@@ -70,7 +74,7 @@ class Watchdog:
         has_timer = self._take_timer()
         try:
             while True:
-                self._beats += 1
+                self._has_beaten = True
                 if has_timer:
                     signal.setitimer(signal.ITIMER_VIRTUAL, self._step, self._step)
                 await asyncio.sleep(self._step / 2)
@@ -95,31 +99,43 @@ class Watchdog:
     def _let_thread_look(self, *_: object) -> None:
         self._looked.clear()
         self._woken.set()
-        self._looked.wait(self._step)
+        # Once the job is condemned, the thread has its last words to say.
+        self._looked.wait(LAST_WORDS_SECONDS if self._is_too_long() else 5 * self._step)
 
     def _watch(self) -> None:
-        beats, suspect, blocked_for, looked_at = -1, None, 0.0, monotonic()
         while not self._stopped.is_set():
-            self._looked.set()
-            self._woken.wait(self._step)
-            self._woken.clear()
-            # A process that was frozen or suspended has not been blocked meanwhile.
-            passed, looked_at = min(monotonic() - looked_at, 3 * self._step), monotonic()
-            if beats != self._beats:
-                beats, suspect, blocked_for = self._beats, None, 0
-                continue
-            frame = frame_of(self._loop_thread)
-            if frame is None or _is_debugged(frame):
-                continue
-            job = self._job_of(frame)
-            before = blocked_for if job is suspect else 0
-            suspect, blocked_for = job, before + passed
-            if blocked_for > (self._longest_block if job else self._longest_lease):
-                self._end_worker(job, frame, blocked_for)
-            if job:
-                _try(rescue.keep_leases(self._frontier, self._terms), self._terms.lease_seconds / 4)
-            elif before <= self._longest_block < blocked_for:
-                logger.warning("The event loop has been blocked for %s", _where(frame, blocked_for))
+            if self._look():
+                # One connection for the whole block: making one takes long on a Cluster.
+                keeping = rescue.keep_leases(self._frontier, self._terms, self._is_still_blocked)
+                _try(keeping, self._longest_block)
+            if (frame := self._frame) and self._is_too_long():
+                self._end_worker(self._suspect, frame, self._blocked_for)
+
+    async def _is_still_blocked(self) -> bool:
+        return self._look() and not self._is_too_long()
+
+    def _is_too_long(self) -> bool:
+        return self._blocked_for > (self._longest_block if self._suspect else self._longest_lease)
+
+    def _look(self) -> bool:
+        """Wait for one step. True if a job blocked the loop all that time."""
+        self._looked.set()
+        self._woken.wait(self._step)
+        self._woken.clear()
+        # A process that was frozen or suspended has not been blocked meanwhile.
+        now = monotonic()
+        passed, self._looked_at = min(now - self._looked_at, 3 * self._step), now
+        frame = None if self._has_beaten else frame_of(self._loop_thread)
+        self._has_beaten = False
+        if frame is None or _is_debugged(frame) or self._stopped.is_set():
+            self._frame, self._suspect, self._blocked_for = None, None, 0
+            return False
+        job = self._job_of(frame)
+        before = self._blocked_for if job is self._suspect else 0
+        self._frame, self._suspect, self._blocked_for = frame, job, before + passed
+        if not job and before <= self._longest_block < self._blocked_for:
+            logger.warning("The event loop is blocked for %s", _where(frame, self._blocked_for))
+        return job is not None
 
     def _job_of(self, frame: FrameType) -> Job | None:
         """Read from the stack, since another thread cannot see a task's context."""
