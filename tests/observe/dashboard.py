@@ -46,4 +46,5 @@ def check_layout(page, name):
         page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
         assert page.evaluate("document.documentElement.scrollWidth") <= size["width"]
         if folder := os.environ.get("SCREENSHOTS"):
-            page.screenshot(path=Path(folder, f"{name}-{width}.png"), full_page=True)
+            is_whole = not page.get_by_role("dialog").count()
+            page.screenshot(path=Path(folder, f"{name}-{width}.png"), full_page=is_whole)

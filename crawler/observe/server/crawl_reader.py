@@ -76,6 +76,7 @@ class CrawlReader:
         run = await Inspector(crawl).run()
         if (run.id, run.state, run.resolved) != (self._run.id, self._run.state, self._run.resolved):
             self._days.expire()
+            self.expire()
         self._run = run
         days, queues, status = await asyncio.gather(
             self._days.get(_PATIENCE), self._queues.get(_PATIENCE), self._status.get(_FOR_REDIS)

@@ -104,12 +104,15 @@ class RecordsApi:
     async def _fields(self, request: web.Request) -> web.Response:
         """The fill rates of the crawl's newest run that saw records, and of the one before it."""
         reader = await self._reader(request)
-        own = {run["run"] for run in await self._monitor.ask(lambda: read_runs(reader.crawl))}
+        reports = await self._monitor.ask(lambda: read_runs(reader.crawl))
+        # A replay sees only a few records, which say nothing of the rest.
+        is_replay = {report["run"]: report["replay"] for report in reports}
         async with open_store(reader.settings) as store:
-            runs = [run for run in await list_runs(store, reader.spider) if _has_records(run)]
+            stored = await list_runs(store, reader.spider)
+        runs = [run for run in stored if _has_records(run) and not is_replay.get(run.id)]
         # A run that has ended may also have an entry from before it knew its arguments.
         runs.sort(key=lambda run: (run.id, run.counts is not None))
-        newest = next((run for run in reversed(runs) if run.id in own), None)
+        newest = next((run for run in reversed(runs) if run.id in is_replay), None)
         earlier = [r for r in runs if newest and r.series == newest.series and r.id < newest.id]
         compared = [newest, *earlier[-1:]]
         fills = await asyncio.gather(

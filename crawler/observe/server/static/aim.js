@@ -6,7 +6,8 @@ import { el, part } from "./dom.js";
 const REACTION_MS = 1000;
 const busy = new Set();
 let pointer = null;
-let shiftedAt = 0;
+/** The button that last slid under the pointer. */
+let arrival = { subject: null, at: 0 };
 
 addEventListener("pointermove", (event) => {
   pointer = event.pointerType === "touch" ? null : [event.clientX, event.clientY];
@@ -46,7 +47,7 @@ export function steadily(draw) {
       if (drift() <= -1) style.marginTop = `${-drift()}px`;
     }
   }
-  if (subjectPointedAt() !== subject) shiftedAt = Date.now();
+  if (subjectPointedAt() !== subject) arrival = { subject: subjectPointedAt(), at: Date.now() };
 }
 
 /** A button that changes the crawl. Pause and Resume of one host have the same subject. */
@@ -60,9 +61,10 @@ export function action(text, name, details = {}, label = null) {
 
 /** Whether the click is the echo of another, or came too soon after the page moved under it. */
 export function isStray(event, button) {
-  const isByPointer = event.detail > 0 && pointer;
-  if (busy.has(button.dataset.subject) || event.detail > 1) return "repeat";
-  if (isByPointer && Date.now() - shiftedAt < REACTION_MS) return busy.size ? "repeat" : "moved";
+  const { subject } = button.dataset;
+  if (busy.has(subject) || event.detail > 1) return "repeat";
+  const hasJustArrived = subject === arrival.subject && Date.now() - arrival.at < REACTION_MS;
+  if (event.detail && hasJustArrived) return busy.size ? "repeat" : "moved";
   return null;
 }
 

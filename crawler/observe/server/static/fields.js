@@ -15,8 +15,8 @@ export const fieldList = (fields) =>
 
 /** Marks the words between the start and the end that the two values share. */
 function marked(text, other) {
-  if (!text || !other) return value(text);
-  const [own, others] = [text, other].map((one) => one.split(/(?<=\s)/));
+  if (!text) return value(text);
+  const [own, others] = [text, other ?? ""].map((one) => one.split(/(?<=\s)/));
   let [start, end] = [0, 0];
   while (start < own.length && own[start] === others[start]) start++;
   while (start + end < Math.min(own.length, others.length) && own.at(-1 - end) === others.at(-1 - end)) end++;

@@ -13,7 +13,8 @@ function row(host, crawl) {
   const [name, text] = isPaused ? ["resume", "Resume"] : ["pause", "Pause"];
   return el("tr", { "data-key": host.host },
     el("td.clip", { title: host.host }, host.host),
-    el(host.in_trouble ? "td.worry" : "td.quiet", el("span.clamp", { title: held }, held)),
+    el(host.in_trouble ? "td.worry" : "td.quiet",
+      el("span.clamp", { title: held }, host.reason, failure && [" ", el("span.phrase", `(${failure})`)])),
     el("td.number", count(jobs)),
     el("td.number", jobs && !isPaused && !crawl.paused && (host.due_in ? duration(host.due_in) : "now")),
     el("td.number", action(text, name, { host: host.host }, `${text} ${host.host}`)));

@@ -41,7 +41,7 @@ function choose() {
 function nothingToShow() {
   const { crawl } = readAddress(location.hash);
   const spiders = fleet.spiders.map((spider) =>
-    el("li", el("b", spider.name), el("p.quiet", spider.about), command(spider.command)));
+    el("li", el("b", spider.name), el("p.quiet", spider.about), el("p", command(spider.command))));
   const isSpider = fleet.spiders.some((spider) => spider.name === crawl);
   const missing = isSpider ? `${crawl} has not run yet` : `There is no crawl named ${crawl}`;
   return [

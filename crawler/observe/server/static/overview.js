@@ -62,7 +62,7 @@ function summary(crawl) {
   const notes = {
     done: many(crawl.records, "record"),
     skipped: breakdown(crawl.skips),
-    dead: crawl.dead > crawl.dead_in_run && `${count(crawl.dead - crawl.dead_in_run)} from earlier runs`,
+    dead: crawl.dead > crawl.dead_in_run && `and ${count(crawl.dead - crawl.dead_in_run)} from earlier runs`,
     leased: crawl.lease_expirations && `${count(crawl.lease_expirations)} expired so far`,
     delayed: retries && `${count(retries)} ${retries === 1 ? "retry" : "retries"} so far`,
     queued: outside(crawl)

@@ -31,8 +31,8 @@ function fillRates({ value, error }) {
   return [
     heading("Fields"),
     table("fill", ["Field", "", now.run ? ">Last run" : ">Filled", ...(before ? [">Before"] : [])], rows),
-    el("p.foot", `Of ${counted(now)}`, now.run && ` in the run of ${dated(now.run)}`,
-      before && `, against ${counted(before)} in that of ${dated(before.run)}`, "."),
+    el("div.foot", [now, before].map((run, index) => run && el("p",
+      run.run ? [index ? "Before: " : "Last run: ", counted(run), ", ", el("span.phrase", dated(run.run))] : counted(run)))),
   ];
 }
 
