@@ -1,7 +1,7 @@
 """Pausing a crawl, or one host of it. Jobs that are already leased are finished."""
 
 from crawler.frontier.crawl import Crawl
-from crawler.frontier.keys import ALL_HOSTS, SOLO, Keys
+from crawler.frontier.keys import ALL_HOSTS, SOLO, SUSPECT, Keys
 
 
 def _shards(crawl: Crawl, host: str) -> list[Keys]:
@@ -25,7 +25,7 @@ async def drifted_with_all_jobs(crawl: Crawl) -> list[str]:
         pauses = (await redis.hgetall(shard["paused"])).items()
         drifted = {host for host, reason in pauses if reason.startswith(b"drift:")}
         for pool in await redis.smembers(shard["pools"]):
-            for suffix in ("", SOLO):
+            for suffix in ("", SUSPECT, SOLO):
                 waiting = await redis.zrange(shard.ready(pool.decode() + suffix), 0, len(drifted))
                 if not drifted.issuperset(waiting):
                     return []

@@ -67,8 +67,8 @@ def test_the_feed_is_whole_though_a_worker_and_the_writer_are_killed(fleet, site
     del fleet.settings["FLEET_FEEDS"]
     appended = fleet.write("appended.jsonl", '{"url": "yesterday"}\n')
     batches = {"parts/%(batch_time)s.jsonl": {"format": "dying", "batch_item_count": 10}}
-    fleet.settings |= {"FEEDS": batches, "FEED_EXPORTERS": DYING, "DIE_AT": 17, "FAIL_ONCE_AT": 3}
-    fleet.settings["FLEET_FAILURES"] = {"callback_error": "retry"}
+    fleet.settings |= {"FEEDS": batches, "FEED_EXPORTERS": DYING, "DIE_AT": 17}
+    fleet.settings |= {"ITEM_PIPELINES": {"project.spider.FailsOnce": 1}, "FLEET_BACKOFF": 0.05}
     supervisor = fleet.start("crawl", "catalogue", "--workers", 2, "-o", appended.name)
     assert supervisor.wait() == 0
     assert supervisor.log.count("was killed by signal 9") == 2
@@ -98,6 +98,10 @@ def test_a_stopped_run_keeps_its_items_for_the_feed_of_its_end(fleet, site):
     trial = fleet.crawl("-O", "trial.jsonl", CLOSESPIDER_PAGECOUNT=3)
     assert "The run is unfinished, so its feed is not written yet" in trial.log
     assert not (fleet.directory / "trial.jsonl").exists()
+
+    so_far = fleet.run("feed", "catalogue", "-o", "-:jsonl")
+    assert "has so far" in so_far.stderr
+    assert urls_in(so_far.stdout).keys() == {"start", *(hit.url for hit in site.hits())}
 
     elsewhere = fleet.start_worker("-O", "all.jsonl", FLEET_DIR="another-machine")
     assert elsewhere.wait() == 2

@@ -31,12 +31,21 @@ async def write_by_hand(crawler: Crawler, run: str, arguments: Mapping[str, str]
         texts = [reason.text for reason in reasons]
         if any(reason.verdict is Verdict.FAILED for reason in reasons):
             raise FleetError("\n".join([*texts, "The items are still kept."]))
-        if await spool.get(WRITTEN) is None:
-            return "\n".join([*texts, f"Wrote what the unfinished run {spool.run} has to {names}."])
-        await spool.put(WRITTEN, [*await spool.get(WRITTEN), *(feed.id for feed in feeds)])
+        written = await spool.get(WRITTEN)
+        if written is None and not await _is_followed(spool):
+            return "\n".join(
+                [*texts, f"Wrote the items that run {spool.run} has so far to {names}."]
+            )
+        await spool.put(WRITTEN, [*(written or ()), *(feed.id for feed in feeds)])
         return "\n".join([*texts, f"Wrote the items of run {spool.run} to {names}."])
     finally:
         await store.close()
+
+
+async def _is_followed(spool: Spool) -> bool:
+    """Whether its crawl has had a later run, so that nothing more will come to it."""
+    kept = await Spool.all(spool.store, spool.spider)
+    return any(other.crawl == spool.crawl and other.run > spool.run for other, _ in kept)
 
 
 async def _choose(store: Store, spider: str, run: str, arguments: Mapping[str, str]) -> Spool:

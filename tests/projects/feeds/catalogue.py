@@ -62,6 +62,15 @@ class Dying(JsonLinesItemExporter):
             die_once("writer-died")
 
 
+class FailsOnce:
+    """Has the fourth page run again, after its product has reached the spool."""
+
+    def process_item(self, item):
+        if isinstance(item, Review) and item.stars == 3 and is_first("failed"):
+            raise OSError("once")
+        return item
+
+
 class Catalogue(scrapy.Spider):
     name = "catalogue"
     shop = "north"
@@ -75,8 +84,6 @@ class Catalogue(scrapy.Spider):
         seen = datetime(2025, 1, 1, number % 24, tzinfo=UTC)
         yield Product(seen=seen, url=response.url, price=Decimal(number) / 4, sizes=("S", 1.5))
         yield Review(number, date(2025, 2, 1), response.url)
-        if number == self.settings.getint("FAIL_ONCE_AT", -1) and is_first("failed"):
-            raise scrapy.exceptions.NotSupported("once")
         if number == self.settings.getint("ODD_AT", -1):
             yield {"url": response.css("title")[0]}
         if number == self.settings.getint("DIE_AT", -1):
