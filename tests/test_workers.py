@@ -140,7 +140,7 @@ def test_a_first_worker_that_cannot_start_ends_the_command(fleet, redis_server):
 @pytest.mark.parametrize(
     ("args", "message"),
     [
-        ("walk --workers 2 -o items.csv", "fleet export"),
+        ("walk --workers 2 -o items.csv -s FLEET_FEEDS=worker", "write to the same file"),
         ("walk --workers 0", "at least 1"),
         ("walk --workers 2 -s ADDONS={}", "needs ADDONS"),
         ("walk --workers 2 -s FLEET_LEASE_SECONDS=soon", "FLEET_LEASE_SECONDS is 'soon'"),
