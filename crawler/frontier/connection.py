@@ -64,6 +64,7 @@ class RedisConnection:
     def __init__(self, address: Address, replicas: int = 0, for_worker: bool = True) -> None:
         self.address = address
         self.shards = 1
+        self._format = keys.FORMAT
         #: Set by a worker. A command fails at once instead.
         self.waits_out_outages = False
         self.outage = _RedisOutage("Redis")
@@ -134,12 +135,20 @@ class RedisConnection:
         while not all(meta := await self.client.hmget(keys.META, "format", "shards")):
             await self.client.hsetnx(keys.META, "format", keys.FORMAT)
             await self.client.hsetnx(keys.META, "shards", CLUSTER_SHARDS if self.is_cluster else 1)
-        stored_format, self.shards = (int(value or 0) for value in meta)
-        if stored_format > keys.FORMAT:
+        self._format, self.shards = (int(value or 0) for value in meta)
+        if self._format > keys.FORMAT:
             raise FleetError(
-                f"Redis at {self.address} holds crawls in format {stored_format}, and this version "
+                f"Redis at {self.address} holds crawls in format {self._format}, and this version "
                 f"reads up to {keys.FORMAT}. Upgrade scrapy-fleet. Nothing was changed."
             )
+
+    async def upgrade_format(self) -> None:
+        """Have earlier releases refuse this Redis, since they would misread this one's jobs.
+
+        Nothing is rewritten. Only a worker does it, so that a look at ``status`` locks nobody out.
+        """
+        if self._format < keys.FORMAT:
+            await self.persist(lambda: self.client.hset(keys.META, "format", str(keys.FORMAT)))
 
     async def check_rights(self) -> None:
         """Refuse a user whose ACL would stop a script half-way, which could lose a job."""

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 #: The version of everything that is kept in Redis.
-FORMAT = 1
+FORMAT = 2
 #: A hash of ``format`` and ``shards``.
 META = "fleet:meta"
 #: The names of all crawls that have run.

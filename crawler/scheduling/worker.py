@@ -86,6 +86,7 @@ class Worker:
     async def open(self) -> None:
         arguments = SpiderArguments(self.spider, startup_of(self.crawler).arguments)
         await self.redis.open()
+        await self.redis.upgrade_format()
         async with self._crawl_for(arguments) as name:
             self._build(name, arguments)
             if isinstance(self.spider, RedisMixin):

@@ -11,6 +11,7 @@ from scrapy.utils.test import get_crawler
 from crawler.brokers import envelopes
 from crawler.evidence.responses import to_response
 from crawler.evidence.warc import read_warc
+from crawler.frontier import keys
 from crawler.scheduling.codec import Codec
 from crawler.stores import WriteResult, runs
 from crawler.stores.changes import changes
@@ -88,6 +89,16 @@ def test_a_saved_crawl_goes_on_where_it_stopped(saved, fleet, seen):
     [run] = fleet.json_lines("runs", "sample")
     assert (run["verdict"], run["arguments"]) == ("ok", {"shop": "corner"})
     assert (run["jobs"]["done"], run["jobs"]["dead"]) == (crawls.status(fleet)["done"], 0)
+
+
+def test_a_worker_raises_the_format_of_redis_and_a_command_does_not(saved, fleet, redis_server):
+    fleet.write_spider(sample.SPIDER, FLEET_CRAWL="exact", **sample.SETTINGS)
+    with redis_server.client() as redis:
+        before = redis.hget(keys.META, "format")
+        fleet.status()
+        assert redis.hget(keys.META, "format") == before
+        fleet.crawl(FLEET_ROLE="plan")
+        assert int(redis.hget(keys.META, "format")) == keys.FORMAT
 
 
 def test_a_run_that_a_release_finished_stays_in_the_history(saved, fleet, redis_server):
