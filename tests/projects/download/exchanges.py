@@ -98,6 +98,7 @@ class Case:
     times: int = 1
     drips: bool = False
     tls: bool = False
+    is_timed: bool = False
 
 
 def cases():
@@ -137,7 +138,7 @@ def _sizes():
     yield "HEAD without a length", Case([OK + b"\r\n"], small)
     yield "stopped at the first bytes", Case([FINE[:-4]], {"meta": {"stop": "bytes"}})
     for name, answer in (("silence", b""), ("a stalled body", FINE[:-1])):
-        yield name, Case([answer], {"meta": {"download_timeout": 2}})
+        yield name, Case([answer], {"meta": {"download_timeout": 1}}, is_timed=True)
 
 
 def _requests():
@@ -192,7 +193,8 @@ class Server:
     async def read(self, reader):
         if self.is_secure:
             # A TLS greeting or a CONNECT, whose other bytes are each library's own.
-            data = await reader.read(10_000)
+            if not (data := await reader.read(10_000)):
+                return None
             return re.findall(r"^CONNECT .*|^Host.*|^Proxy.*", data.decode("latin-1"), re.M) or "?"
         head = await reader.readuntil(b"\r\n\r\n")
         length = re.search(rb"Content-Length: (\d+)", head)
@@ -233,8 +235,11 @@ class Exchanges(scrapy.Spider):
         self.crawler.signals.connect(self.headers_came, signals.headers_received)
         self.crawler.signals.connect(self.bytes_came, signals.bytes_received)
         some = asyncio.Semaphore(30)
-        for item in await asyncio.gather(*(self.play(some, *pair) for pair in cases())):
-            yield item
+        # Those that are to time out run apart, or a busy loop could use up their time.
+        for is_timed in (False, True):
+            chosen = [(name, case) for name, case in cases() if case.is_timed == is_timed]
+            for item in await asyncio.gather(*(self.play(some, *pair) for pair in chosen)):
+                yield item
 
     def headers_came(self, request, body_length):
         request.meta["stated"] = body_length
