@@ -32,6 +32,8 @@ _LATER_KEYWORDS = frozenset(
         "unevaluatedProperties",
     }
 )
+#: jsonschema would also check any other format for which it happens to find a package.
+_ALWAYS_KNOWN = "date email idn-email idn-hostname ipv4 ipv6 regex time uuid".split()  # noqa: SIM905
 _OURS = ("x-key", "x-volatile")
 _MOST_PROBLEMS = 5
 
@@ -87,7 +89,7 @@ class Schema:
         # Slow to import, and a crawl of valid items with our schemas never needs it.
         import jsonschema
 
-        checker = jsonschema.FormatChecker()
+        checker = jsonschema.FormatChecker(_ALWAYS_KNOWN)
         for name, format_ in FORMATS.items():
             checker.checks(name)(
                 lambda value, check=format_.check: not isinstance(value, str) or bool(check(value))
@@ -125,7 +127,7 @@ class Schema:
         except jsonschema.SchemaError as error:
             where = ".".join(map(str, error.absolute_path))
             raise ValueError(f"{where}: {error.message}") from None
-        formats = {*FORMATS, *self._validator.format_checker.checkers, *_STANDARD_FORMATS}
+        formats = {*FORMATS, *_STANDARD_FORMATS}
         for part in _subschemas(self.document):
             if later := _LATER_KEYWORDS.intersection(part) - set(self._validator.VALIDATORS):
                 raise ValueError(f"{min(later)} needs a later draft; name that in $schema")

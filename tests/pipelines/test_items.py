@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 
+import jsonschema
 import pytest
 import scrapy
 from scrapy.settings import Settings
@@ -11,7 +12,7 @@ from scrapy.settings import Settings
 from crawler.errors import ConfigError
 from crawler.stores import Quarantined, Record
 from crawler.stores.items import Capture, to_record
-from crawler.stores.schema import load_schemas
+from crawler.stores.schema import Schema, load_schemas
 from examples.product_spider import PRODUCT
 from tests.support.databases import article, loose, moment
 
@@ -177,3 +178,15 @@ def test_split_accents_are_named_where_they_break_a_schema(caplog):
 def test_a_mistake_in_a_schema_is_found_before_any_item(schema, complaint):
     with pytest.raises(ConfigError, match=f"'product-v1'.*{complaint}"):
         record_of(TEA, schema)
+
+
+def test_the_formats_that_are_checked_do_not_depend_on_other_packages(monkeypatch):
+    # As jsonschema does on import, for each of its optional packages that it finds.
+    for name in ("hostname", "color"):
+        monkeypatch.setitem(jsonschema.FormatChecker.checkers, name, (lambda value: False, ()))
+    fields = {"host": {"format": "hostname"}, "day": {"format": "date"}}
+    schema = Schema("a-v1", LATER_DRAFT | {"properties": fields})
+    assert schema.problem({"host": "shop.example", "day": "2025-01-31"}) is None
+    assert schema.problem({"day": "Friday"}).startswith("day: ")
+    with pytest.raises(ValueError, match="'color' is unknown"):
+        Schema("a-v1", {"properties": {"paint": {"format": "color"}}}).check()
