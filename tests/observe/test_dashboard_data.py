@@ -83,7 +83,7 @@ def check_runs(page, shop):
 def check_records(page, shop):
     open_tab(page, "Records")
     records = off_thread(shop.records)
-    keys = page.locator("#record-rows tbody a")
+    keys = page.locator("#record-rows li a")
     expect(page.locator("#record-note")).to_contain_text(f"{len(records)} records")
     expect(keys).to_have_count(50)
     page.get_by_role("button", name="Show more").click()
@@ -99,7 +99,7 @@ def check_records(page, shop):
 def check_search_and_quarantine(page, shop):
     page.get_by_label("Search the records").fill("RED MUG")
     page.keyboard.press("Enter")
-    expect(page.locator("#record-rows tbody a")).to_have_text(["sku05"])
+    expect(page.locator("#record-rows li a")).to_have_text(["sku05"])
     assert [row["sku"] for row in csv.DictReader(download(page, "CSV"))] == ["sku05"]
     page.get_by_role("link", name="sku05").press("Enter")
     expect(page.locator("#record")).to_contain_text(str(2**53 + 1))

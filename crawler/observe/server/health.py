@@ -7,6 +7,8 @@ from crawler.policy.verdict import Verdict
 
 #: The share of failed attempts above which a crawl needs a look.
 _FAILING = 0.2
+#: The same for the share of its ended jobs that died.
+_DYING = 0.05
 #: Fewer failures a second say little, whatever their share.
 _FEW_FAILURES = 0.1
 _LONG_HOLD = 60
@@ -70,6 +72,9 @@ def _worries(view: Mapping[str, Any], is_working: bool) -> Iterator[str]:
             share = pace["failed"] / pace["attempts"]
             if share > _FAILING:
                 yield f"{share:.0%} of the latest attempts failed."
+        dead = view["dead_in_run"]
+        if dead > _DYING * (ended := view["done"] + view["skipped"] + dead):
+            yield f"{dead:,} of {_many(ended, 'job')} died so far."
     for queue in view["queues"]:
         if queue["holds"] == "records" and queue["ready"] and not queue["consumers"]:
             yield f"Nothing reads {queue['queue']}, with {_many(queue['ready'], 'record')}."

@@ -113,8 +113,10 @@ class RecordsApi:
         # A run that has ended may also have an entry from before it knew its arguments.
         runs.sort(key=lambda run: (run.id, run.counts is not None))
         newest = next((run for run in reversed(runs) if run.id in is_replay), None)
-        earlier = [r for r in runs if newest and r.series == newest.series and r.id < newest.id]
-        compared = [newest, *earlier[-1:]]
+        earlier = [run for run in runs if newest and run.id < newest.id]
+        # Arguments that hold a date are never the same twice.
+        alike = [run for run in earlier if newest and run.series == newest.series]
+        compared = [newest, *(alike or [run for run in earlier if run.id in is_replay])[-1:]]
         fills = await asyncio.gather(
             *(self._fill_rates.of(reader.settings, reader.spider, run) for run in compared)
         )

@@ -6,7 +6,8 @@ import { fieldList, listingEnd, recordLink, sideBySide } from "./fields.js";
 import { address, count, dated, many, percent } from "./format.js";
 import { Answer, Listing, apiUrl } from "./server.js";
 
-const COLUMNS = 5;
+const TITLES = ["title", "name", "headline"];
+const BRIEF = 40;
 /** A field whose fill rate falls by more than this is marked. */
 const FALL = 0.05;
 
@@ -36,19 +37,16 @@ function fillRates({ value, error }) {
   ];
 }
 
-function recordTable(crawl, records) {
-  const isKey = (name) => records.every((record) => new Map(record.fields).get(name) === record.key);
-  const all = new Set(records.flatMap((record) => record.fields.map(([name]) => name)));
-  const names = [...all].filter((name) => !isKey(name)).slice(0, COLUMNS);
-  const rows = records.map((record) => {
-    const fields = new Map(record.fields);
-    return el("tr", { "data-key": JSON.stringify([record.key, record.kind]) },
-      el("td.clip", recordLink(crawl, record), record.gone_at && el("span.pill.idle", "gone")),
-      names.map((name) => el("td.clip", fields.get(name))),
-      el("td.number.quiet", dated(record.captured_at)));
-  });
-  // A title is crawled text too, and may start with the sign for numbers.
-  return table("listed", ["Key", ...names.map((name) => ` ${name}`), ">Captured"], rows);
+/** Its title or name if it has one, and then as many of its other fields as fit. */
+function recordRow(crawl, record) {
+  const fields = record.fields.filter(([, text]) => text && text !== record.key && text !== record.source_url);
+  const title = fields.find(([name]) => TITLES.includes(name));
+  const brief = (text) => (text.length > BRIEF ? `${text.slice(0, BRIEF)}…` : text);
+  return el("li", { "data-key": JSON.stringify([record.key, record.kind]) },
+    el("p.row", el("span.clip.name", recordLink(crawl, record), record.gone_at && el("span.pill.idle", "gone")),
+      el("b.clip", title?.[1]), el("time", dated(record.captured_at))),
+    el("p.clamp", fields.filter((field) => field !== title).map(([name, text]) =>
+      [el("span.pair", el("span.quiet", name), " ", el("bdi", brief(text))), " "])));
 }
 
 /** A view of a listing. It stays as it is while it is read, and is renewed by its tab. */
@@ -86,7 +84,7 @@ export class Records extends ListView {
     const found = `${count(rows.length)}${next || isLoading ? " or more" : ""} of `;
     show("record-note", first && el("span", query.text && found, many(first.total, "record")),
       rows.length && downloads(query));
-    show("record-rows", rows.length && recordTable(this.crawl, rows),
+    show("record-rows", el("ul.entries.listed", rows.map((record) => recordRow(this.crawl, record))),
       listingEnd(this.listing, query.text
         ? `No record has "${query.text}".`
         : `${first?.store} has no records of ${crawl.spider}. Give fleet serve the workers' FLEET_STORE.`));
