@@ -44,7 +44,8 @@ function recordRow(crawl, record) {
   const brief = (text) => (text.length > BRIEF ? `${text.slice(0, BRIEF)}…` : text);
   return el("li", { "data-key": JSON.stringify([record.key, record.kind]) },
     el("p.row", el("span.clip.name", recordLink(crawl, record), record.gone_at && el("span.pill.idle", "gone")),
-      el("b.clip", title?.[1]), el("time", dated(record.captured_at))),
+      title ? el("b.clip", title[1]) : el("span.clip.quiet", record.source_url !== record.key && record.source_url),
+      el("time", dated(record.captured_at))),
     el("p.clamp", fields.filter((field) => field !== title).map(([name, text]) =>
       [el("span.pair", el("span.quiet", name), " ", el("bdi", brief(text))), " "])));
 }
