@@ -241,7 +241,7 @@ def test_a_remote_browser_renders_and_never_stands_in_for_a_route(
     assert worker.stat("fleet/failures/bad_request") == 1
 
     ask_for(fleet, login)
-    fleet.crawl()
+    assert fleet.start_worker().wait() == 1
     (letter,) = [one for one in fleet.dead_letters() if one["failure"] == "browser_error"]
     assert "ECONNREFUSED" in letter["detail"] and b"t0ken" not in redis_contents(redis_server)
 
@@ -275,7 +275,8 @@ def test_the_browser_sends_a_request_as_scrapy_would_or_refuses_it(fleet, site):
 
 
 def test_without_a_reactor_the_dead_letter_says_that_the_browser_needs_one(fleet):
-    worker = fleet.crawl(FLEET_FETCH_MODE="browser", TWISTED_REACTOR_ENABLED=False)
+    worker = fleet.start_worker(FLEET_FETCH_MODE="browser", TWISTED_REACTOR_ENABLED=False)
+    assert worker.wait() == 1
     assert re.search(r"Dead letter \(no_browser\).*TWISTED_REACTOR_ENABLED", worker.log)
 
 

@@ -156,7 +156,7 @@ def test_without_proxies_a_market_is_not_fetched_from_here(fleet, site, redis_se
     start_with(fleet, [site.start_url, {"market": "za"}])
     fleet.crawl(FLEET_ROLE="plan", FLEET_PROXIES=site.url("", 1))
     redis_server.ask("RPUSH", "listed:start_urls", json.dumps({"url": site.url(), "market": "za"}))
-    fleet.crawl(FLEET_ROUTE_WAIT=0.2)
+    assert fleet.start_worker(FLEET_ROUTE_WAIT=0.2).wait() == 1
     assert [letter["failure"] for letter in fleet.dead_letters()] == ["no_route"] * 2
     assert not site.requests
 
@@ -197,7 +197,8 @@ def test_a_retry_changes_route_unless_the_site_has_refused(fleet, site, squids):
 def test_a_sites_failure_is_not_held_against_the_proxy(fleet, site, squids):
     site.script("*", Answer(drop=True))
     start_with(fleet, *([site.url(f"/gone/{n}", n), {}] for n in range(8)))
-    worker = fleet.crawl(FLEET_PROXIES=squids[0].url(), RETRY_TIMES=0)
+    worker = fleet.start_worker(FLEET_PROXIES=squids[0].url(), RETRY_TIMES=0)
+    assert worker.wait() == 1
     assert [letter["failure"] for letter in fleet.dead_letters()] == ["server_error"] * 8
     assert "quarantined" not in worker.log
 
@@ -235,7 +236,7 @@ def test_a_spiders_own_proxy_login_stays_out_of_redis(fleet, site, squids, redis
     if knows_by == "environment":
         fleet.environment["MY_PROXY"] = north.url()
 
-    fleet.crawl()
+    assert fleet.start_worker().wait() == (1 if knows_by == "nothing" else 0)
 
     if knows_by == "nothing":
         (letter,) = fleet.dead_letters()
