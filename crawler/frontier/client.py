@@ -119,6 +119,8 @@ class FrontierClient:
         self._draining_until = 0.0
         self._late_at = math.inf
         self._leaving = False
+        #: It has local requests, or Redis may not have heard yet how they ended.
+        self._has_locals = False
         self._begin()
 
     def _begin(self) -> None:
@@ -321,6 +323,9 @@ class FrontierClient:
         # Counted at one instant: these answers wait for exactly these jobs.
         owed = {shard: len(shard.jobs) for shard in self._shards}
         answerable = {shard: len(shard.answers) for shard in self._shards}
+        self._has_locals = self.holder.has_local_requests() or (
+            self._has_locals and self.backlog > 0
+        )
         if self.budget:
             owed = await self._divert(owed, self.budget.admit)
         if self.divert:
@@ -342,6 +347,8 @@ class FrontierClient:
         if self.overflow is not None:
             self.overflow.release()
             answerable = {shard: len(shard.answers) for shard in self._shards}
+        if len(self._shards) > 1 and (statuses := await self._send_local_ends(answerable)):
+            return statuses
         want, waiting, now = self._want(), self._waiting(), monotonic()
         due = [s for s in self._shards if everywhere or self._due(s, want > 0, waiting) <= now]
         share = min(math.ceil(want / max(len(due), 1)), LEASES_A_CALL)
@@ -354,6 +361,20 @@ class FrontierClient:
         if len(calls) == 1:
             return {await calls[0]}
         return set(await asyncio.gather(*calls))
+
+    async def _send_local_ends(self, answerable: dict[_Shard, int]) -> set[bytes]:
+        """Send these answers before their parents', which may go to other shards.
+
+        Takes them off ``answerable``. Returns any statuses that are not "ok".
+        """
+        calls = []
+        for shard, count in answerable.items():
+            answers = shard.answers[:count]
+            if ends := [answer for answer in answers if answer[0] < 0]:
+                shard.answers[:count] = ends + [answer for answer in answers if answer[0] >= 0]
+                answerable[shard] -= len(ends)
+                calls.append(self._send_rest(shard, 0, len(ends), 0))
+        return set(await asyncio.gather(*calls)) - {b"ok"}
 
     async def _send_refused(self, shard: _Shard) -> bytes:
         """One job first, to see whether there is room."""
@@ -420,6 +441,7 @@ class FrontierClient:
             full_pools=list(self.full_pools),
             empty_handed=not self.holder.has_jobs(),
             has_suspect=self.holder.has_suspect(),
+            has_locals=self._has_locals,
             draining=sent_at < self._draining_until,
             # After an outage every worker looks dead, until it has had time to come back.
             reap=sent_at - self.crawl.redis.back_at > self._terms.lease_seconds,
@@ -441,6 +463,9 @@ class FrontierClient:
         self.known_jobs += len(reply["known"])
         for position in reply["known"]:
             jobs[position].was_known = True
+        for position in reply.get("hung", ()):
+            # Its worker drops a local request only as a duplicate.
+            jobs[position].filtered = True
         for (host, renew, future), row in zip(asks, reply["asked"], strict=True):
             if row[0]:
                 permit = Permit.read(row[0], host, self.owner, now, doubt)

@@ -60,6 +60,11 @@ class Lease:
     #: The job is less suspect than that: the worker may have others, but no second suspect.
     suspect: bool = False
 
+    @property
+    def is_local(self) -> bool:
+        """Whether its worker made it up, for a request that cannot be stored."""
+        return self.token < 0
+
 
 class LeaseOutcome(StrEnum):
     """How a lease ends. ``lua/parts/settle.lua`` acts on each, and refuses any other."""
@@ -110,6 +115,9 @@ class LeaseHolder:
         return 0
 
     def has_jobs(self) -> bool:
+        return False
+
+    def has_local_requests(self) -> bool:
         return False
 
     def has_suspect(self) -> bool:

@@ -33,7 +33,8 @@ class Overflow:
     def note_job(self, job: NewJob, parent: Lease | bool) -> None:
         """``parent`` is as for ``FrontierClient.enqueue``."""
         self._unsent[id(job)] = job
-        if parent is True:
+        # A local request's children are also those of its parent, which is not named.
+        if parent is True or (parent and parent.is_local):
             self._children.clear()
         elif parent and parent in self._children:
             self._children[parent].append(job)

@@ -18,6 +18,7 @@ class ExchangeReply(TypedDict):
     leased: list[tuple[int, list[Any], PermitRow | Literal[False], bytes]]
     asked: list[tuple[PermitRow | Literal[False], float, bytes]]
     holds: list[tuple[bytes, float]]
+    hung: NotRequired[list[int]]
     due: NotRequired[float]
     drain: NotRequired[bool]
     withheld: NotRequired[int]

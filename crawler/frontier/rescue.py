@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from crawler.frontier.client import FrontierClient
 from crawler.frontier.connection import connected
 from crawler.frontier.crawl import Crawl
-from crawler.frontier.leases import Lease, LeaseOutcome, Terms
+from crawler.frontier.leases import Lease, LeaseOutcome, Settlement, Terms
 from crawler.frontier.runs import Runs
 
 
@@ -27,9 +27,9 @@ async def keep_leases(
 
 
 async def leave_for(
-    blocked: FrontierClient, terms: Terms, culprit: tuple[Lease, str, bytes] | None
+    blocked: FrontierClient, terms: Terms, culprit: tuple[Lease, Settlement] | None
 ) -> None:
-    """Bury the ``culprit``, given with its class and payload, and hand back every other job."""
+    """Bury the ``culprit``, given with its letter, and hand back every other job."""
     async with connected(blocked.crawl.redis.address) as redis:
         crawl, run = Crawl(redis, blocked.crawl.name), blocked.run
         stand_in = FrontierClient(crawl, terms, blocked.worker)
@@ -38,8 +38,8 @@ async def leave_for(
             stand_in.enter(run)
             stand_in.is_planned = blocked.is_planned
         if culprit:
-            lease, label, payload = culprit
-            stand_in.settle(lease, LeaseOutcome.DEAD, label=label, payload=payload)
+            lease, letter = culprit
+            stand_in.settle(lease, LeaseOutcome.DEAD, **letter)
         stand_in.leave()
         await stand_in.work()
         if run:

@@ -94,6 +94,9 @@ class LeasedJobs(LeaseHolder):
     def has_jobs(self) -> bool:
         return bool(self._open or self._local.families)
 
+    def has_local_requests(self) -> bool:
+        return bool(self._local.families)
+
     def has_waiting(self) -> bool:
         return bool(self._waiting)
 

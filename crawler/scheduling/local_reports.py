@@ -41,12 +41,7 @@ class LocalReports:
         self, local: LocalRequest, lease: Lease, outcome: LeaseOutcome, details: Settlement
     ) -> None:
         """Tell Redis of the end of a job that it never had."""
-        job = lease.job
-        details.pop("revisit", None)
-        if outcome is LeaseOutcome.DEAD and (parent := local.family.parent_for_replay()):
-            payload = unpack_payload(details.get("payload", job.payload))
-            details["payload"] = pack_payload(payload | {Field.PARENT_JOB: parent})
-        details["row"] = job.row()
+        add_job(details, local, lease, outcome)
         self._frontier.settle(lease, outcome, **details)
 
     def bury(self, local: LocalRequest, why: FailureReason) -> None:
@@ -69,6 +64,15 @@ class LocalReports:
         self._frontier.enqueue(claim(NewJob(lease.job.id, lease.job.host, b""), origin), lease)
         self._frontier.enqueue(parent, lease)
         return True
+
+
+def add_job(details: Settlement, local: LocalRequest, lease: Lease, outcome: LeaseOutcome) -> None:
+    """Add to a local request's settlement what Redis would otherwise find in the lease."""
+    details.pop("revisit", None)
+    if outcome is LeaseOutcome.DEAD and (parent := local.family.parent_for_replay()):
+        payload = unpack_payload(details.get("payload", lease.job.payload))
+        details["payload"] = pack_payload(payload | {Field.PARENT_JOB: parent})
+    details["row"] = lease.job.row()
 
 
 def log_dead(name: str, request: Request, detail: str) -> None:

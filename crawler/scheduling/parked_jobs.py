@@ -83,7 +83,9 @@ class ParkedJobs:
             for name in self._pools:
                 self._review(name, stranded.get(name, 0))
             is_stuck = self._given_up.isdisjoint(stranded) and may_leave()
-            if not (is_stuck and 0 < figures.open <= sum(stranded.values())):
+            # A redirected job may be waiting for one of them.
+            to_run = figures.open - figures.level["following"]
+            if not (is_stuck and 0 < to_run <= sum(stranded.values())):
                 stuck_since = None
             elif monotonic() - (stuck_since := stuck_since or monotonic()) > WAIT_FOR_OTHERS:
                 problems = " ".join(self._describe(*one) for one in stranded.items())

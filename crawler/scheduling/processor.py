@@ -47,6 +47,7 @@ from crawler.scheduling.job import (
     dead_letter,
 )
 from crawler.scheduling.leased_jobs import LeasedJobs
+from crawler.scheduling.unstored_items import UnstoredItems
 from crawler.scheduling.visits import Visit
 
 logger = logging.getLogger(__name__)
@@ -56,8 +57,8 @@ _PROJECT_RETRY = FailureReason(
 )
 _ITEM_LOST = FailureReason(
     "pipeline_error",
-    "a pipeline failed, and on the retry another dropped the item, as a filter of duplicates "
-    "does. Replay it once that has forgotten the item",
+    "a pipeline failed or was cut short, and on the retry another dropped the item, as a filter "
+    "of duplicates does. Replay it once that has forgotten the item",
 )
 
 
@@ -94,6 +95,7 @@ class Processor:
         self._jobs = jobs
         self._enqueuer = enqueuer
         self._stop = stop
+        self._unstored = UnstoredItems()
         extensions = crawler.extensions.middlewares
         self._tells_successes = any(getattr(one, "wants_successes", False) for one in extensions)
 
@@ -107,11 +109,13 @@ class Processor:
         try:
             await self._dispatch(job, result)
         except asyncio.CancelledError:
-            pass
+            self._unstored.note(job)
         except Exception:
             logger.exception("Error while recording the failure of %s", job.request)
         finally:
             job.task = None
+            if job.pipeline_raised:
+                self._unstored.note(job)
             del self._jobs.active[job.request]
             # Whatever cut it short, Redis runs it again, and buries it if that keeps happening.
             self._jobs.settle(job, LeaseOutcome.EXPIRE)
@@ -203,7 +207,11 @@ class Processor:
             step = self._next_step(job, job.problem)
             if job.problem.name == "login_page":
                 step = await self._on_sign_in_page(job, step)
-        elif step is None and job.dropped > job.payload.get(Field.ITEMS_DROPPED, job.dropped):
+        elif (
+            step is None
+            and job.dropped
+            and await self._unstored.were_dropped(job, self._jobs.active.values())
+        ):
             step = Step(Action.DEAD, _ITEM_LOST)
         elif step is None and job.invalid is not None:
             step = self._next_step(job, FailureReason("invalid_item", job.invalid))
@@ -215,6 +223,8 @@ class Processor:
         return await self._succeed(job, response)
 
     async def _succeed(self, job: Job, response: Response | None) -> None:
+        if not job.settled:
+            self._unstored.forget(job)
         if self._tells_successes:
             await self._announce(job, response, None)
         if job.skip:
@@ -304,7 +314,12 @@ class Processor:
         self._frontier.enqueue(new, job.lease)
         shard_of = self._frontier.crawl.shard_of
         is_near = shard_of(new.host) is shard_of(job.lease.job.host)
-        details: Settlement = {"moved_to": new.id} if holds_for_all and is_near else {}
+        # A host's budget may leave the new job out, and then it stands for nobody.
+        budget = self._frontier.budget
+        is_sure = new.host == job.lease.job.host or not (
+            budget and budget.run.budget.pages_per_host
+        )
+        details: Settlement = {"moved_to": new.id} if holds_for_all and is_near and is_sure else {}
         self._jobs.settle(job, LeaseOutcome.MOVED, **details)
 
     # A failed attempt.

@@ -20,10 +20,11 @@ from crawler.errors import FleetError
 from crawler.frontier import rescue
 from crawler.frontier.client import FrontierClient
 from crawler.frontier.jobs import pack_payload, unpack_payload, with_attempt
-from crawler.frontier.leases import Terms
+from crawler.frontier.leases import LeaseOutcome, Settlement, Terms
 from crawler.policy.failures import FailureReason
 from crawler.scheduling.job import Job, dead_letter
 from crawler.scheduling.leased_jobs import LeasedJobs
+from crawler.scheduling.local_reports import add_job
 
 logger = logging.getLogger(__name__)
 
@@ -158,7 +159,10 @@ class Watchdog:
                 why = FailureReason("hung", f"blocked its worker for {where}")
                 stored = unpack_payload(job.lease.job.payload)
                 payload = with_attempt(stored, why, self._frontier.now(), self._frontier.worker, "")
-                culprit = (job.lease, why.name, pack_payload(payload))
+                letter: Settlement = {"label": why.name, "payload": pack_payload(payload)}
+                if job.local:
+                    add_job(letter, job.local, job.lease, LeaseOutcome.DEAD)
+                culprit = (job.lease, letter)
             leaving = rescue.leave_for(self._frontier, self._terms, culprit)
             is_buried = _try(leaving, LAST_WORDS_SECONDS * 2 / 3) and job
             if job and is_buried:

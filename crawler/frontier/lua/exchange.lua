@@ -5,10 +5,11 @@
 -- run, generation   the caller's run, and which seen set that uses
 -- planned           whether the caller knows that run to have been given its spider arguments
 -- ending            whether it knows that run to be ending early
+-- has_locals        whether it has local requests whose end Redis has yet to hear
 -- jobs, releases, answers, asks, want, waiting (hosts with permits not yet used), reap
 --
 -- Answers with a status:
---   ok     done; with known, leased, asked, holds, due, drain, withheld
+--   ok     done; with known, leased, asked, holds, due, drain, withheld, hung
 --   full   Redis is out of memory: the tenure is renewed and nothing else was done; with known
 --   lost   the tenure expired, or Redis forgot some of its calls. Its jobs are no longer its own
 --   stale  a later run has begun
@@ -50,8 +51,9 @@ local function already_known(jobs)
   local kinds = {[0] = open_set(key.seen(call.generation), call.bloom), open_set(key.once(call.run))}
   local known = {}
   for position, new in ipairs(jobs) do
-    local may_follow = new[8] and new[8].follower
-    if not may_follow and contains(kinds[new[2]], new[1]) then known[#known + 1] = position - 1 end
+    local set, extras = kinds[new[2]], new[8] or {}
+    local is_wanted = extras.follower or (extras.claim and contains(set, extras.claim))
+    if not is_wanted and contains(set, new[1]) then known[#known + 1] = position - 1 end
   end
   return known
 end
@@ -79,11 +81,13 @@ if full then return answer({status = 'full', known = already_known(call.jobs)}) 
 
 math.randomseed(call.random)
 note_planning()
-local reply = {status = 'ok', known = enqueue(call.jobs), asked = {}, holds = {}, leased = leased}
+local reply = {status = 'ok', asked = {}, holds = {}, leased = leased}
+reply.known, reply.hung = enqueue(call.jobs)
 for _, report in ipairs(call.releases) do release(report) end
 settle(call.answers)
 -- A call that waited out an outage finds every worker late.
 if call.reap and not call.is_repeat then reap() end
+note_locals()
 settle_followers()
 if call.ending then redis.call('SET', key.run_ends, call.run, 'PX', 2000) end
 promote_due(call.ending and '+inf' or now)

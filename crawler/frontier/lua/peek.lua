@@ -7,7 +7,8 @@ if not is_in_step or redis.call('EXISTS', key.garbage) == 1 then return cmsgpack
 
 -- Followers are settled when their targets end, or once nothing else is open.
 local level = redis.call('HMGET', key.level, 'following', 'queued', 'leased')
-local is_empty = level[2] == '0' and level[3] == '0' and redis.call('EXISTS', key.delayed) == 0
+local is_empty = (level[2] or '0') == '0' and (level[3] or '0') == '0'
+    and redis.call('EXISTS', key.delayed) == 0
 if (tonumber(level[1]) or 0) > 0 and (is_empty or redis.call('EXISTS', key.followers_due) == 1) then
   return cmsgpack.pack({due = 0})
 end

@@ -3,7 +3,7 @@
 -- Extras: mark (a member that lets `why` know the URL), job_id, tally, front, dead (a class),
 -- follower (see followers.lua), revisit (the job is known while its next visit is recorded),
 -- claim (see is_claimed).
--- Returns the positions, from 0, of the jobs that were already known.
+-- Returns the positions, from 0, of the jobs that were already known, and of those that `has_hung`.
 local function is_new(set, member, extras)
   if not add(set, member) then return false end
   if extras.revisit and redis.call('HEXISTS', key.revisits, member) == 1 then return false end
@@ -19,6 +19,13 @@ local function is_claimed(set, member, claim)
   return true
 end
 
+-- Its parent runs again for the sake of the others, and must not hang the next worker with it.
+local function has_hung(id)
+  local packed = redis.call('HGET', key.dead, id)
+  local letter = packed and cmsgpack.unpack(packed)
+  return letter and letter[6] == 'hung' and letter[5] >= call.run
+end
+
 local function note_extras(set, extras)
   if extras.mark then add(set, extras.mark) end
   -- An unfiltered request is the URL's visit, and records the next one itself.
@@ -32,6 +39,7 @@ local function enqueue(jobs)
   if #jobs == 0 then return {} end
   local kinds = {[0] = open_set(key.seen(call.generation), call.bloom), open_set(key.once(call.run))}
   local known, none, header = {}, {}, make_entry('', now, 0, '')
+  local hung = {}
   -- A host's jobs in a row with one pool and priority are pushed by one command.
   local gathered = {}
   -- A replayed job may come from an earlier run, so this run's sets would not know it.
@@ -39,7 +47,9 @@ local function enqueue(jobs)
   for position, new in ipairs(jobs) do
     local set, host, extras = kinds[new[2]], new[3], new[8] or none
     local is_replayed = any_replayed and redis.call('HEXISTS', key.replayed, new[6]) == 1
-    if extras.claim then
+    if extras.claim and has_hung(new[6]) then
+      known[#known + 1], hung[#hung + 1] = position - 1, position - 1
+    elseif extras.claim then
       if is_claimed(set, new[1], extras.claim) then
         note_extras(set, extras)
       else
@@ -68,5 +78,5 @@ local function enqueue(jobs)
   end
   for _, row in pairs(gathered) do push_all(row, row.entries, call.lifo) end
   count('level', 'added', #jobs - #known)
-  return known
+  return known, hung
 end

@@ -103,11 +103,20 @@ local function take_follower(member)
   return cmsgpack.unpack(string.sub(member, 9))
 end
 
+-- A local request can be a target too, and may have no parent on its shard. A dead owner counts
+-- until another has had time to make its requests again.
+local function note_locals()
+  if not call.has_locals then return redis.call('ZREM', key.local_owners, call.owner) end
+  redis.call('ZREMRANGEBYSCORE', key.local_owners, '-inf', now)
+  redis.call('ZADD', key.local_owners, now + 2 * call.lease, call.owner)
+  redis.call('PEXPIRE', key.local_owners, 2 * call.lease)
+end
+
 local function has_open_jobs()
   local level = redis.call('HMGET', key.level, 'queued', 'leased')
   local open = (tonumber(level[1]) or 0) + (changes.level.queued or 0)
                + (tonumber(level[2]) or 0) + (changes.level.leased or 0)
-  return open + redis.call('ZCARD', key.delayed) > 0
+  return open + redis.call('ZCARD', key.delayed) + redis.call('ZCOUNT', key.local_owners, now, '+inf') > 0
 end
 
 -- Settles some of those whose targets have ended.

@@ -26,7 +26,7 @@ local key = {
   tenure = function(owner) return crawl .. 'session:' .. owner end,
 }
 for _, name in ipairs({'dead', 'delayed', 'drainer', 'followers', 'followers_due',
-                       'garbage', 'level', 'owners', 'paused',
+                       'garbage', 'level', 'local_owners', 'owners', 'paused',
                        'pools', 'replayed', 'revisit_due', 'revisits', 'room', 'run', 'run_ends',
                        'skips', 'tally', 'visits', 'visits_turn', 'worker_info', 'workers'}) do
   key[name] = crawl .. name
