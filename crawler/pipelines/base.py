@@ -97,7 +97,7 @@ class RecordWriter:
     async def write(self, record: Record) -> WriteResult:
         """Return once every store has ``record``. Raises ``InvalidItem`` if one rejects it."""
         if self.runs and record.sighting is None:
-            record.sighting = await self.runs.sighting()
+            record.sighting = await self.runs.sighting(record.identity)
         outcome = await self.stores.records.add(record)
         if isinstance(outcome, Rejected):
             capture = Capture(record.captured_at, record.source_url)

@@ -28,8 +28,9 @@ from crawler.stores.base import Store
 from crawler.stores.capture import captured_at
 from crawler.stores.gone import note_answers
 from crawler.stores.history import Place, Sighting, StoredRun
+from crawler.stores.record import Identity
 from crawler.stores.shared import CrawlerStores
-from crawler.stores.visits import Page, merged, pack_links, url_hash
+from crawler.stores.visits import Page, merged, pack_links, record_link, url_hash
 
 _MOVE_SECONDS = 2
 _ENDINGS = {LeaseOutcome.DONE, LeaseOutcome.SKIP, LeaseOutcome.DEAD}
@@ -133,12 +134,13 @@ class RunTracker:
         about = self._spider, run.id, self._crawl_name, run.given, run.resolved
         return [await runs.begin_run(store, *about) for store in self._databases]
 
-    async def sighting(self) -> Sighting:
+    async def sighting(self, identity: Identity) -> Sighting:
         """What the record that the current task writes adds to its history."""
         source, place = current_source.get(), None
         if source and (visit := source.visit):
             place = Place(visit.page.hex(), visit.parent.hex(), visit.records, visit.position)
             visit.records += 1
+            visit.urls.append(record_link(identity))
         return Sighting(await self.stored_run(self._worker.membership.run), place)
 
     def _describe(self, job: Job, outcome: LeaseOutcome, details: Settlement) -> bytes | None:
@@ -152,14 +154,10 @@ class RunTracker:
             captured_at(response) if response else "",
             response.url if response and marks & (_NOT_FOUND | _UNCHANGED) else "",
             url_hash(job.request.url),
-            pack_links(visit.urls) if marks & _READ and self._is_listing(visit) else "",
+            pack_links(visit.urls) if marks & _READ and not self._is_incremental else "",
         )
         packed: bytes = msgpack.packb(logged)
         return packed
-
-    def _is_listing(self, visit: Visit) -> bool:
-        """One record's page that leads to nothing new is not worth the room that its links take."""
-        return (visit.links > 0 or visit.records != 1) and not self._is_incremental
 
     def _marks(self, job: Job, visit: Visit, outcome: LeaseOutcome, details: Settlement) -> int:
         if visit.target:

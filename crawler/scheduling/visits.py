@@ -35,7 +35,7 @@ class Visit:
     #: How many new requests it has yielded, and how many records.
     links: int = 0
     records: int = 0
-    #: Of all its requests, duplicates included.
+    #: Of all its requests, duplicates included. Its records are named here too.
     urls: list[str] = field(default_factory=list)
     #: Some of its requests went to a broker, for others to fetch.
     has_tasks: bool = False

@@ -11,12 +11,14 @@ from crawler.stores.history import Finding, Place, Sighting, StoredRun, Trail, t
 from crawler.stores.listings import CutListings
 from crawler.stores.merge import MergeRule
 from crawler.stores.record import Record, RecordFilter, timestamp
-from crawler.stores.visits import Page, unpack_links
+from crawler.stores.visits import Page, record_link, unpack_links, url_hash
 
 _REMEMBERED = 20_000
 _MOST_REDIRECTS = 50
 #: Of a set of hashed URLs. Where two share a bit, a record is only found gone later.
 _BITS = 2**27
+#: How many links from a page that was out of sight are followed, each in a pass over the store.
+_MOST_HOPS = 8
 
 
 async def note_answers(store: Store, spider: str, run: StoredRun, urls: Mapping[str, str]) -> None:
@@ -71,6 +73,29 @@ def _found(record: Record, sighting: Sighting, moment: str) -> Record:
     return replace(record, data="", captured_at=moment, sighting=sighting)
 
 
+def _has_dropped(parent: Page, page: Page) -> bool:
+    """Whether ``parent`` has been read since it led to ``page``, and had no link to it."""
+    is_at_depth_limit = parent.records_unsure < parent.visited <= parent.links_unsure
+    is_later = parent.read_at > page.answered_at and parent.target != page.id
+    return is_later and not is_at_depth_limit and page.url_hash not in unpack_links(parent.links)
+
+
+def _has(bits: bytearray, link: int) -> bool:
+    byte, bit = divmod(link % _BITS, 8)
+    return bool(bits and bits[byte] >> bit & 1)
+
+
+def _add(bits: bytearray, links: Iterable[int]) -> bool:
+    """Whether any was new. An empty set takes no memory."""
+    new = [link for link in links if not _has(bits, link)]
+    if new and not bits:
+        bits.extend(bytes(_BITS // 8))
+    for link in new:
+        byte, bit = divmod(link % _BITS, 8)
+        bits[byte] |= 1 << bit
+    return bool(new)
+
+
 class Sweep:
     """The search, at the end of a complete run, for records that it would have met and did not."""
 
@@ -81,8 +106,9 @@ class Sweep:
         self._pages: LRUCache[str, Page | None] = LRUCache(_REMEMBERED)
         #: For a page that the run did not visit: the nearest one on the way to it that it did.
         self._ways: LRUCache[str, Page | None] = LRUCache(_REMEMBERED)
-        #: A bit for each URL that an unread page links to. Made when it is first needed.
+        #: A bit for each URL and record that an unread page had. Made when it is first needed.
         self._unfollowed: bytearray | None = None
+        self._orphans: LRUCache[str, None] = LRUCache(_REMEMBERED)
         self._cuts = CutListings(store, spider, run)
 
     async def mark(self) -> None:
@@ -98,13 +124,21 @@ class Sweep:
                 if page := next((p for p in own if p and _confirms(p, record, run)), None):
                     sighting = Sighting(run, None, Finding.CONFIRMED)
                     writes.append(_found(record, sighting, page.answered_at))
-                elif trail.places and all([await self._has_left(p, trail) for p in trail.places]):
+                elif await self._is_gone(record, trail, own):
                     writes.append(_found(record, Sighting(run, None, Finding.GONE), now))
             await self._store.write(self._spider, writes, MergeRule())
 
     def _missed(self, trail: Trail) -> bool:
         latest = trail.spans[-1]
         return bool(latest.revision) and latest.last < self._run.id
+
+    async def _is_gone(self, record: Record, trail: Trail, own: list[Page | None]) -> bool:
+        if not (trail.places and all([await self._has_left(p, trail) for p in trail.places])):
+            return False
+        if all(page and page.not_found == self._run.id for page in own):
+            return True
+        # Its places leave out a page that had already failed when it was last seen.
+        return not _has(await self._unfollowed_links(), url_hash(record_link(record.identity)))
 
     async def _has_left(self, place: Place, trail: Trail) -> bool:
         run, last_seen = self._run.id, trail.spans[-1].last
@@ -126,34 +160,43 @@ class Sweep:
         # An entry point that has moved says nothing of the site behind it.
         if end.not_found == run and await self._is_entry_point(fork):
             return False
-        if await self._has_other_way(page):
+        if await self._is_linked(page, await self._unfollowed_links()):
             return False
         position = place.link_position if fork.id == place.parent else None
         return not self._cuts.may_hide(end.id, position, last_seen)
 
-    async def _has_other_way(self, page: Page | None) -> bool:
-        """Whether a page that the run could not read links here, or to a page on the way here."""
-        if self._unfollowed is None:
-            self._unfollowed = await self._links_of_unread_pages()
-        # ``_way_to`` has shown that this ends. The last of the way is a page that the run visited.
-        while self._unfollowed and page and page.visited < self._run.id:
-            byte, bit = divmod(page.url_hash % _BITS, 8)
-            if self._unfollowed[byte] >> bit & 1:
+    async def _is_linked(self, page: Page | None, links: bytearray) -> bool:
+        """Whether one of ``links`` leads to this unvisited page, or to one on the way here."""
+        passed: set[str] = set()
+        while links and page and page.visited < self._run.id and page.id not in passed:
+            if _has(links, page.url_hash):
                 return True
+            passed.add(page.id)
             page = await self._page(page.parent)
         return False
 
-    async def _links_of_unread_pages(self) -> bytearray:
-        run, bits = self._run, bytearray()
+    async def _unfollowed_links(self) -> bytearray:
+        """What the pages had that the run could not read, and those to which they lead."""
+        if self._unfollowed is None:
+            self._unfollowed = links = bytearray()
+            for _ in range(_MOST_HOPS):
+                if not await self._add_links_of_unread_pages(links):
+                    break
+        return self._unfollowed
+
+    async def _add_links_of_unread_pages(self, links: bytearray) -> bool:
+        """Whether another pass may find more."""
+        run, has_grown, has_left_out = self._run, False, False
         async for unread in self._store.unread_pages(self._spider, run.series, run.id):
             await self._load(page.parent for page in unread)
             for page in unread:
-                if await self._was_out_of_sight(page):
-                    bits = bits or bytearray(_BITS // 8)
-                    for link in unpack_links(page.links):
-                        byte, bit = divmod(link % _BITS, 8)
-                        bits[byte] |= 1 << bit
-        return bits
+                if _has(links, page.url_hash) or (
+                    await self._was_out_of_sight(page) and not await self._is_orphan(page, links)
+                ):
+                    has_grown |= _add(links, unpack_links(page.links))
+                else:
+                    has_left_out = True
+        return has_grown and has_left_out
 
     async def _was_out_of_sight(self, page: Page) -> bool:
         """False for a page that went unread because nothing leads to it any more."""
@@ -162,6 +205,20 @@ class Sweep:
         fork = await self._way_to(page)
         end = await self._after_redirects(fork)
         return fork is not None and (end is None or end.links_unsure >= self._run.id)
+
+    async def _is_orphan(self, page: Page, links: bytearray) -> bool:
+        """Whether the way to it had already been cut, so that what it had says nothing of today."""
+        passed: set[str] = set()
+        # ``_way_to`` has shown that this ends.
+        while page.kept < page.visited < self._run.id and not _has(links, page.url_hash):
+            passed.add(page.id)
+            if (parent := await self._page(page.parent)) is None:
+                break
+            if page.id in self._orphans or _has_dropped(parent, page):
+                self._orphans.update(dict.fromkeys(passed))
+                return True
+            page = parent
+        return False
 
     async def _way_to(self, page: Page) -> Page | None:
         """The visited page that should have led here. None if nothing had to."""

@@ -6,6 +6,8 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
+from crawler.stores.record import Identity
+
 
 @dataclass(slots=True)
 class Page:
@@ -37,7 +39,7 @@ class Page:
     next_failed: int = 0
     #: ``url_hash`` of its URL.
     url_hash: int = 0
-    #: ``pack_links`` of the URLs that it linked to when it was last read.
+    #: ``pack_links`` of what it had when it was last read: URLs, and each ``record_link``.
     links: str = ""
 
 
@@ -48,6 +50,11 @@ POINTERS, RISING = PAGE_FIELDS[1:3], PAGE_FIELDS[3:-1]
 
 def url_hash(url: str) -> int:
     return zlib.crc32(url.encode())
+
+
+def record_link(identity: Identity) -> str:
+    """What stands for a record among the links of a page that has it."""
+    return ascii(identity)
 
 
 def pack_links(urls: Iterable[str]) -> str:

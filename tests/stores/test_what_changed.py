@@ -149,6 +149,28 @@ def test_what_the_front_page_drops_is_not_gone_while_its_department_fails(shop, 
     assert shop.crawl() == {"b": "gone"}
 
 
+def test_what_a_failed_page_last_had_or_led_to_is_not_gone(shop, site):
+    inline = [{"sku": "i"}]
+    shop.listing("/main", "", "/front", "/sale")
+    shop.page("/front", products=inline, links=[f"/p/{sku}" for sku in "abcd"])
+    shop.page("/sale", links=["/offers"])
+    shop.page("/offers", products=inline)
+    # The front page has queued these related products first.
+    shop.page("/p/a", products=[{"sku": "a"}], related=["/p/b"])
+    shop.page("/p/b", products=[{"sku": "b"}], related=["/p/c"])
+    for sku in "cd":
+        shop.product(sku)
+    shop.crawl()
+    site.script("/offers", 503)
+    assert shop.crawl() == {}
+    site.script("/p/a", 503)
+    shop.listing("/front", "a")
+    assert shop.crawl() == {"d": "gone"}
+    shop.page("/offers")
+    shop.page("/p/a", products=[{"sku": "a"}])
+    assert shop.crawl() == dict.fromkeys("bci", "gone")
+
+
 def test_a_spider_that_says_it_is_incremental_loses_records_only_to_a_404(shop, site):
     shop.listing("/main", "abc")
     for sku in "abc":

@@ -37,4 +37,5 @@ class Shop(scrapy.Spider):
         page = json.loads(response.text)
         if page.get("hang"):
             await asyncio.Event().wait()
-        return page.get("products", ())
+        related = response.follow_all(page.get("related", ()), self.parse_product)
+        return [*page.get("products", ()), *related]
