@@ -154,11 +154,16 @@ def test_a_mistake_is_explained_once(fleet, site, args, message):
     assert site.requests == []
 
 
-def test_outside_a_project_a_terminal_shows_the_progress(fleet, site, tmp_path):
+@pytest.mark.parametrize("is_beside", [False, True])
+def test_outside_a_project_a_terminal_shows_the_progress(fleet, site, tmp_path, is_beside):
     release = site.hold("/page/0")
     screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "crawler.cli", "crawl", "pages", "--workers", "2"]
     command += ["-a", f"url={site.start_url}", "-s", "FLEET_FETCH_MODE=http"]
+    # An unfinished run with other arguments has the spider's own crawl.
+    other = [*command[:5], "-a", f"url={site.url('/other')}", "-s", "FLEET_ROLE=plan"]
+    if is_beside:
+        subprocess.run(other, cwd=tmp_path, env=fleet.environment, check=True, capture_output=True)
     shown = ""
     with subprocess.Popen(command, cwd=tmp_path, env=fleet.environment, stderr=terminal) as process:
         os.close(terminal)
@@ -173,7 +178,7 @@ def test_outside_a_project_a_terminal_shows_the_progress(fleet, site, tmp_path):
         finally:
             process.kill()
             os.close(screen)
-    assert "pages: 0 done, 0 waiting, 1 leased" in shown
+    assert re.search(f"pages{'@.{8}' * is_beside}: 0 done, 0 waiting, 1 leased", shown)
     # No log line runs on from the progress line.
     assert not re.search(r"\d dead\d", shown)
     assert (tmp_path / "data" / "records.db").exists()

@@ -14,8 +14,10 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 
 from crawler.config.startup import Startup
+from crawler.scheduling.scheduler import worker_of
 
-#: From the worker: it is in the run; it is about to exit of its own accord.
+#: The worker's lines: it is in the run, of the crawl whose name follows; it is about to exit of its
+#: own accord.
 JOINED, LEAVING = b"j", b"l"
 #: From the supervisor: finish what is in flight and exit.
 STOP = b"s"
@@ -39,7 +41,7 @@ class Supervised:
 
     def tell(self, message: bytes) -> None:
         with suppress(OSError):
-            self._socket.sendall(message)
+            self._socket.sendall(message + b"\n")
 
     def _started(self) -> None:
         loop = asyncio.get_running_loop()
@@ -53,7 +55,7 @@ class Supervised:
         # systemd signals the supervisor and its workers alike, and Scrapy aborts if told twice.
         signal.signal(signal.SIGTERM, stop)
         if not self._crawler.stats.get_value("fleet/error"):
-            self.tell(JOINED)
+            self.tell(JOINED + worker_of(self._crawler).crawl.name.encode())
 
     async def _stop_crawler(self) -> None:
         # Scrapy forgets a stop that comes while it is still announcing the engine's start.

@@ -60,11 +60,12 @@ class WorkerExit:
 class Supervisor:
     """The parent process of ``fleet crawl --workers``. It restarts a worker that dies."""
 
-    def __init__(self, command_line: CommandLine, count: int, address: Address, crawl: str) -> None:
+    def __init__(self, command_line: CommandLine, count: int, address: Address) -> None:
         self._command_line = command_line
         self._count = count
         self._address = address
-        self._crawl = crawl
+        #: The first worker chooses it, by its arguments.
+        self._crawl = ""
         self._children: dict[asyncio.subprocess.Process, asyncio.StreamWriter] = {}
         self._run_is_open = asyncio.Event()
         self._stopping = False
@@ -167,9 +168,10 @@ class Supervisor:
 
     async def _listen(self, reader: asyncio.StreamReader, messages: bytearray) -> None:
         with suppress(ConnectionError):
-            while word := await reader.read(1):
-                messages += word
-                if word == JOINED:
+            async for line in reader:
+                messages += line[:1]
+                if line.startswith(JOINED):
+                    self._crawl = line[1:-1].decode()
                     self._run_is_open.set()
 
     async def _show_progress(self) -> None:

@@ -17,7 +17,7 @@ from crawler.cli.supervisor import Supervisor
 from crawler.cli.worker_command import crawl_command
 from crawler.compat.commands import CrawlCommand
 from crawler.config.feeds import gathers_feed, has_feeds
-from crawler.config.fleet import crawl_name, redis_address
+from crawler.config.fleet import redis_address
 from crawler.config.startup import Startup
 from crawler.config.table import apply_environment
 from crawler.errors import ConfigError, FleetError
@@ -86,12 +86,8 @@ class Command(CrawlCommand):
         settings = self.crawler_process.create_crawler(spider).settings
         apply_environment(settings)
         _check_supervisable(settings, opts)
-        supervisor = Supervisor(
-            partial(_worker_command, spider, opts),
-            opts.workers,
-            redis_address(settings),
-            crawl_name(settings, spider),
-        )
+        command_line = partial(_worker_command, spider, opts)
+        supervisor = Supervisor(command_line, opts.workers, redis_address(settings))
         return asyncio.run(supervisor.run(progress=settings.getbool("LOG_ENABLED")))
 
 
