@@ -28,6 +28,8 @@ class Sheet:
     expect: dict[str, float]
     #: How far the run's ending has come.
     progress: dict[str, Any]
+    #: The verdict with which an ending of this run came to its last step, if one has.
+    announced: str = ""
 
     @classmethod
     def read(cls, fields: LuaMap) -> "Sheet":
@@ -47,6 +49,7 @@ class Sheet:
             stats=list(all_of("stats:").values()),
             expect=one("expect"),
             progress=one("progress"),
+            announced=values.get("announced", b"").decode(),
         )
 
 
@@ -106,5 +109,5 @@ class EndingLease:
     async def release(self, run: Run) -> None:
         await self._call("release", run=str(run.id))
 
-    async def done(self, run: Run) -> None:
-        await self._call("done", run=str(run.id))
+    async def done(self, run: Run, announced: str = "") -> None:
+        await self._call("done", run=str(run.id), announced=announced)

@@ -1,4 +1,4 @@
-"""Tells the receivers of ``FLEET_NOTIFY`` of a run's end, and of a host paused for drift."""
+"""Tells the receivers of ``FLEET_NOTIFY`` of a run's end, and of what keeps one from ending."""
 
 import asyncio
 import logging
@@ -10,11 +10,14 @@ from scrapy import signals as scrapy_signals
 from scrapy.crawler import Crawler
 
 from crawler import signals
+from crawler.config.fleet import crawl_name
 from crawler.config.receivers import is_webhook, receiver_name, unlogged
+from crawler.config.startup import startup_of
 from crawler.config.table import FleetSettings
 from crawler.frontier.history import Report
+from crawler.policy.secrets import is_secret
 from crawler.policy.verdict import Verdict
-from crawler.runs.text import figure_lines, title
+from crawler.runs.text import crawl_and_arguments, figure_lines, title
 from crawler.scheduling.scheduler import worker_opened
 from crawler.scheduling.worker import Worker
 
@@ -39,7 +42,11 @@ class Notices:
         values = FleetSettings(crawler.settings)
         self._urls, self._deadline = values.FLEET_NOTIFY, values.FLEET_NOTIFY_DEADLINE
         self._sending: set[asyncio.Task[None]] = set()
+        self._crawler = crawler
+        self._worker: Worker | None = None
+        self._has_started = False
         crawler.signals.connect(self._opened, worker_opened)
+        crawler.signals.connect(self._started, scrapy_signals.engine_started)
         crawler.signals.connect(self._drift_paused, signals.drift_paused)
         crawler.signals.connect(self._closed, scrapy_signals.spider_closed)
 
@@ -51,10 +58,14 @@ class Notices:
         self._worker = worker
         worker.closer.announcers["notify"] = self._run_ended
 
+    def _started(self) -> None:
+        self._has_started = not self._crawler.stats.get_value("fleet/error")
+
     async def _run_ended(self, run: Report) -> None:
         await self._send(run, f"{title(run)}: {run['verdict']}", figure_lines(run))
 
     def _drift_paused(self, host: str, reason: str) -> None:
+        assert self._worker is not None
         run = self._worker.membership.run
         notice = {
             "event": "drift_pause",
@@ -71,13 +82,40 @@ class Notices:
         task.add_done_callback(self._sending.discard)
 
     async def _closed(self) -> None:
+        if (error := self._crawler.stats.get_value("fleet/error")) and self._would_go_untold():
+            await self._worker_failed(error)
         await asyncio.gather(*self._sending)
+
+    def _would_go_untold(self) -> bool:
+        """Whether this worker's failure leaves no verdict, and nobody to come to one."""
+        if self._worker and self._has_started:
+            return not (self._worker.report or self._worker.membership.run.workers)
+        # These are started again and again while an outage lasts, and begin no run.
+        startup = startup_of(self._crawler)
+        return not (startup.follows or startup.config.role == "work")
+
+    async def _worker_failed(self, error: str) -> None:
+        crawler, worker = self._crawler, self._worker
+        spider, given = (crawler.spider or crawler.spidercls).name, startup_of(crawler).arguments
+        run = worker.membership.run.id if worker and self._has_started else None
+        notice = {
+            "event": "worker_failed",
+            "run": run,
+            "crawl": worker.crawl.name if worker else crawl_name(crawler.settings, spider),
+            "spider": spider,
+            "arguments": {n: "(hidden)" if is_secret(n) else str(v) for n, v in given.items()},
+            "verdict": Verdict.FAILED,
+            "reasons": [error],
+        }
+        heading = f"{title(notice)} is unfinished" if run else crawl_and_arguments(notice)
+        await self._send(notice, f"{heading}: its worker failed", [error])
 
     async def _send(self, notice: dict[str, Any], heading: str, lines: list[str]) -> None:
         async def send(number: int, url: str) -> None:
             if problem := await self._deliver(url, notice, heading, "\n".join(lines)):
                 name = receiver_name(number, url)
-                logger.error("%s got no notice of run %d: %s.", name, notice["run"], problem)
+                about = f"run {notice['run']}" if notice["run"] else "this failure"
+                logger.error("%s got no notice of %s: %s.", name, about, problem)
 
         await asyncio.gather(*(send(number, url) for number, url in enumerate(self._urls, 1)))
 

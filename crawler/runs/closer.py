@@ -103,14 +103,15 @@ class Closer:
         try:
             for name, step in steps.items():
                 await self._once(ending, name, step)
-            await self._announce(ending, await self._record(ending))
+            report = await self._record(ending)
+            await self._announce(ending, report)
         except StoreUnavailable:
             renewal.cancel()
             await self._lease.release(ending.run)
             raise
         finally:
             renewal.cancel()
-        await self._lease.done(ending.run)
+        await self._lease.done(ending.run, report["verdict"])
 
     async def _renew(self, run: Run) -> None:
         while True:
@@ -158,8 +159,6 @@ class Closer:
             return recorded
         report = judged(ending.crawl, sheet, sheet.expect or self._expect, reports)
         sheet.progress["done"].append("record")
-        # A run that waiting workers reopen for a revisit or a replay ends again and again.
-        sheet.progress["is_news"] = not recorded or recorded["verdict"] != report["verdict"]
         await self._save(ending, report=report)
         return report
 
@@ -170,7 +169,8 @@ class Closer:
             )
 
         await self._once(ending, "run_finished", send_signal)
-        if ending.sheet.progress["is_news"]:
+        # A run that waiting workers reopen for a revisit or a replay ends again and again.
+        if report["verdict"] != ending.sheet.announced:
             for name, announce in self.announcers.items():
                 await self._once(ending, name, partial(_tell, announce, report))
 

@@ -77,11 +77,20 @@ class Opener:
             if not await has_live_workers(crawl):
                 await self._reset("", keep_pauses=True)
         elif FleetSettings(self._crawler.settings).FLEET_FRESH:
-            why = "A fresh run replaced it."
-            if await has_live_workers(crawl) or not await self._reset(why, keep_pauses=True):
+            is_replaced = not await has_live_workers(crawl) and await self._replace(run)
+            if not is_replaced:
                 logger.warning("Run %d has live workers, so --fresh joins it.", run.id)
-            else:
-                logger.info("Gave up the unfinished run %d, to begin a fresh one.", run.id)
+
+    async def _replace(self, run: Run) -> bool:
+        # Only the broker knows whether jobs are spilled.
+        may_spill = FleetSettings(self._crawler.settings).FLEET_SPILL
+        # Its last worker died at the very end. To give it up would cost its verdict and its feed.
+        if is_over := run.start == "done" and not may_spill and await self._crawl.is_drained():
+            await self._runs.finish(run)
+        is_reset = await self._reset("A fresh run replaced it.", keep_pauses=True)
+        if is_reset and not is_over:
+            logger.info("Gave up the unfinished run %d, to begin a fresh one.", run.id)
+        return is_reset or is_over
 
     async def _reset(self, why: str, keep_pauses: bool = False) -> bool:
         if not await self._runs.reset(why, keep_pauses):

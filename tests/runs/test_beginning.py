@@ -103,15 +103,16 @@ def test_fresh_joins_live_workers_and_waits_out_a_killed_one(fleet, site):
     assert told == [("ok", 20), ("stopped", 19)]
 
 
+@pytest.mark.parametrize("fresh", [False, True])
 def test_a_run_whose_worker_died_with_no_job_left_does_not_cost_the_next_its_crawl(
-    fleet, site, redis_server
+    fleet, site, redis_server, fresh
 ):
     fleet.write_spider(LISTED)
     fleet.crawl()
     with redis_server.client() as client:
         client.hset(*client.keys("*:listed:run"), "state", "running")
         client.delete(*client.keys("*:listed:runs:history"))
-    fleet.crawl()
+    fleet.crawl(FLEET_FRESH=fresh)
     assert [(run["verdict"], run["jobs"]["done"]) for run in runs(fleet)] == [("ok", 4)] * 2
 
 

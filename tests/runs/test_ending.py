@@ -108,6 +108,39 @@ def test_the_next_worker_announces_a_run_whose_only_worker_was_killed_first(flee
     assert points() == ["step", "signal", "signal", "step", "signal"]
 
 
+def test_a_run_that_is_reopened_before_its_notice_is_still_announced(fleet, site, redis_server):
+    notices, _ = listen(fleet, site), add_hooks(fleet)
+    fleet.write("die", "signal")
+    assert fleet.start_worker(FLEET_LEASE_SECONDS=2).wait() == -9
+    # As the heartbeat of a worker that has taken a revisit does.
+    with redis_server.client() as client:
+        client.hset(*client.keys(f"*:{fleet.name}:run"), "state", "running")
+        client.delete(*client.keys(f"*:{fleet.name}:runs:endings"))
+    fleet.crawl()
+    assert [run["run"] for run in notices()] == [run["run"] for run in runs(fleet)[::-1]]
+
+
+@pytest.mark.parametrize("setting", ["REDIS_URL", "FLEET_STORE"])
+def test_a_worker_that_cannot_start_tells_the_receivers(fleet, site, setting):
+    notices = listen(fleet, site)
+    scheme = "redis" if setting == "REDIS_URL" else "postgresql"
+    away = {setting: f"{scheme}://me:hunter2@127.0.0.1:{free_port()}/0"}
+    assert fleet.start_worker("-a", "shop=north", "-a", "password=hunter2", **away).wait() == 1
+    [notice] = notices()
+    assert (notice["event"], notice["verdict"], notice["run"]) == ("worker_failed", "failed", None)
+    assert notice["arguments"]["shop"] == "north" and "127.0.0.1" in notice["reasons"][0]
+    assert "hunter2" not in json.dumps(notice)
+
+
+def test_the_last_worker_tells_of_an_error_that_leaves_its_run_unfinished(fleet, site):
+    notices = listen(fleet, site)
+    site.script("/page/7", 403)
+    assert fleet.start_worker(FLEET_FAILURES={"forbidden": "stop"}).wait() == 1
+    [notice], [run] = notices(), runs(fleet)
+    assert (notice["event"], notice["run"]) == ("worker_failed", run["run"])
+    assert "/page/7" in notice["reasons"][0]
+
+
 def test_a_step_that_raises_fails_the_run_and_somebody_is_told(fleet, site):
     notices, _ = listen(fleet, site), add_hooks(fleet)
     assert fleet.start_worker(BREAK_STEP=1).wait() == 1

@@ -3,7 +3,7 @@
 --            live workers are `late` with their last stats
 --   save     keep `progress` and renew the lease; with `report`, also put that in the history
 --   release  give the lease up
---   done     the ending has no step left
+--   done     the ending has no step left, and has `announced` that verdict
 -- Accepted if the caller has the lease. Answers how many endings are `due`.
 --@include call keys history
 redis.call('DEL', key.room)  -- A first write that passes on a full Redis.
@@ -40,6 +40,7 @@ if reply.accepted then
   if call.progress then redis.call('HSET', sheet(id), 'progress', call.progress) end
   if call.report then record(call.report) end
   if call.step == 'done' then redis.call('ZREM', endings, id) end
+  if call.announced then redis.call('HSET', sheet(id), 'announced', call.announced) end
   if call.step == 'take' then
     reply.sheet = read_hash(sheet(id))
     count_late()
