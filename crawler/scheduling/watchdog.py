@@ -77,7 +77,8 @@ class Watchdog:
             while True:
                 self._has_beaten = True
                 if has_timer:
-                    signal.setitimer(signal.ITIMER_VIRTUAL, self._step, self._step)
+                    # Short, because on a busy machine a step of CPU time can outlast the lease.
+                    signal.setitimer(signal.ITIMER_VIRTUAL, self._step * 0.6, self._step / 5)
                 await asyncio.sleep(self._step / 2)
         finally:
             self._stopped.set()

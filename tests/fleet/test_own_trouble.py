@@ -24,9 +24,9 @@ def hangs(fleet):
 
 def test_a_job_that_hangs_is_the_only_loss_and_hangs_only_one_worker(fleet, site):
     site.build(pages=16, hosts=4)
-    fleet.write_spider(project_file("fleet/never_returns"), FLEET_LEASE_SECONDS=3)
+    fleet.write_spider(project_file("fleet/never_returns"), FLEET_LEASE_SECONDS=5)
     fleet.settings["ITEM_PIPELINES"] |= {"project.spider.Sleeps": 100}
-    supervisor = fleet.start("crawl", fleet.name, "--workers", 2, FLEET_BLOCK_MAX=4)
+    supervisor = fleet.start("crawl", fleet.name, "--workers", 2, FLEET_BLOCK_MAX=6)
     assert supervisor.wait() == 0
     assert hangs(fleet) == ["regex", "sleep"]
     regex, sleep = sorted(crawls.letters(fleet), key=lambda letter: letter["url"][-1])

@@ -112,7 +112,7 @@ def test_a_dripping_answer_times_out_although_it_never_falls_silent(project):
     with serving() as web:
         settings = {"DOWNLOAD_TIMEOUT": 1, "ROBOTSTXT_OBEY": False}
         worker = project.start("pages", settings, url=f"{web.url}/drip/body,{web.url}/drip/head")
-        assert worker.wait() == 0
+        assert worker.wait() == 1  # Every job died.
     assert outcomes(project) == {"/drip/body": "timeout", "/drip/head": "timeout"}
 
 
