@@ -62,6 +62,7 @@ class Notices:
         self._has_started = not self._crawler.stats.get_value("fleet/error")
 
     async def _run_ended(self, run: Report) -> None:
+        run = run | {name: _without_secrets(run[name]) for name in ("arguments", "given_arguments")}
         await self._send(run, f"{title(run)}: {run['verdict']}", figure_lines(run))
 
     def _drift_paused(self, host: str, reason: str) -> None:
@@ -72,7 +73,7 @@ class Notices:
             "run": run.id,
             "crawl": self._worker.crawl.name,
             "spider": run.spider,
-            "arguments": run.resolved or {},
+            "arguments": _without_secrets(run.resolved or {}),
             "verdict": Verdict.RUNNING,
             "reasons": [reason],
             "host": host,
@@ -103,7 +104,7 @@ class Notices:
             "run": run,
             "crawl": worker.crawl.name if worker else crawl_name(crawler.settings, spider),
             "spider": spider,
-            "arguments": {n: "(hidden)" if is_secret(n) else str(v) for n, v in given.items()},
+            "arguments": _without_secrets({name: str(value) for name, value in given.items()}),
             "verdict": Verdict.FAILED,
             "reasons": [error],
         }
@@ -141,6 +142,10 @@ class Notices:
                     await asyncio.sleep(pause)
                     pause = min(pause * 2, _LONGEST_PAUSE)
         return f"{problem}, for {self._deadline:g} s"
+
+
+def _without_secrets(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: "(hidden)" if is_secret(name) else value for name, value in arguments.items()}
 
 
 async def _post(url: str, notice: dict[str, Any]) -> None:

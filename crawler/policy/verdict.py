@@ -50,6 +50,14 @@ def losses(jobs: Mapping[str, Any], items: int, quarantined: int) -> Iterator[Re
         yield Reason(Verdict.DEGRADED, f"Items went to the quarantine: {quarantined:,}.")
 
 
+def nothing_found(jobs: Mapping[str, Any], items: int) -> Iterator[Reason]:
+    """A page that is not found is only a skip, but with no other the site has probably moved."""
+    skipped = jobs["skipped_by_reason"]
+    if skipped.get("not_found") and not (jobs["done"] or jobs["dead"] or items):
+        text = f"No job succeeded: all were skipped{breakdown(skipped)}. Check the start URLs."
+        yield Reason(Verdict.DEGRADED, text)
+
+
 def missed(
     expect: Mapping[str, float], jobs: Mapping[str, Any], records: int, records_before: int
 ) -> Iterator[Reason]:

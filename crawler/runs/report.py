@@ -9,7 +9,7 @@ from crawler.frontier.inspector import Inspector
 from crawler.frontier.runs import Run
 from crawler.frontier.views import iso
 from crawler.policy.budget import cuts
-from crawler.policy.verdict import Reason, Verdict, decide, losses, missed
+from crawler.policy.verdict import Reason, Verdict, decide, losses, missed, nothing_found
 from crawler.runs.stats import summed
 
 _SEEN = ("new", "changed", "unchanged")
@@ -63,6 +63,7 @@ def judged(crawl: str, sheet: Sheet, expect: Mapping[str, float], earlier: list[
     is_empty = run.start == "unplanned" and not sheet.tally
     if not (run.given_up or run.replay or is_empty):
         before = next((old["records"]["seen"] for old in earlier if _is_model(old, report)), 0)
+        reasons += nothing_found(jobs, report["records"]["seen"])
         reasons += missed(expect, jobs, report["records"]["seen"], before)
     verdict, texts = decide(reasons)
     return report | {"verdict": verdict.value, "reasons": texts}

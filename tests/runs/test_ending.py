@@ -143,7 +143,8 @@ def test_the_last_worker_tells_of_an_error_that_leaves_its_run_unfinished(fleet,
 
 def test_a_step_that_raises_fails_the_run_and_somebody_is_told(fleet, site):
     notices, _ = listen(fleet, site), add_hooks(fleet)
-    assert fleet.start_worker(BREAK_STEP=1).wait() == 1
+    assert fleet.start_worker("-a", "api_key=hunter2", BREAK_STEP=1).wait() == 1
+    assert "api_key" in json.dumps(notices()) and "hunter2" not in json.dumps(notices())
     assert "the disk is full" in notices()[0]["reasons"][0]
 
 

@@ -33,6 +33,8 @@ def good(records, **more):
         (judge(good(9, **{"dead:blocked": 1, "replayed:blocked": 1})), "ok", ""),
         (judge({"dead:timeout": 2, "skipped": 1}), "failed", "No job succeeded, and 2 died"),
         (judge({"dead:timeout": 1, "skipped": 1, "records": 5}), "degraded", "1 of 2"),
+        (judge({"skipped": 1, "skipped:not_found": 1}), "degraded", "skipped (1 not_found)"),
+        (judge(good(1, skipped=1, **{"skipped:not_found": 1})), "ok", ""),
         (judge(good(3), stats=[{"fleet/quarantined": 1}] * 2), "degraded", "quarantine: 2"),
         (judge(good(3), start_error="KeyError"), "failed", "start() failed"),
         (judge({"starts": 2, "starts_refused": 2}), "failed", "robots.txt"),
