@@ -164,15 +164,19 @@ class Enqueuer:
         carried: Payload,
         wait: float = 0,
         follower: dict[str, Any] | None = None,
+        redirected_from: str = "",
     ) -> bool:
         """Have a request that ``job_for`` refused run on this worker. False for a duplicate.
 
-        A redirect brings a ``follower``, with which it shares the fate of the job that has its id.
+        A redirect brings a ``follower``, with which it shares the fate of the job that has its id,
+        and the host that it was ``redirected_from``, by which a budget knows it for the same page.
         """
         self.local.warn(why)
         job = self.stand_in(why.request, source, filtered, carried)
         if source and source.id == START:
             job.extras = (job.extras or {}) | {"tally": "starts"}
+        if redirected_from:
+            job.extras = (job.extras or {}) | {"front": redirected_from}
         if follower and job.filtered:
             job.extras = (job.extras or {}) | {"follower": follower}
             if source and source.family and job.id in source.family.seen:

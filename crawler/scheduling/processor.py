@@ -286,7 +286,8 @@ class Processor:
             new = self._enqueuer.job_for(request, job, filtered, carried)
         except Unstorable as why:
             follower = redirects.as_local_follower(job, request, carried, run) if filtered else None
-            self._enqueuer.keep(why, job, filtered, carried, wait or 0, follower)
+            host = job.lease.job.host or "1"
+            self._enqueuer.keep(why, job, filtered, carried, wait or 0, follower, host)
             return self._jobs.settle(job, LeaseOutcome.MOVED)
         except CodecError as error:
             step = Step(Action.DEAD, FailureReason("bad_request", str(error)))
