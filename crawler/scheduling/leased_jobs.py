@@ -178,7 +178,10 @@ class LeasedJobs(LeaseHolder):
     def _turn_away(self, lease: Lease, error: CodecError) -> None:
         """For a job that this worker cannot read."""
         lack = error.lack if isinstance(error, NeedsOtherCode) else None
-        if lack and not self._frontier.skips_as and (pool := self.parked.pool_for(lease, lack)):
+        is_ending = bool(self._frontier.skips_as)
+        if lack and is_ending and (request := _bare_request(lease)):
+            self._take(lease, request, lease.job.fields())
+        elif lack and not is_ending and (pool := self.parked.pool_for(lease, lack)):
             self._end_lease(lease, lease.permit, LeaseOutcome.BACK, pool=pool)
         elif self._local.reports.replay(lease):
             self._end_lease(lease, lease.permit, LeaseOutcome.MOVED)
@@ -304,3 +307,11 @@ class LeasedJobs(LeaseHolder):
         # These are in both of the above: they were on their way when Redis knew them.
         self._stats.inc_value("fleet/known_to_redis", frontier.known_jobs)
         enqueuer.enqueued = enqueuer.dupefilter.dropped = frontier.known_jobs = 0
+
+
+def _bare_request(lease: Lease) -> Request | None:
+    """A request with only the job's URL, which is enough to skip it. None if it has no URL."""
+    try:
+        return Request(lease.job.fields()[Field.URL])
+    except (KeyError, TypeError, ValueError):
+        return None
