@@ -90,8 +90,8 @@ class Settlement(TypedDict, total=False):
     tally: str
     records: int
     revisit: tuple[str, bytes, bytes, int, int]
-    #: A skipped job's member of the seen set, which a later run is not to find there.
-    unseen: str
+    #: A skipped job's members of the seen set, which a later run is not to find there.
+    unseen: list[str]
     marks: list[str]
     visit: bytes
     #: More of the run's counters, and what each rises by.

@@ -293,7 +293,10 @@ class Processor:
             step = Step(Action.DEAD, FailureReason("bad_request", str(error)))
             return await self._fail(job, step)
         if new.filtered:
-            new.extras = (new.extras or {}) | {"follower": redirects.as_follower(job, new.id, run)}
+            follower = redirects.as_follower(job, new.id, run)
+            if self._config.persist:
+                follower["unseen"] = _first_member(job)
+            new.extras = (new.extras or {}) | {"follower": follower}
         # Back at a URL of its own, it no longer stands for the one whose id it has.
         is_back = redirects.is_elsewhere(job, request) and wait is None and not request.dont_filter
         is_requeued = (new.host, new.pool) != (job.lease.job.host, job.lease.job.pool)
@@ -406,7 +409,7 @@ class Processor:
             "marks": [marks.skipped(url, str(why.name)) for url in urls.values()],
         }
         if why.name == OVER_BUDGET and self._config.persist:
-            details["unseen"] = member(job.lease.job.id)
+            details["unseen"] = [member(job.lease.job.id), _first_member(job)]
         if why.name == "robots" and Field.FROM_START in job.payload:
             details["tally"] = "starts_refused"
         self._stats.inc_value(f"fleet/skipped/{why.name}")
@@ -437,6 +440,11 @@ class Processor:
         if job.is_unshared:
             details["unshared"] = True
         self._jobs.settle(job, outcome, **details)
+
+
+def _first_member(job: Job) -> str:
+    """What the seen set has of the job as it was before any redirect."""
+    return member(origins.origin_id(job.lease.job, job.payload))
 
 
 def _is_signed_out(job: Job, seen: Response | BaseException, failure: FailureReason | None) -> bool:

@@ -3,7 +3,7 @@
 --   sorts   on the jobs' shard: answer the positions, from 0, of those that are `known`
 --   spends  on the run's shard: charge the others, and answer the positions of those `left_out`
 -- A job that is charged puts its receipt into the run's set, so that a repeat is free. One that is
--- left out puts its marks there, so that it is counted once. Neither touches the seen set.
+-- left out puts its marks there, so that it is counted once. Neither adds to the seen set.
 --@include call keys counts sets enter
 local HOSTS_NAMED = 100
 local reply = {known = {}, left_out = {}, newly = 0, is_spent = false}
@@ -66,6 +66,9 @@ for position, job in ipairs(call.jobs) do
       table.insert(reply.left_out, position - 1)
       reply.is_spent = reply.is_spent or limit == 'pages'
       leave_out(host, limit, marks)
+      -- A later run can reach it only by the URL that was redirected to it.
+      local first = extras.follower and extras.follower.unseen
+      if first then remove(open_set(key.seen(call.generation), call.bloom), first) end
     else
       add(once, receipt)
       -- A redirect has led to it, or the budget was raised.

@@ -1,6 +1,6 @@
 -- How jobs ended, for those that are redirected to them later. It lasts as long as the seen set.
 --
--- A job that was not delivered has a fate: {'dead', class, time}, {'skip', reason}, {'moved', id}
+-- A job that was not delivered has a fate: {'dead', class, time}, {'skip', reason, time}, {'moved', id}
 -- if whoever asks for its URL is sent on to that job, or {'again'} if each must ask for itself.
 -- `fleet dead purge` adds {'purged', class, time} under the URL's own id.
 -- Fates are spread over many hashes, which Redis then keeps packed.

@@ -5,6 +5,7 @@
 -- which it began, the id of the URL at which it began, an id of its own, the time before which a
 -- target's death does not count, and whether it came from start().
 -- One that cannot be stored brings its `payload`, and the class that it `fails_as` if it must run.
+-- If the seen set outlasts the run, `unseen` is the member to take from it if a budget leaves it out.
 -- Those that wait are members of one sorted set, each headed by its target's id.
 local FOLLOWERS_A_CALL, MOST_HOPS = 500, 20
 
@@ -40,9 +41,14 @@ end
 
 local function skip_follower(follower, reason)
   remember_skip(as_job(follower, follower.origin), reason)
-  set_fate(call.generation, follower.url, {'skip', reason})
+  set_fate(call.generation, follower.url, {'skip', reason, now})
+  if reason == 'over_budget' and follower.unseen then
+    remove(open_set(key.seen(call.generation), call.bloom), follower.unseen)
+  end
   if reason == 'robots' and follower.from_start then count('tally', 'starts_refused', 1) end
 end
+
+local function is_of_earlier_budget(fate) return fate[2] == 'over_budget' and fate[3] < call.run end
 
 local function follow(follower)
   local first = id_of(follower.job[ENTRY])
@@ -56,7 +62,7 @@ local function follow(follower)
     skip_follower(follower, 'duplicate')
   elseif not fate then
     count_following(redis.call('ZADD', key.followers, 0, target .. cmsgpack.pack(follower)))
-  elseif fate[1] == 'skip' then
+  elseif fate[1] == 'skip' and not is_of_earlier_budget(fate) then
     skip_follower(follower, fate[2])
   elseif fate[1] ~= 'dead' then
     queue_follower(follower, follower.ticket)

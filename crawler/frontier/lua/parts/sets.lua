@@ -107,6 +107,11 @@ local function add(set, member)
   return true
 end
 
+-- A Bloom filter cannot forget.
+local function remove(set, member)
+  if not set.capacity then redis.call('SREM', exact_part(set, member), member) end
+end
+
 local function save_sets()
   for name, set in pairs(sets) do
     if set.changed then

@@ -79,9 +79,8 @@ local function settle(answers)
         if details.revisit then record_visit(job, unpack(details.revisit)) end
       elseif outcome == 'skip' then
         remember_skip(job, details.label)
-        local seen = details.unseen and open_set(key.seen(call.generation), call.bloom)
-        if seen and not seen.capacity then
-          redis.call('SREM', exact_part(seen, details.unseen), details.unseen)
+        for _, member in ipairs(details.unseen or NONE) do
+          remove(open_set(key.seen(call.generation), call.bloom), member)
         end
         -- The reason outlasts the history.
         for _, mark in ipairs(details.marks or {}) do add(open_set(key.once(call.run)), mark) end
