@@ -1,4 +1,4 @@
--- Ends `owner`'s tenure. Its jobs go back to the front of their queues, with nothing spent.
+-- Ends `owner`'s tenure. Its jobs go back to the front of their queues, with no retry spent.
 --@include call keys counts sets queues limits fates followers settle
 redis.call('DEL', key.room)  -- A first write that passes on a full Redis.
 end_tenure(call.owner, hand_back)

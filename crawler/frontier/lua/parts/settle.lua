@@ -103,7 +103,16 @@ local function settle(answers)
   if #visits > 0 then redis.call('XADD', key.visits, '*', 'visits', table.concat(visits)) end
 end
 
-local function hand_back(job) push(job, true) end
+-- Any job of a worker with local requests may be their parent. An expiry tells its next worker not
+-- to drop the links that it remembers, and one alone makes no job a suspect.
+local function hand_back(job)
+  local entry = job[ENTRY]
+  local has_locals = call.has_locals or redis.call('ZSCORE', key.local_owners, call.owner)
+  if has_locals and expiries_of(entry) == 0 then
+    job[ENTRY] = make_entry(id_of(entry), born_of(entry), 1, payload_of(entry))
+  end
+  push(job, true)
+end
 
 -- Ends an owner, whose later calls are then refused, and passes each of its jobs to `rescue`.
 local function end_tenure(owner, rescue)
