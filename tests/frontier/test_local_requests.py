@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from crawler.frontier.jobs import StoredJob
 from crawler.scheduling.family import claim
-from tests.frontier.helpers import HOST, crawl_on, job
+from tests.frontier.helpers import HOST, Owner, crawl_on, job, names
 from tests.frontier.test_client import holding, send
 from tests.frontier.test_followers import redirected
 from tests.support.servers import RedisServer
@@ -86,8 +87,32 @@ async def test_a_follower_waits_for_a_local_request_that_has_no_parent_on_its_sh
     figures = await crawl.figures()
     assert (figures.open, figures.level["dead"], figures.tally["skipped"]) == (0, 2, 0)
 
-    frontier.enqueue(claim(never_ends := job("never made again"), (b"start", 1)))
-    frontier.enqueue(redirected(2, never_ends))
-    assert await send(frontier)
-    assert await send(frontier)
-    assert (await crawl.figures()).open == 0
+
+@pytest.mark.parametrize("is_delivered", [False, True])
+async def test_a_follower_is_a_duplicate_only_of_a_local_request_that_was_done(owner, is_delivered):
+    await owner.enqueue([claim(target := job("local"), ORIGIN)])
+    if is_delivered:
+        row = StoredJob(target.id, HOST, target.pool, 0, 0, 0, b"").row()
+        await owner.on(HOST, answers=[[-1, "done", {"row": row}]])
+        await owner.enqueue([claim(target, ORIGIN)])
+    await owner.enqueue([redirected(1, target)])
+    leases = await owner.lease()
+    assert names(leases) == ([] if is_delivered else ["1"])
+    for lease in leases:
+        await owner.finish(lease)
+    figures = await owner.crawl.figures()
+    assert (figures.open, figures.tally["skipped:duplicate"]) == (0, is_delivered)
+
+
+@pytest.mark.parametrize("how", ["leaves", "is lost"])
+async def test_a_parent_that_is_handed_back_unsettled_is_known_to_have_run(owner, how):
+    """Only then does its next worker ask Redis about a link that it remembers."""
+    await owner.enqueue([job("parent")])
+    await owner.release(*await owner.lease())
+    await owner.on(HOST, new=[claim(job("local"), ORIGIN)], has_locals=True)
+    if how == "leaves":
+        await owner.leave()
+    else:
+        await owner.exchange(owner.crawl.shard_of(HOST), seq=99)
+    (lease,) = await Owner(owner.crawl).lease()
+    assert (lease.job.expiries, lease.solo) == (1, False)

@@ -13,9 +13,11 @@ end
 
 -- For a request that its worker keeps, so nothing is queued. The claim is a member that stands for
 -- it and its parent: to that parent it stays new, however often the parent runs.
-local function is_claimed(set, member, claim)
+-- `target` is its id, if it is filtered and so may have followers.
+local function is_claimed(set, member, claim, target)
   if not add(set, member) then return contains(set, claim) end
   add(set, claim)
+  if target then set_fate(call.generation, target, {'local'}) end
   return true
 end
 
@@ -50,7 +52,7 @@ local function enqueue(jobs)
     if extras.claim and has_hung(new[6]) then
       known[#known + 1], hung[#hung + 1] = position - 1, position - 1
     elseif extras.claim then
-      if is_claimed(set, new[1], extras.claim) then
+      if is_claimed(set, new[1], extras.claim, new[2] == 0 and new[6]) then
         note_extras(set, extras)
       else
         known[#known + 1] = position - 1

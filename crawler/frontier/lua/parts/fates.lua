@@ -2,6 +2,7 @@
 --
 -- A job that was not delivered has a fate: {'dead', class, time}, {'skip', reason, time}, {'moved', id}
 -- if whoever asks for its URL is sent on to that job, or {'again'} if each must ask for itself.
+-- A local request has {'local'} until it ends, since a kill may leave no other trace of it.
 -- `fleet dead purge` adds {'purged', class, time} under the URL's own id.
 -- Fates are spread over many hashes, which Redis then keeps packed.
 local FATE_PARTS = 8192

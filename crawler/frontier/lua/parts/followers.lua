@@ -58,6 +58,7 @@ local function follow(follower)
     target = fate[2]
     fate = fate_of(call.generation, target)
   end
+  if fate and fate[1] == 'local' then fate = nil end
   if not fate and contains(deliveries(), short_member(target)) then
     skip_follower(follower, 'duplicate')
   elseif not fate then
@@ -91,6 +92,7 @@ local function note_ending(id, outcome, details)
   if details.unshared or (outcome == 'moved' and not details.moved_to) then
     set_fate(call.generation, id, {'again'})
   elseif outcome == 'done' then
+    if details.row then clear_fate(call.generation, id) end
     if count_following() or deliveries().size < DELIVERIES_KEPT then
       add(deliveries(), short_member(id))
     end
@@ -138,9 +140,16 @@ local function settle_followers()
     left = left - math.max(#members, 1)
   end
   if left == 0 or has_open_jobs() then return end
-  -- A target that is not open and has no fate was delivered, before deliveries were recorded.
   for _, member in ipairs(redis.call('ZRANGE', key.followers, 0, left - 1)) do
-    add(deliveries(), short_member(member))
-    skip_follower(take_follower(member), 'duplicate')
+    local target = id_of(member)
+    local fate = fate_of(call.generation, target)
+    if not fate then
+      -- A target that is not open and has no fate was delivered, before deliveries were recorded.
+      add(deliveries(), short_member(target))
+    elseif fate[1] == 'local' then
+      -- Its worker is gone, and its parent has not made it again.
+      set_fate(call.generation, target, {'again'})
+    end
+    follow(take_follower(member))
   end
 end
