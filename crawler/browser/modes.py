@@ -1,4 +1,7 @@
-"""Says whether a request goes by HTTP or the browser, and learns from what HTTP gives."""
+"""Decides whether a request is rendered, and learns from what HTTP gives.
+
+``policy/rendering.py`` has the tests that it uses, and ``middlewares/browser.py`` acts on it.
+"""
 
 from functools import lru_cache, partial
 
@@ -36,7 +39,7 @@ def lacks_expected(request: Request, response: HtmlResponse) -> bool:
 
 
 class FetchModes:
-    """The rules of whether to render: a request's meta, the settings, and its host's past pages."""
+    """Decides whether to render, by a request's meta, the settings, and its host's past pages."""
 
     def __init__(self, worker: Worker, config: FetchConfig) -> None:
         #: Only hosts that have given a shell, by pattern.

@@ -1,4 +1,4 @@
-"""Decides whether a request is rendered. ``browser/modes.py`` has the rules."""
+"""Sends a request by HTTP or to the browser, as ``browser/modes.py`` decides."""
 
 from scrapy import Request
 from scrapy.http import Response
@@ -12,7 +12,7 @@ from crawler.middlewares._base import FleetMiddleware
 
 
 class BrowserMiddleware(FleetMiddleware):
-    """Chooses HTTP or the browser, and escalates a job whose response is only a script's shell."""
+    """The middleware that marks a request for the browser, or escalates its job, by its mode."""
 
     def open(self, modes: FetchModes) -> None:
         self._modes = modes

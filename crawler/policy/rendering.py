@@ -1,4 +1,4 @@
-"""Whether a page needs a browser, and which pages of a host always do."""
+"""Tests for a shell, and for a pattern of shells, by which ``browser/modes.py`` decides."""
 
 import re
 from dataclasses import dataclass
