@@ -124,12 +124,15 @@ def test_what_is_no_failure_of_the_host_does_not_count_against_it(fleet, site, t
 def test_status_tells_of_suspects_and_of_what_a_breaker_last_saw(fleet, site):
     site.script("*", 502, host=1)
     site.script("*", Answer(delay=600), host=0)
-    urls = [site.url(f"/{n}", host) for host in (0, 1) for n in range(3 + 20 * host)]
+    urls = [site.url(f"/{n}") for n in range(3)]
     start_with(fleet, urls, CONCURRENT_REQUESTS_PER_DOMAIN=3, FLEET_LEASE_SECONDS=1)
     for kills in (1, 2):
         worker = fleet.start_worker()
         wait_for(lambda asked=3 * kills: len(site.hits(host=0)) == asked, 60, "the slow pages")
         worker.kill()
+    # Only now, or one of these could be leased at both kills and be a suspect too.
+    failing = "\n".join(site.url(f"/{n}", 1) for n in range(23))
+    assert fleet.run("seed", "listed", "-", input=failing).returncode == 0
     fleet.start_worker()
     crawls.wait_for_status(fleet, lambda status: status["suspects"]["beside_others"] == 2)
     crawls.wait_for_status(fleet, lambda s: "HTTP 502" in [h["failure"] for h in s["held_hosts"]])

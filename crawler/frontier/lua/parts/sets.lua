@@ -123,15 +123,19 @@ end
 
 -- Deletes a little of the sets that earlier runs left.
 local function sweep_sets()
-  local name = redis.call('LINDEX', key.garbage, 0)
-  if not name then return end
-  local parts = tonumber(redis.call('HGET', name, 'parts')) or 0
-  local left = math.max(parts - 200, 0)
-  for index = left, parts - 1 do redis.call('UNLINK', name .. ':' .. index) end
-  if left > 0 then
-    redis.call('HSET', name, 'parts', left)
-  else
-    redis.call('DEL', name)
-    redis.call('LPOP', key.garbage)
+  local allowed = 200
+  while allowed > 0 do
+    local name = redis.call('LINDEX', key.garbage, 0)
+    if not name then return end
+    local parts = tonumber(redis.call('HGET', name, 'parts')) or 0
+    local left = math.max(parts - allowed, 0)
+    for index = left, parts - 1 do redis.call('UNLINK', name .. ':' .. index) end
+    if left > 0 then
+      redis.call('HSET', name, 'parts', left)
+    else
+      redis.call('DEL', name)
+      redis.call('LPOP', key.garbage)
+    end
+    allowed = allowed - math.max(parts, 1)
   end
 end
