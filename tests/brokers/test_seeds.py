@@ -175,7 +175,7 @@ def test_a_job_that_dies_is_copied_to_the_broker_and_can_be_replayed(fleet, site
         RETRY_TIMES=0,
     )
     site.script("/page/0", 500, 200)
-    fleet.crawl()
+    assert fleet.start_worker().wait() == 1  # Its only job died.
     [letter] = dead_letters(rabbit.url(), name)
     [own] = fleet.dead_letters()
     assert [letter[key] for key in ("url", "failure", "attempts")] == [
