@@ -69,15 +69,16 @@ def test_an_endless_start_pauses_at_the_mark_and_goes_on_as_there_is_room(fleet,
 
 
 def test_a_start_leaves_part_of_redis_free(fleet, site, small_redis):
-    fleet.write_spider(project_file("fleet/many_starts"), COUNT=400, PADDING=10_000)
-    leave_room(small_redis, 3_000_000)
+    fleet.write_spider(project_file("fleet/many_starts"), COUNT=2000, PADDING=10_000)
+    # Enough that the fifth which is left free holds a call's buffers.
+    leave_room(small_redis, 18_000_000)
     release = site.hold("*")
     worker = fleet.start_worker()
     worker.wait_for_log("start() pauses")
     site.script("*", 200)
     release.set()
     assert worker.wait() == 0
-    assert len(fleet.stored_urls()) == 400
+    assert len(fleet.stored_urls()) == 2000
     assert "is full" not in worker.log
 
 

@@ -131,7 +131,8 @@ def mongodb(saved, tmp_path):
         url = server.new_database()
         db = client[url.rpartition("/")[2]]
         for name, held in json_util.loads(unpacked(saved / "mongodb.json.gz")).items():
-            db[name].insert_many(held["documents"])
+            if held["documents"]:
+                db[name].insert_many(held["documents"])
             db.command("createIndexes", name, indexes=held["indexes"])
         yield url
 

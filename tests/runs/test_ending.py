@@ -51,7 +51,7 @@ def test_the_history_counts_jobs_and_records_of_each_run_once(fleet, site, any_r
     site.script("/page/7", 503, 200)
     held = site.hold("/page/19")
     worker = fleet.start_worker(FLEET_BACKOFF=0.01)
-    wait_for(lambda: runs(fleet)[0]["jobs"]["dead"] == 1 and len(runs(fleet)) == 2)
+    wait_for(lambda: [run["jobs"]["dead"] for run in runs(fleet)] == [1, 1])
     assert runs(fleet)[0]["verdict"] == "running"
     assert fleet.run("dead", "replay", "walk", site.page_url(17)).returncode == 0
     held.set()
