@@ -5,8 +5,9 @@ item in the pipeline, so start-up and shutdown count for nobody. CPU is counted 
 opening to its closing. Each trial has a new Redis without persistence, and must fetch every page.
 Contenders take turns within each round: compare figures only within one run.
 
-Only fleet has the link helper and the pages spider, which stores its records in SQLite. On those
-workloads the others show their trials of the plain spider. The real workloads need --saved.
+Only fleet has the link helper and the spiders pages, news and bbc_news, which store their records
+in SQLite. On those workloads the others show their trials of the plain spider. The real workloads
+need --saved, and real-bbc also --saved-bbc.
 The contenders crawlee and native need `uv sync --inexact --group benchmarks`.
 """
 
@@ -39,31 +40,39 @@ def parse_arguments() -> argparse.Namespace:
     add("--contenders", nargs="+", choices=list(CONTENDERS), default=list(CONTENDERS))
     add("--workloads", nargs="+", choices=list(WORKLOADS), help="default: all")
     add("--saved", type=Path, metavar="FOLDER", help="NAME.html.gz files, for the real workloads")
+    add("--saved-bbc", type=Path, metavar="FOLDER", help="the same of BBC articles, for real-bbc")
     add("--rounds", type=positive, default=5, help="default: 5")
     add("--pages", type=positive, help="default: each workload's own")
     add("--minutes", type=positive, default=60, help="begin no round that would end later (60)")
     add("--output", type=Path, default=Path("data/benchmarks"), help="for the JSON and the plot")
     options = parser.parse_args()
     if not options.workloads:
-        options.workloads = [
-            name for name, one in WORKLOADS.items() if options.saved or not one.real
-        ]
-    needs_saved = any(WORKLOADS[name].real for name in options.workloads)
-    if needs_saved and not (options.saved and saved_pages(options.saved)):
-        parser.error("the real workloads need --saved FOLDER, with NAME.html.gz files in it")
+        options.workloads = [name for name, one in WORKLOADS.items() if has_pages(one, options)]
+    for name in options.workloads:
+        if not has_pages(WORKLOADS[name], options):
+            flags = "--saved FOLDER" + " and --saved-bbc FOLDER" * (name == "real-bbc")
+            parser.error(f"{name} needs {flags}, with NAME.html.gz files in it")
     return options
 
 
-def run_round(
-    number: int, workloads: dict[str, Workload], contenders: list[str], saved: Path | None
-) -> dict:
+def folder_of(workload: Workload, options: argparse.Namespace) -> Path | None:
+    return options.saved_bbc if workload.spider == "bbc_news" else options.saved
+
+
+def has_pages(workload: Workload, options: argparse.Namespace) -> bool:
+    folders = (options.saved, folder_of(workload, options)) if workload.real else ()
+    return all(folder and saved_pages(folder) for folder in folders)
+
+
+def run_round(number: int, workloads: dict[str, Workload], options: argparse.Namespace) -> dict:
+    contenders = options.contenders
     shift = number % len(contenders)
     done, results = {}, {}
     for name, workload in workloads.items():
         for contender in contenders[shift:] + contenders[:shift]:
             trial = (contender, as_run_by(contender, workload))
             if trial not in done:
-                done[trial] = run_trial(*trial, saved)
+                done[trial] = run_trial(*trial, folder_of(trial[1], options))
                 rate = done[trial]["pages_per_second"]
                 print(f"round {number + 1}: {name}, {contender}: {rate:.1f}/s", file=sys.stderr)
             results[name, contender] = done[trial]
@@ -82,7 +91,7 @@ def main() -> None:
         if rounds and (time.monotonic() - began) / number * (number + 1) > options.minutes * 60:
             print(f"Round {number + 1} would not fit. Raise --minutes for more.", file=sys.stderr)
             break
-        rounds.append(run_round(number, workloads, options.contenders, options.saved))
+        rounds.append(run_round(number, workloads, options))
 
     summary = {}
     for name, workload in workloads.items():

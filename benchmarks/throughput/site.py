@@ -34,12 +34,18 @@ class Site:
     def __init__(self, pages: int, links: int = 0, tls: bool = False):
         self.port, self.scheme = free_port(), "https" if tls else "http"
         self.pages, self.links = pages, links
-        self.answers = {b"/page/%d" % number: self._render(number) for number in range(pages)}
+        self.answers = {self.path(number).encode(): self._render(number) for number in range(pages)}
         self.requests: list[bytes] = []
         self.first_request_at = 0.0
 
+    def path(self, number: int) -> str:
+        return f"/page/{number}"
+
+    def origin(self, number: int) -> str:
+        return f"{self.scheme}://127.0.0.{number % self.hosts + 1}:{self.port}"
+
     def url(self, number: int) -> str:
-        return f"{self.scheme}://127.0.0.{number % self.hosts + 1}:{self.port}/page/{number}"
+        return self.origin(number) + self.path(number)
 
     def _targets(self, number: int) -> list[int]:
         if not self.links:
@@ -103,8 +109,22 @@ class SavedSite(Site):
         new = [*new, *own[number // self.hosts + 1 :][:1]]
         links = "".join(f'<a href="{self.url(to)}">Page {to}</a>' for to in new).encode()
         before, end, after = _HREF.sub(relink, page).rpartition(b"</body>")
-        body = gzip.compress(before + links + end + after if end else after + links, 6)
-        return _HEAD % len(body) + b"Content-Encoding: gzip\r\n\r\n" + body
+        return _gzipped(before + links + end + after if end else after + links)
+
+
+class ArticleSite(SavedSite):
+    """The saved pages as they are, at addresses that are shaped like the BBC's."""
+
+    def path(self, number: int) -> str:
+        return f"/news/articles/c{number:010}o"
+
+    def _render(self, number: int) -> bytes:
+        return _gzipped(self._saved[number % len(self._saved)])
+
+
+def _gzipped(page: bytes) -> bytes:
+    body = gzip.compress(page, 6)
+    return _HEAD % len(body) + b"Content-Encoding: gzip\r\n\r\n" + body
 
 
 def saved_pages(folder: Path) -> list[Path]:

@@ -7,20 +7,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.throughput import meter
-from benchmarks.throughput.site import SavedSite, Site
-from tests.support.fleet import Fleet
+from benchmarks.throughput.site import ArticleSite, SavedSite, Site
+from tests.support.fleet import Fleet, Worker
 from tests.support.relay import Relay
 from tests.support.servers import RedisServer
 
 CONCURRENCY = 64
 BASELINE = "scrapy-redis"
+_ARTICLE_SPIDERS = ("news", "bbc_news")
 
 
 @dataclass(frozen=True)
 class Workload:
     pages: int
     links: int = 0
-    #: ``helper`` and ``pages`` are the fleet's alone, and ``rules`` is Scrapy's.
+    #: ``rules`` is Scrapy's. The others but ``plain`` are the fleet's alone.
     spider: str = "plain"
     #: Whether its pages are made of saved ones.
     real: bool = False
@@ -38,6 +39,8 @@ WORKLOADS = {
     "real": Workload(400, real=True),
     "real-rules": Workload(400, real=True, spider="rules"),
     "real-pages": Workload(400, real=True, spider="pages"),
+    "real-news": Workload(400, real=True, spider="news"),
+    "real-bbc": Workload(400, real=True, spider="bbc_news"),
 }
 _COMMON = {
     "ADDONS": {},
@@ -79,14 +82,29 @@ def _cpu_seconds(server: RedisServer) -> float:
     return info["used_cpu_sys"] + info["used_cpu_user"]
 
 
+def _site(workload: Workload, saved: Path | None) -> Site:
+    if not workload.real:
+        return Site(workload.pages, workload.links, workload.tls)
+    kind = ArticleSite if workload.spider in _ARTICLE_SPIDERS else SavedSite
+    return kind(workload.pages, saved, workload.tls)
+
+
+def _start_bundled(spider: str, project: Fleet, site: Site, server: RedisServer) -> Worker:
+    project.settings |= {"SPIDER_MODULES": ["spiders"], "FLEET_STORE": "sqlite:///"}
+    # After the store's pipelines, so that the clock stops when the last record is durable.
+    project.settings["ITEM_PIPELINES"] = dict.fromkeys(_COMMON["ITEM_PIPELINES"], 1000)
+    if spider == "pages":
+        starts = ",".join(map(site.url, range(site.hosts)))
+        return project.start("crawl", spider, "-a", f"url={starts}", "-a", "follow=1")
+    # A pushed article is stored whatever its date. The site has no listings.
+    server.ask("LPUSH", f"{spider}:start_urls", *map(site.url, range(site.pages)))
+    return project.start("crawl", spider, "-a", f"site={site.origin(0)}")
+
+
 def run_trial(contender: str, workload: Workload, saved: Path | None = None) -> dict[str, float]:
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        site = stack.enter_context(
-            SavedSite(workload.pages, saved, workload.tls)
-            if workload.real
-            else Site(workload.pages, workload.links, workload.tls)
-        )
+        site = stack.enter_context(_site(workload, saved))
         server = stack.enter_context(RedisServer(directory / "redis"))
         url = server.url
         if workload.redis_round_trip:
@@ -100,12 +118,8 @@ def run_trial(contender: str, workload: Workload, saved: Path | None = None) -> 
             worker = project.start(
                 site.url(0), CONCURRENCY, *more, module=f"{__package__}.{module}"
             )
-        elif workload.spider == "pages":
-            project.settings |= {"SPIDER_MODULES": ["spiders"], "FLEET_STORE": "sqlite:///"}
-            # After the store's pipelines, so that the clock stops when the last record is durable.
-            project.settings["ITEM_PIPELINES"] = dict.fromkeys(_COMMON["ITEM_PIPELINES"], 1000)
-            starts = ",".join(map(site.url, range(site.hosts)))
-            worker = project.start("crawl", "pages", "-a", f"url={starts}", "-a", "follow=1")
+        elif workload.spider in ("pages", *_ARTICLE_SPIDERS):
+            worker = _start_bundled(workload.spider, project, site, server)
         else:
             worker = project.start("crawl", workload.spider, module="scrapy")
         code = worker.wait(timeout=120 + workload.pages)
