@@ -80,7 +80,7 @@ def _visible_title(headings: list[str], declared: list[str]) -> str:
         return same
 
     def likeness(heading: str) -> float:
-        return max(SequenceMatcher(None, heading[:200], t[:200]).ratio() for t in declared)
+        return max(SequenceMatcher(None, heading[:200], t[:200]).ratio() for t in {*declared})
 
-    best = max(headings[:20], key=likeness, default="")
-    return best if best and likeness(best) > 0.55 else ""
+    alike = {heading: ratio for heading in headings[:20] if (ratio := likeness(heading)) > 0.55}
+    return max(alike, key=alike.__getitem__, default="")

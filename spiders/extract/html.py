@@ -32,6 +32,8 @@ _PLAIN_LINK = re.compile(
 def parse_html(text: str) -> HtmlElement:
     # A parser of its own, since a shared one is not safe across threads.
     parser = HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
+    # lxml.html would run Python code for each element, to give forms classes of their own.
+    parser.set_element_class_lookup(etree.ElementDefaultClassLookup(element=HtmlElement))
     root = etree.fromstring(text.replace("\0", "").encode("utf-8", "replace") or b" ", parser)
     return parser.makeelement("html") if root is None else _with_whole_body(root)
 
