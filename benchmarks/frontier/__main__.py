@@ -6,18 +6,15 @@ a call. Its cost is Redis's own CPU time. Memory is by used_memory. No server pe
 
 import json
 import statistics
-import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from benchmarks.arguments import parser_for, positive
-from benchmarks.frontier import client
+from benchmarks.frontier import client, revisions
+from benchmarks.frontier.servers import KINDS, cpu, redis, used
 from benchmarks.frontier.spider import page_url
 from tests.support.fleet import Fleet
-from tests.support.servers import RedisCluster, RedisServer
 
 SCRAPY_REDIS = {
     "ADDONS": {},
@@ -25,21 +22,6 @@ SCRAPY_REDIS = {
     "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
 }
 OPERATIONS = 20_000
-
-
-@contextmanager
-def redis(kind=RedisServer):
-    with tempfile.TemporaryDirectory() as folder, kind(Path(folder) / "redis") as server:
-        yield server, Path(folder)
-
-
-def used(server) -> int:
-    return server.ask("INFO", "memory")["used_memory"]
-
-
-def cpu(server) -> float:
-    infos = [node.ask("INFO", "cpu") for node in server.primaries]
-    return sum(info["used_cpu_sys"] + info["used_cpu_user"] for info in infos)
 
 
 def drop(server, *patterns) -> None:
@@ -114,7 +96,7 @@ def scale(options) -> None:
 
 def clients(options) -> None:
     print("| Redis | clients | operations/s | Redis µs an operation |\n|---|---|---|---|")
-    for name, kind in (("one server", RedisServer), ("Cluster of 3", RedisCluster)):
+    for name, kind in KINDS.items():
         with redis(kind) as (server, _), ProcessPoolExecutor(4) as pool:
             client.run(server.url, "fill", range(100_000), 1000)
             for count in (1, 2, 4):
@@ -155,7 +137,15 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--rounds", type=positive, default=3)
     parser.add_argument("--largest", type=int, default=7, help="scale to 10 to this power of URLs")
+    parser.add_argument(
+        "--against",
+        metavar="REVISION",
+        help="only compare the cost of an operation with that in this git revision",
+    )
     options = parser.parse_args()
+    if options.against:
+        revisions.compare(options.against, options.rounds)
+        return
     for name in options.parts:
         parts[name](options)
         print()
