@@ -6,12 +6,12 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings, Settings
 
 from crawler.brokers.config import BrokerConfig
 from crawler.compat.check import check_libraries
 from crawler.compat.exits import running_command
+from crawler.components import FromCrawler
 from crawler.config import handlers, unused
 from crawler.config.downloads import FetchConfig
 from crawler.config.feeds import gathers_feed
@@ -99,12 +99,8 @@ COMPONENTS = (
 _OFFLINE_ROUTES = Component(DOWNLOADER, "middlewares.offline_routes.OfflineRoutes", 740)
 
 
-class Fleet(Startup):
+class Fleet(FromCrawler, Startup):
     """The Scrapy add-on: ``ADDONS = {"crawler.Fleet": 0}`` runs a project's spiders as a fleet."""
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> "Fleet":
-        return cls(crawler)
 
     @classmethod
     def update_pre_crawler_settings(cls, settings: BaseSettings) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from scrapy import signals
 from scrapy.crawler import Crawler
@@ -20,6 +20,7 @@ from crawler.brokers.publisher import Publisher
 from crawler.brokers.spill import Spiller
 from crawler.brokers.tasks import StopLeasing, TaskPublisher
 from crawler.compat.exits import fail
+from crawler.components import FromCrawler
 from crawler.download.extension import parts_built
 from crawler.errors import ConfigError, FleetError
 from crawler.frontier.jobs import NewJob
@@ -45,7 +46,7 @@ class _Emptiness(NamedTuple):
     added: int
 
 
-class Brokers:
+class Brokers(FromCrawler):
     """The extension that builds a worker's consumers and publishers, and runs them."""
 
     _worker: Worker
@@ -67,10 +68,6 @@ class Brokers:
         crawler.signals.connect(self._engine_started, signals.engine_started)
         crawler.signals.connect(self._close, signals.spider_closed)
         crawler.signals.connect(self._flushed, crawl_flushed)
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
 
     def _take_logins(self, logins: ProxyLogins) -> None:
         self._logins = logins

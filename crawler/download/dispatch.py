@@ -4,7 +4,7 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies
 
@@ -18,6 +18,7 @@ from scrapy.utils.misc import build_from_crawler, load_object
 
 from crawler.browser.renderer import Renderer
 from crawler.compat.pool import BoundedConnector
+from crawler.components import FromCrawler
 from crawler.config.downloads import FetchConfig
 from crawler.download.extension import when_built
 from crawler.download.guard import AddressGuard
@@ -33,7 +34,7 @@ from crawler.scheduling.scheduler import worker_of
 SHORTAGE_PAUSE = 0.2
 
 
-class Dispatcher:
+class Dispatcher(FromCrawler):
     """A download handler around the one that the project would have had."""
 
     lazy = False
@@ -60,10 +61,6 @@ class Dispatcher:
         routes = config.policy.routes if config.policy else ()
         proxies = (*(route.address for route in routes), *getproxies().values())
         self._operators_proxies = {address_of(proxy) for proxy in proxies}
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
 
     @cached_property
     def _http(self) -> Callable[[Request], Awaitable[Response]]:

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from scrapy import signals
 from scrapy.crawler import Crawler
@@ -13,6 +13,7 @@ from scrapy.crawler import Crawler
 from crawler.browser.modes import FetchModes
 from crawler.browser.relay import Relay
 from crawler.browser.renderer import Renderer
+from crawler.components import FromCrawler
 from crawler.config.downloads import FetchConfig
 from crawler.download.guard import AddressGuard
 from crawler.download.note_writer import NoteWriter
@@ -43,7 +44,7 @@ def when_built(crawler: Crawler, receiver: Callable[..., None]) -> None:
     crawler.signals.connect(receiver, parts_built)
 
 
-class DownloadExtension:
+class DownloadExtension(FromCrawler):
     """Builds the parts once the worker is open, and frees what a job held when it ends."""
 
     def __init__(self, crawler: Crawler) -> None:
@@ -51,10 +52,6 @@ class DownloadExtension:
         self._tasks: set[asyncio.Task[None]] = set()
         self.guard = AddressGuard(config.allowed_networks) if config.public_only else None
         crawler.signals.connect(self._build, worker_opened)
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
 
     def _build(self, worker: Worker) -> None:
         crawler, config, guard = worker.crawler, self._config, self.guard

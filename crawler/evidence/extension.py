@@ -6,7 +6,7 @@ import random
 import threading
 import time
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
@@ -16,6 +16,7 @@ from scrapy.spiders import CrawlSpider
 from crawler.batching import GroupCommit
 from crawler.compat.engine import Engine
 from crawler.compat.exits import fail
+from crawler.components import FromCrawler
 from crawler.config.table import FleetSettings
 from crawler.errors import ConfigError, FleetError
 from crawler.evidence.gathering import Gathering
@@ -35,7 +36,7 @@ _SWEEP_SECONDS = 3600
 _PATIENCE_AT_EXIT = 5
 
 
-class EvidenceWriter:
+class EvidenceWriter(FromCrawler):
     """The extension that writes responses to WARC files.
 
     A job waits for its evidence, but never for an evidence store that is away.
@@ -64,10 +65,6 @@ class EvidenceWriter:
         crawler.signals.connect(self._stopped, signals.engine_stopped)
         if self._mode != "off":
             crawler.signals.connect(self._job_concluding, job_concluding)
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
 
     def _configure(self, spider: str) -> None:
         settings = self._crawler.settings

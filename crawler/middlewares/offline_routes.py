@@ -1,11 +1,10 @@
 """Routes for the commands that try a spider out on one page, without Redis."""
 
-from typing import Self
-
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.utils.httpobj import urlparse_cached
 
+from crawler.components import FromCrawler
 from crawler.config.downloads import FetchConfig
 from crawler.outcomes import JobFailed
 from crawler.policy import routes
@@ -14,16 +13,12 @@ from crawler.proxies.logins import PROXY_LOGIN
 _MARK = "_fleet_offline_route"
 
 
-class OfflineRoutes:
+class OfflineRoutes(FromCrawler):
     """Gives each request the proxy that a worker would, were every route healthy."""
 
     def __init__(self, crawler: Crawler) -> None:
         self.crawler = crawler
         self._policy = FetchConfig.read(crawler.settings).policy or routes.Policy()
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
 
     def process_request(self, request: Request) -> None:
         # A redirect carries the route of its last hop, whose host may be under another rule.

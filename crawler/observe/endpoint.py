@@ -9,6 +9,7 @@ from scrapy.crawler import Crawler
 from scrapy.statscollectors import MemoryStatsCollector
 
 from crawler.compat.exits import fail
+from crawler.components import FromCrawler
 from crawler.config.table import FleetSettings
 from crawler.errors import FleetError
 from crawler.observe.metrics_server import MetricsServer
@@ -18,7 +19,7 @@ from crawler.scheduling.scheduler import worker_of
 logger = logging.getLogger(__name__)
 
 
-class MetricsEndpoint:
+class MetricsEndpoint(FromCrawler):
     """The extension that runs a worker's metrics server."""
 
     def __init__(self, crawler: Crawler) -> None:
@@ -26,10 +27,6 @@ class MetricsEndpoint:
         self._server: MetricsServer | None = None
         crawler.signals.connect(self._opened, signals.spider_opened)
         crawler.signals.connect(self._stopped, signals.engine_stopped)
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> "MetricsEndpoint":
-        return cls(crawler)
 
     async def _opened(self) -> None:
         crawler, worker = self._crawler, worker_of(self._crawler)

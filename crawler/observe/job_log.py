@@ -7,6 +7,7 @@ from typing import Any
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
+from crawler.components import FromCrawler
 from crawler.config.fleet import crawl_name
 from crawler.frontier.jobs import Field
 from crawler.observe.logs import FORMATTER
@@ -36,7 +37,7 @@ def _job_fields(job: Job) -> dict[str, Any]:
     }
 
 
-class JobLog:
+class JobLog(FromCrawler):
     """The extension that adds a worker's and a job's fields to JSON lines, and logs outcomes."""
 
     def __init__(self, crawler: Crawler) -> None:
@@ -50,10 +51,6 @@ class JobLog:
         FORMATTER.contexts.append(self._context)
         crawler.signals.connect(self._stopped, signals.engine_stopped)
         crawler.signals.connect(self._opened, signals.spider_opened)
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> "JobLog":
-        return cls(crawler)
 
     def _opened(self) -> None:
         if (worker := worker_of(self._crawler)).is_open:

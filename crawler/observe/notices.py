@@ -10,6 +10,7 @@ from scrapy import signals as scrapy_signals
 from scrapy.crawler import Crawler
 
 from crawler import signals
+from crawler.components import FromCrawler
 from crawler.config.fleet import crawl_name
 from crawler.config.receivers import is_webhook, receiver_name, unlogged
 from crawler.config.startup import startup_of
@@ -35,7 +36,7 @@ class _NotDelivered(Exception):
         self.may_pass = may_pass
 
 
-class Notices:
+class Notices(FromCrawler):
     """The extension that sends notices. A receiver's trouble is only logged."""
 
     def __init__(self, crawler: Crawler) -> None:
@@ -49,10 +50,6 @@ class Notices:
         crawler.signals.connect(self._started, scrapy_signals.engine_started)
         crawler.signals.connect(self._drift_paused, signals.drift_paused)
         crawler.signals.connect(self._closed, scrapy_signals.spider_closed)
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> "Notices":
-        return cls(crawler)
 
     def _opened(self, worker: Worker) -> None:
         self._worker = worker

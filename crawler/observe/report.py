@@ -6,6 +6,7 @@ import sys
 from scrapy import signals
 from scrapy.crawler import Crawler
 
+from crawler.components import FromCrawler
 from crawler.config.feeds import gathers_feed, has_feeds
 from crawler.config.table import FleetSettings
 from crawler.frontier.crawl import Figures
@@ -30,7 +31,7 @@ def summary(crawl: str, figures: Figures) -> list[str]:
     return lines
 
 
-class Report:
+class Report(FromCrawler):
     """The extension that logs a worker's limits at its start, and a summary at its end."""
 
     def __init__(self, crawler: Crawler) -> None:
@@ -38,10 +39,6 @@ class Report:
         self._worker: Worker | None = None
         crawler.signals.connect(self._started, signals.engine_started)
         crawler.signals.connect(self._stopped, signals.engine_stopped)
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> "Report":
-        return cls(crawler)
 
     def _started(self) -> None:
         self._worker = worker = worker_of(self._crawler)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 from scrapy import signals
 from scrapy.crawler import Crawler
@@ -12,6 +12,7 @@ from scrapy.utils.conf import build_component_list
 from scrapy.utils.misc import load_object
 
 from crawler.compat.exits import fail
+from crawler.components import FromCrawler
 from crawler.errors import ConfigError, FleetError
 from crawler.outcomes import InvalidItem
 from crawler.pipelines.run_tracker import RunTracker
@@ -112,7 +113,7 @@ class RecordWriter:
         raise InvalidItem(entry.reason, log_level="DEBUG")
 
 
-class RecordPipeline:
+class RecordPipeline(FromCrawler):
     """The base of our item pipelines. Each works alone, and with a project's own in between."""
 
     def __init__(self, crawler: Crawler) -> None:
@@ -122,10 +123,6 @@ class RecordPipeline:
         following = classes[classes.index(type(self)) + 1 :] if type(self) in classes else []
         # Anyone else's pipeline may change the item, which makes its record stale.
         self._ours_is_next = bool(following) and is_ours(following[0])
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
 
     def hand_on(self, item: Any, record: Record) -> None:
         if self._ours_is_next:

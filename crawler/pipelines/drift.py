@@ -9,6 +9,7 @@ from itemadapter import ItemAdapter
 from scrapy import signals
 from scrapy.crawler import Crawler
 
+from crawler.components import FromCrawler
 from crawler.outcomes import DuplicateItem, InvalidItem
 from crawler.pipelines.base import RecordWriter
 from crawler.policy.verdict import Verdict
@@ -25,7 +26,7 @@ _REPORT_SECONDS = 0.5
 _RECORDS_A_JOB = 3
 
 
-class DriftGuard:
+class DriftGuard(FromCrawler):
     """The extension that reports records to ``lua/drift.lua``, which judges for the fleet."""
 
     def __init__(self, crawler: Crawler) -> None:
@@ -34,10 +35,6 @@ class DriftGuard:
         self._noted: WeakKeyDictionary[Job, int] = WeakKeyDictionary()
         self._is_urgent = asyncio.Event()
         crawler.signals.connect(self._started, signals.engine_started)
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> "DriftGuard":
-        return cls(crawler)
 
     def _started(self) -> None:
         self._worker = worker_of(self._crawler)

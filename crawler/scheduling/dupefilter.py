@@ -12,6 +12,7 @@ from scrapy.dupefilters import BaseDupeFilter
 from scrapy.utils.request import RequestFingerprinter
 from w3lib.url import canonicalize_url
 
+from crawler.components import FromCrawler
 from crawler.frontier.jobs import derive_id
 
 #: A worker remembers at least this many links, and at most twice as many.
@@ -65,7 +66,7 @@ class BoundedSet:
         self._older, self._newer = set(), set()
 
 
-class DupeFilter(BaseDupeFilter):
+class DupeFilter(FromCrawler, BaseDupeFilter):
     """A bounded memory of what is queued. The seen set in Redis has the last word."""
 
     def __init__(self, crawler: Crawler) -> None:
@@ -79,10 +80,6 @@ class DupeFilter(BaseDupeFilter):
         self.drops_early = False
         #: Links dropped as known, not yet added to the stats.
         self.dropped = 0
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> "DupeFilter":
-        return cls(crawler)
 
     def without_memory(self) -> "DupeFilter":
         """For a parent that runs again: what its local requests claimed looks known to others."""

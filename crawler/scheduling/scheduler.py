@@ -7,6 +7,7 @@ from scrapy.utils.defer import deferred_from_coro
 from twisted.internet.defer import Deferred
 
 from crawler.compat.exits import fail
+from crawler.components import FromCrawler
 from crawler.errors import FleetError
 from crawler.scheduling import tuning
 from crawler.scheduling.worker import Worker
@@ -15,7 +16,7 @@ from crawler.scheduling.worker import Worker
 worker_opened = object()
 
 
-class Scheduler(BaseScheduler):
+class Scheduler(FromCrawler, BaseScheduler):
     """The ``SCHEDULER`` of a fleet: queues requests in Redis, and serves the leased ones."""
 
     worker: Worker
@@ -24,10 +25,6 @@ class Scheduler(BaseScheduler):
         self._crawler = crawler
         self._error: FleetError | None = None
         crawler.signals.connect(self._report_error, signals.spider_opened)
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> "Scheduler":
-        return cls(crawler)
 
     def open(self, spider: Spider) -> Deferred[None]:
         tuning.install_shortcuts()

@@ -3,7 +3,6 @@
 import logging
 import shlex
 import socket
-from typing import Self
 from urllib.parse import urlparse
 
 from scrapy import signals
@@ -12,6 +11,7 @@ from scrapy.exceptions import NotConfigured
 from scrapy.extensions.feedexport import FeedExporter
 
 from crawler.compat.exits import fail
+from crawler.components import FromCrawler
 from crawler.errors import ConfigError, FleetError, StoreUnavailable
 from crawler.frontier.runs import Run
 from crawler.pipelines.feeds.claim import Claim, claim, claim_of
@@ -45,7 +45,7 @@ def _note_elsewhere(ending: Ending, spider: str, found: Claim) -> None:
     ending.note(_STEP, Verdict.FAILED, text)
 
 
-class FeedGuard:
+class FeedGuard(FromCrawler):
     """The extension that keeps a worker from taking jobs whose items a run's feed would lack."""
 
     def __init__(self, crawler: Crawler) -> None:
@@ -53,10 +53,6 @@ class FeedGuard:
         self._worker: Worker | None = None
         crawler.signals.connect(self._worker_opened, worker_opened)
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
 
     def _worker_opened(self, worker: Worker) -> None:
         self._worker = worker
@@ -79,7 +75,7 @@ class FeedGuard:
             _note_elsewhere(ending, self._worker.spider.name, found)
 
 
-class RunFeed(FeedExporter):
+class RunFeed(FromCrawler, FeedExporter):
     """The extension that spools a worker's items, and writes the feeds when it ends a run.
 
     Of its base class it uses only the reading of ``FEEDS``.
@@ -98,10 +94,6 @@ class RunFeed(FeedExporter):
         except NotConfigured:
             self._error = ConfigError("FEEDS, -o or -O is wrong, as the log says above. Mend it.")
         crawler.signals.connect(self._worker_opened, worker_opened)
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
 
     def _worker_opened(self, worker: Worker) -> None:
         self._worker, self._feeds = worker, feeds_of(self)
