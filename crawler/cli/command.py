@@ -1,12 +1,15 @@
-"""The base of the commands that run no spider."""
+"""The bases of the commands that fetch nothing."""
 
 import argparse
 import asyncio
 import os
 import sys
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from scrapy.commands import ScrapyCommand
+from scrapy.crawler import Crawler
 from scrapy.exceptions import UsageError
 from scrapy.settings import Settings
 
@@ -14,18 +17,38 @@ from crawler.config.table import apply_environment
 from crawler.config.unused import misspelt
 from crawler.errors import FleetError
 
+_LAST = 10**9
 
-class FleetCommand(ScrapyCommand):
-    """A command that runs ``execute``, and turns a ``FleetError`` into a message and exit code."""
 
-    requires_crawler_process = False
+@contextmanager
+def reporting(command: ScrapyCommand) -> Iterator[None]:
+    """Turn a ``FleetError`` into a message and the command's exit code."""
+    try:
+        yield
+    except FleetError as error:
+        print(error, file=sys.stderr)
+        command.exitcode = error.exit_code
+
+
+class _Described(ScrapyCommand):
     settings: Settings
+    #: Its line in the list of commands.
+    summary: str
     #: The positional arguments. One in square brackets may be left out.
     positionals: tuple[str, ...] = ("SPIDER",)
-    warns_of_misspellings = True
+
+    def short_desc(self) -> str:
+        return self.summary
 
     def syntax(self) -> str:
         return " ".join((*self.positionals, "[options]"))
+
+
+class FleetCommand(_Described):
+    """A command that has no crawler, and runs ``execute`` in an event loop."""
+
+    requires_crawler_process = False
+    warns_of_misspellings = True
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         if unknown := [arg for arg in args if arg.startswith("-") and arg != "-"]:
@@ -37,14 +60,32 @@ class FleetCommand(ScrapyCommand):
         for warning in misspelt(self.settings) if self.warns_of_misspellings else ():
             print(warning, file=sys.stderr)
         try:
-            asyncio.run(self.execute(args, opts))
-            sys.stdout.flush()
-        except FleetError as error:
-            print(error, file=sys.stderr)
-            self.exitcode = error.exit_code
+            with reporting(self):
+                asyncio.run(self.execute(args, opts))
+                sys.stdout.flush()
         except BrokenPipeError:
             # The reader, such as `head`, has what it wanted.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
     @abstractmethod
     async def execute(self, args: list[str], opts: argparse.Namespace) -> None: ...
+
+
+class OfflineCommand(_Described):
+    """A command that runs a crawler under one of the add-ons of ``evidence/offline.py``."""
+
+    def process_options(self, args: list[str], opts: argparse.Namespace) -> None:
+        super().process_options(args, opts)
+        apply_environment(self.settings)
+        # The report is the output. A project's own level would bury it under a crawl's log.
+        if (self.settings.getpriority("LOG_LEVEL") or 0) < 30:
+            self.settings.set("LOG_LEVEL", "WARNING", 35)
+
+    def crawl(self, crawler: Crawler, addon: type, arguments: dict[str, str]) -> None:
+        """The exit code is 1 unless the crawler gets far enough to set another."""
+        assert self.crawler_process is not None
+        self.exitcode = 1
+        addons = crawler.settings.getdict("ADDONS") | {addon: _LAST}
+        crawler.settings.set("ADDONS", addons, "cmdline")
+        self.crawler_process.crawl(crawler, **arguments)
+        self.crawler_process.start()

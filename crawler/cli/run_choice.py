@@ -12,14 +12,12 @@ from crawler.stores.history import StoredRun
 from crawler.stores.runs import list_runs
 
 
-def add_arguments_option(parser: argparse.ArgumentParser) -> None:
+def add_arguments_option(
+    parser: argparse.ArgumentParser,
+    text: str = "choose among the runs that had this spider argument",
+) -> None:
     parser.add_argument(
-        "-a",
-        dest="arguments",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="choose among the runs that had this spider argument",
+        "-a", dest="arguments", action="append", default=[], metavar="NAME=VALUE", help=text
     )
 
 

@@ -6,8 +6,10 @@ from dataclasses import asdict
 from typing import Any
 
 from scrapy.spiderloader import get_spider_loader
+from scrapy.utils.conf import arglist_to_dict
 
 from crawler.cli.command import FleetCommand
+from crawler.cli.run_choice import add_arguments_option
 from crawler.errors import ConfigError
 from crawler.runs.planners import planner, plans_by_day
 from crawler.stores import open_store
@@ -23,19 +25,11 @@ _REASONS = {
 class Command(FleetCommand):
     """The command that shows each day's records against its threshold."""
 
-    def short_desc(self) -> str:
-        return "Show each day's records against its threshold, and what the next run would do"
+    summary = "Show each day's records against its threshold, and what the next run would do"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
-        parser.add_argument(
-            "-a",
-            dest="arguments",
-            action="append",
-            default=[],
-            metavar="NAME=VALUE",
-            help="a spider argument, as for crawl (may be repeated)",
-        )
+        add_arguments_option(parser, "a spider argument, as for crawl (may be repeated)")
         parser.add_argument("--json", action="store_true", help="print one JSON object a line")
 
     async def execute(self, args: list[str], opts: argparse.Namespace) -> None:
@@ -66,5 +60,4 @@ class Command(FleetCommand):
             )
         if malformed := [argument for argument in arguments if "=" not in argument]:
             raise ConfigError(f"-a {malformed[0]} has no value. Write -a NAME=VALUE.")
-        given = dict(pair.split("=", 1) for pair in arguments)
-        return planner(loader.load(name), self.settings, given)
+        return planner(loader.load(name), self.settings, arglist_to_dict(arguments))

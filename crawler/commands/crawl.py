@@ -12,6 +12,7 @@ from scrapy.utils.conf import build_component_list
 from scrapy.utils.misc import load_object
 
 from crawler.addon import Fleet
+from crawler.cli.command import reporting
 from crawler.cli.supervised import LEAVING, Supervised
 from crawler.cli.supervisor import Supervisor
 from crawler.cli.worker_command import crawl_command
@@ -20,7 +21,7 @@ from crawler.config.feeds import gathers_feed, has_feeds
 from crawler.config.fleet import redis_address
 from crawler.config.startup import Startup
 from crawler.config.table import apply_environment
-from crawler.errors import ConfigError, FleetError
+from crawler.errors import ConfigError
 
 _WORKER_SETTINGS = ("LOG_FILE_APPEND=1", "FLEET_FEEDS=run")
 
@@ -54,16 +55,13 @@ class Command(CrawlCommand):
         self._opts = opts
         if unknown := [arg for arg in args if arg.startswith("-")]:
             raise UsageError(f"Unknown option {unknown[0]}.", print_help=False)
-        try:
+        with reporting(self):
             if len(args) == 1:
                 self._check_spider(args[0])
             if opts.workers is None or len(args) != 1:
                 super().run(args, opts)
             else:
                 self.exitcode = self._supervise(args[0], opts)
-        except FleetError as error:
-            print(error, file=sys.stderr)
-            self.exitcode = error.exit_code
         if self._supervised:
             self._supervised.tell(LEAVING)
 

@@ -32,11 +32,9 @@ class _Letters(NamedTuple):
 class Command(CrawlCommand):
     """The command that lists, shows, replays and purges dead letters."""
 
+    summary = "List, show, replay or purge a crawl's dead letters"
     positionals = ("|".join(_ACTIONS), "SPIDER", "[URL]")
     _worker: list[str] | None = None
-
-    def short_desc(self) -> str:
-        return "List, show, replay or purge a crawl's dead letters"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)

@@ -24,8 +24,7 @@ _LONGEST_VALUE = 60
 class Command(FleetCommand):
     """The command that compares two runs of a spider."""
 
-    def short_desc(self) -> str:
-        return "Show the records that are new, changed or gone since an earlier run"
+    summary = "Show the records that are new, changed or gone since an earlier run"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)

@@ -9,12 +9,10 @@ from crawler.cli.crawl_command import show
 class Command(FleetCommand):
     """The command that checks the settings and every server that they name."""
 
+    summary = "Check the settings, Redis, stores, brokers, proxies and the browser"
     positionals = ()
     # They are among its findings.
     warns_of_misspellings = False
-
-    def short_desc(self) -> str:
-        return "Check the settings, Redis, stores, brokers, proxies and the browser"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)

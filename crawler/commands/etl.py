@@ -27,10 +27,8 @@ logger = logging.getLogger(__name__)
 class Command(FleetCommand):
     """The command that moves records from a broker to the databases."""
 
+    summary = "Move records from RabbitMQ or Kafka to the databases of FLEET_STORE"
     positionals = ("[SPIDER]",)
-
-    def short_desc(self) -> str:
-        return "Move records from RabbitMQ or Kafka to the databases of FLEET_STORE"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
@@ -41,7 +39,7 @@ class Command(FleetCommand):
 
     async def execute(self, args: list[str], opts: argparse.Namespace) -> None:
         from crawler.brokers.etl import Etl
-        from crawler.observe.probes import probes
+        from crawler.observe.metrics_server import MetricsServer
         from crawler.stores.schema import load_schemas
 
         settings = self.settings
@@ -51,7 +49,11 @@ class Command(FleetCommand):
         settings.set("LOG_LEVEL", "INFO", "command")
         set_log_format(settings)
         configure_logging(settings)
-        async with probes(settings), AsyncExitStack() as stack:
+        async with AsyncExitStack() as stack:
+            if values.FLEET_METRICS_PORT:
+                server = MetricsServer(settings, is_ready=lambda: True)
+                await server.open()
+                stack.push_async_callback(server.close)
             for store in stores:
                 stack.push_async_callback(store.close)
                 await store.open()

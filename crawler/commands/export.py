@@ -20,8 +20,7 @@ from crawler.stores.schema import load_schemas
 class Command(FleetCommand):
     """The command that writes a spider's records to a file."""
 
-    def short_desc(self) -> str:
-        return "Write a spider's records as JSON Lines, CSV, Parquet or Markdown"
+    summary = "Write a spider's records as JSON Lines, CSV, Parquet or Markdown"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)

@@ -23,8 +23,7 @@ REFUSALS_SHOWN = 10
 class Command(CrawlCommand):
     """The command that carries over scrapy-redis's queue and seen set."""
 
-    def short_desc(self) -> str:
-        return "Carry over scrapy-redis's queue and seen set, and leave its keys as they are"
+    summary = "Carry over scrapy-redis's queue and seen set, and leave its keys as they are"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)

@@ -12,8 +12,7 @@ from crawler.frontier.keys import ALL_HOSTS
 class Command(CrawlCommand):
     """The command that stops the leasing of a crawl's jobs, or of one host's."""
 
-    def short_desc(self) -> str:
-        return "Stop leasing a crawl's jobs, or one host's"
+    summary = "Stop leasing a crawl's jobs, or one host's"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)

@@ -9,21 +9,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from scrapy import Spider
-from scrapy.commands import ScrapyCommand
 from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider, UsageError
-from scrapy.settings import Settings
 from scrapy.utils.conf import arglist_to_dict
 from scrapy.utils.spider import iter_spider_classes
 
-from crawler.config.table import apply_environment
-from crawler.errors import ConfigError, FleetError
+from crawler.cli.command import OfflineCommand, reporting
+from crawler.errors import ConfigError
 from crawler.stores import describe_stores
 
 if TYPE_CHECKING:
     from crawler.evidence.reparse import Reparse
 
-_LAST = 10**6
 _SUMMARY = (
     "Reparsed {responses:,} responses: {failed:,} failed and {empty:,} gave no record. "
     "{damaged:,} files could not be read.\n"
@@ -34,17 +31,11 @@ _SUMMARY = (
 _DRY_SUMMARY = f"{_SUMMARY}\nThis was a dry run: nothing was written."
 
 
-class Command(ScrapyCommand):
+class Command(OfflineCommand):
     """The command that runs the callbacks and pipelines over the kept evidence."""
 
-    settings: Settings
+    summary = "Run today's callbacks and pipelines over the kept evidence"
     _reparse: "Reparse"
-
-    def syntax(self) -> str:
-        return "SPIDER [options]"
-
-    def short_desc(self) -> str:
-        return "Run today's callbacks and pipelines over the kept evidence"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
@@ -55,12 +46,8 @@ class Command(ScrapyCommand):
 
     def process_options(self, args: list[str], opts: argparse.Namespace) -> None:
         super().process_options(args, opts)
-        apply_environment(self.settings)
         if len(args) != 1 or args[0].startswith("-") or not all("=" in one for one in opts.a):
             raise UsageError("Expected: SPIDER [--dry-run] [-a NAME=VALUE]", print_help=False)
-        # The report is the output. A project's own level would bury it under a crawl's log.
-        if (self.settings.getpriority("LOG_LEVEL") or 0) < 30:
-            self.settings.set("LOG_LEVEL", "WARNING", 35)
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         # Scrapy imports every command at each start, so the rest is loaded only here.
@@ -69,21 +56,13 @@ class Command(ScrapyCommand):
 
         assert self.crawler_process is not None
         self._opts, self._arguments = opts, arglist_to_dict(opts.a)
-        self.exitcode = 1
-        try:
+        with reporting(self):
             spider_class = self._reparsing(self._spider_class(args[0]))
             crawler = self.crawler_process.create_crawler(spider_class)
             # Found here, a bad setting is a message rather than a traceback from inside Scrapy.
             describe_stores(crawler.settings)
             warc_storage(crawler.settings, args[0])
-        except FleetError as error:
-            self._fail(error)
-            return
-        offline = OfflineAndDry if opts.dry_run else Offline
-        addons = crawler.settings.getdict("ADDONS") | {offline: _LAST}
-        crawler.settings.set("ADDONS", addons, "cmdline")
-        self.crawler_process.crawl(crawler, **self._arguments)
-        self.crawler_process.start()
+            self.crawl(crawler, OfflineAndDry if opts.dry_run else Offline, self._arguments)
 
     def _spider_class(self, name: str) -> type[Spider]:
         assert self.crawler_process is not None
@@ -114,7 +93,8 @@ class Command(ScrapyCommand):
                 return spider
 
             async def start(self) -> AsyncIterator[Any]:
-                await command._execute()
+                with reporting(command):
+                    await command._execute()
                 # Never idle: a spider may answer that by taking seeds.
                 raise CloseSpider("finished")
                 yield
@@ -122,11 +102,7 @@ class Command(ScrapyCommand):
         return Reparsing
 
     async def _execute(self) -> None:
-        try:
-            totals = await self._reparse.run()
-        except FleetError as error:
-            self._fail(error)
-            return
+        totals = await self._reparse.run()
         self.exitcode = 0
         if self._opts.json:
             print(json.dumps({"dry_run": self._opts.dry_run, **totals}))
@@ -138,7 +114,3 @@ class Command(ScrapyCommand):
     def _print(self, event: dict[str, Any]) -> None:
         line = f"{event['outcome']:8} {event['url']}  {event['detail']}".rstrip()
         print(json.dumps(event) if self._opts.json else line)
-
-    def _fail(self, error: FleetError) -> None:
-        print(error, file=sys.stderr)
-        self.exitcode = error.exit_code

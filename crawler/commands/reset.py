@@ -15,8 +15,7 @@ from crawler.frontier.runs import Runs
 class Command(CrawlCommand):
     """The command that forgets a crawl's jobs and seen set."""
 
-    def short_desc(self) -> str:
-        return "Forget a crawl's queue and seen set"
+    summary = "Forget a crawl's queue and seen set"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)

@@ -12,8 +12,7 @@ from crawler.frontier.inspector import Inspector
 class Command(pause.Command):
     """The command that undoes a pause."""
 
-    def short_desc(self) -> str:
-        return "Undo a pause"
+    summary = "Undo a pause"
 
     async def switch(self, crawl: Crawl, host: str, what: str, opts: argparse.Namespace) -> None:
         was_paused = await pausing.resume(crawl, host)

@@ -27,10 +27,8 @@ def _lines(run: Report, whole: bool) -> Iterator[str]:
 class Command(CrawlCommand):
     """The command that prints the runs of a spider's crawls."""
 
+    summary = "Show a spider's runs and their verdicts, newest first"
     positionals = ("SPIDER", "[RUN]")
-
-    def short_desc(self) -> str:
-        return "Show a spider's runs and their verdicts, newest first"
 
     def check(self, args: list[str], opts: argparse.Namespace) -> None:
         if args[1:] and not (args[1] == "last" or args[1].isdecimal()):

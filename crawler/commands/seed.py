@@ -23,10 +23,8 @@ REFUSALS_SHOWN = 20
 class Command(CrawlCommand):
     """The command that adds the seeds of a file."""
 
+    summary = "Add the seeds in a file, or with - in standard input"
     positionals = ("SPIDER", "FILE")
-
-    def short_desc(self) -> str:
-        return "Add the seeds in a file, or with - in standard input"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)

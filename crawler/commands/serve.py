@@ -15,10 +15,8 @@ from crawler.frontier.connection import connected
 class Command(FleetCommand):
     """The command that serves the dashboard and the fleet's metrics."""
 
+    summary = "Serve the dashboard and the whole fleet's metrics"
     positionals = ("[SPIDER]",)
-
-    def short_desc(self) -> str:
-        return "Serve the dashboard and the whole fleet's metrics"
 
     def long_desc(self) -> str:
         return (

@@ -13,6 +13,8 @@ from crawler.policy.verdict import breakdown
 from crawler.proxies.status import route_views
 from crawler.runs.report import verdict_view
 
+_STATES = {"none": "has not run", "running": "is unfinished", "finished": "is finished"}
+
 
 def _held_lines(host: dict[str, Any]) -> Iterator[str]:
     why = host["reason"] + (f" ({host['failure']})" if host["failure"] else "")
@@ -35,9 +37,7 @@ def _suspect_lines(suspects: dict[str, Any]) -> Iterator[str]:
 
 
 def _lines(view: dict[str, Any]) -> Iterator[str]:
-    state = {"none": "has not run", "running": "is unfinished", "finished": "is finished"}[
-        view["run"]
-    ]
+    state = _STATES[view["run"]]
     if view["run"] == "running" and view["workers"]:
         state = "is running"
     arguments = "".join(f" -a {name}={value}" for name, value in view["arguments"].items())
@@ -96,8 +96,7 @@ def _lines(view: dict[str, Any]) -> Iterator[str]:
 class Command(CrawlCommand):
     """Prints the state of a spider's crawls."""
 
-    def short_desc(self) -> str:
-        return "Show how a crawl is going"
+    summary = "Show how a crawl is going"
 
     async def _view(self, crawl: Crawl) -> dict[str, Any]:
         view = await status_view(crawl) | await verdict_view(crawl)

@@ -24,10 +24,8 @@ _STATES = {
 class Command(CrawlCommand):
     """The command that tells what became of a URL."""
 
+    summary = "Tell what became of a URL"
     positionals = ("SPIDER", "URL")
-
-    def short_desc(self) -> str:
-        return "Tell what became of a URL"
 
     def check(self, args: list[str], opts: argparse.Namespace) -> None:
         check_question(args[1])
