@@ -41,6 +41,18 @@ def section_times_out(trial: Trial) -> None:
     trial.mix_in(_section(trial, Answer(delay=60)))
 
 
+def section_hangs_throughout(trial: Trial) -> None:
+    """At Scrapy's default timeout, which is longer than the trial."""
+    trial.fleet.settings["DOWNLOAD_TIMEOUT"] = 180
+    trial.mix_in(_section(trial, Answer(delay=3600)))
+
+
+def section_hangs_in_front(trial: Trial) -> None:
+    """On a host with one permit."""
+    trial.fleet.settings |= {"DOWNLOAD_TIMEOUT": 180, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}
+    trial.urls[:0] = _section(trial, Answer(delay=3600))
+
+
 def url_hangs(trial: Trial) -> None:
     trial.mix_in(_scripted(trial, ["/hangs"], Answer(delay=3600)))
 
@@ -123,6 +135,8 @@ FAULTS: list[Fault] = [
     section_fails_in_front,
     section_fails_throughout,
     section_times_out,
+    section_hangs_throughout,
+    section_hangs_in_front,
     url_hangs,
     other_origins_robots_fails,
     other_origins_robots_hangs,

@@ -94,6 +94,7 @@ class FleetSettings:
     FLEET_HOSTS = Dict({})
     FLEET_PER_ADDRESS = Dict({})
     FLEET_HOST_GIVE_UP = Duration(5 * _MINUTE, minimum=0.1)
+    FLEET_OVERDUE_AFTER = DurationOrNever(3, minimum=0.5)
     FLEET_PAUSE_MAX = Duration(_HOUR)
     FLEET_ROBOTS_TTL = Duration(_HOUR, minimum=1)
     AUTOTHROTTLE_ENABLED = Flag(False)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from scrapy import signals
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
 from crawler.browser.modes import FetchModes
@@ -17,6 +17,7 @@ from crawler.components import FromCrawler
 from crawler.config.downloads import FetchConfig
 from crawler.download.guard import AddressGuard
 from crawler.download.note_writer import NoteWriter
+from crawler.download.overdue import OverdueWatch, Transfer
 from crawler.download_state import DownloadStates, OpenPage, state_of
 from crawler.errors import ConfigError, FleetError
 from crawler.proxies.connector import ProxyConnector
@@ -51,6 +52,8 @@ class DownloadExtension(FromCrawler):
         self._config = config = FetchConfig.read(crawler.settings)
         self._tasks: set[asyncio.Task[None]] = set()
         self.guard = AddressGuard(config.allowed_networks) if config.public_only else None
+        #: The downloads that the HTTP handler has on the wire.
+        self.transfers: dict[Request, Transfer] = {}
         crawler.signals.connect(self._build, worker_opened)
 
     def _build(self, worker: Worker) -> None:
@@ -73,6 +76,7 @@ class DownloadExtension(FromCrawler):
         worker.jobs.observers.append(self._job_ended)
         crawler.signals.connect(self._opened, signals.spider_opened)
         crawler.signals.connect(renderer.close, signals.spider_closed)
+        worker.spawn("overdue downloads", OverdueWatch(worker, self.transfers).watch())
         if config.policy:
             logger.info("Using %d routes from FLEET_PROXIES.", len(config.policy.routes))
             worker.spawn("routes", router.health.keep_up())

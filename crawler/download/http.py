@@ -22,9 +22,11 @@ from crawler.compat import responses
 from crawler.compat.http import Connections, stream_of
 from crawler.download.extension import DownloadExtension
 from crawler.download.guard import GuardedResolver
+from crawler.download.overdue import Transfer
 from crawler.download.wire import Head, ResponseReader, request_head
 from crawler.proxies.connector import refusal
 from crawler.proxies.logins import PROXY_LOGIN
+from crawler.scheduling.job import HandBack
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +46,7 @@ class HttpHandler(BaseDownloadHandler):
         super().__init__(crawler)
         extension, settings = crawler.get_extension(DownloadExtension), crawler.settings
         guard = extension.guard if extension else None
+        self._transfers = extension.transfers if extension else {}
         self._direct = Connections(settings, GuardedResolver(guard) if guard else None)
         # A proxy may well be on a private address, so it is reached by an unguarded resolver.
         self._to_proxies = Connections(settings, None) if guard else self._direct
@@ -58,10 +61,13 @@ class HttpHandler(BaseDownloadHandler):
     async def download_request(self, request: Request) -> Response:
         url = urldefrag(request.url).url if "#" in request.url else request.url
         seconds = request.meta.get("download_timeout") or _TIMEOUT_IF_NONE
+        self._transfers[request] = transfer = Transfer(asyncio.timeout(seconds))
         try:
-            async with asyncio.timeout(seconds):
-                return await self._download(request, url)
+            async with transfer.timeout:
+                return await self._download(request, url, transfer)
         except TimeoutError as error:
+            if transfer.is_cut:
+                raise HandBack from None
             message = f"Getting {url} took longer than {seconds} seconds."
             raise exceptions.DownloadTimeoutError(message) from error
         except aiohttp.ClientHttpProxyError as error:
@@ -70,8 +76,10 @@ class HttpHandler(BaseDownloadHandler):
             raise refusal(None, error.message) from None
         except aiohttp.ClientError as error:
             raise _scrapys_class(error)(str(error)) from error
+        finally:
+            self._transfers.pop(request, None)
 
-    async def _download(self, request: Request, url: str) -> Response:
+    async def _download(self, request: Request, url: str, transfer: Transfer) -> Response:
         parts, proxy = urlparse_cached(request), request.meta.get("proxy")
         if parts.scheme not in _PORTS:
             raise exceptions.UnsupportedURLSchemeError(f"Unsupported scheme: {parts.scheme!r}")
@@ -93,17 +101,23 @@ class HttpHandler(BaseDownloadHandler):
         stream = stream_of(connection)
         was_kept = stream.was_used
         try:
-            return await self._exchange(connection, head, request, url, began)
+            return await self._exchange(connection, head, request, url, began, transfer)
         except exceptions.DownloadFailedError:
             was_stale = was_kept and not stream.has_answered
             if not was_stale or request.body or request.method not in _SAFE_TO_RESEND:
                 raise
         return await self._exchange(
-            await connections.connect_anew(place), head, request, url, began
+            await connections.connect_anew(place), head, request, url, began, transfer
         )
 
     async def _exchange(
-        self, connection: Connection, sent: bytes, request: Request, url: str, began: float
+        self,
+        connection: Connection,
+        sent: bytes,
+        request: Request,
+        url: str,
+        began: float,
+        transfer: Transfer,
     ) -> Response:
         stream = stream_of(connection)
         reader = ResponseReader(stream.receive)
@@ -111,9 +125,10 @@ class HttpHandler(BaseDownloadHandler):
             stream.send(sent + request.body)
             head = await reader.head(request.method)
             request.meta["download_latency"] = monotonic() - began
+            transfer.silence = 0
             if self._logs_tls and stream.tls:
                 _log_tls(stream.tls)
-            rest = await self._read_body(reader, head, request)
+            rest = await self._read_body(reader, head, request, transfer)
         except exceptions.DownloadFailedError as error:
             raise error from stream.error
         finally:
@@ -124,7 +139,7 @@ class HttpHandler(BaseDownloadHandler):
         )
 
     async def _read_body(
-        self, reader: ResponseReader, head: Head, request: Request
+        self, reader: ResponseReader, head: Head, request: Request, transfer: Transfer
     ) -> dict[str, Any]:
         """The response's body and flags, and the StopDownload that a signal's receiver raised."""
         length = UNKNOWN_LENGTH if head.length is None else head.length
@@ -142,6 +157,7 @@ class HttpHandler(BaseDownloadHandler):
         try:
             while not reader.is_done and (piece := await reader.piece()):
                 body.write(piece)
+                transfer.silence = 0
                 if stop := responses.check_stop_download(
                     signals.bytes_received, self.crawler, request, data=piece
                 ):

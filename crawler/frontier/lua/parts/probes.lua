@@ -74,7 +74,7 @@ local function sift(host, queue, top)
     if not section then break end
     if moves_left <= 0 then return top, later() end
     local is_far = (section.run or 0) >= FIRST_REACH * 4 ^ section.probes
-    if is_far and not (section.robots or host.state.open_until) then
+    if is_far and not (section.robots or section.was_cut or host.state.open_until) then
       if not section.out_since then return top, {lane = top, section = section} end
       if now < section.out_since + PROBE_PATIENCE then
         return top, {again = section.out_since + PROBE_PATIENCE}
@@ -99,7 +99,8 @@ end
 
 -- When a failing section may have its next job, and whether that is a probe.
 local function section_turn(host, section, jobs, has_other_work)
-  local is_held = section.robots or (jobs > FEW and now < section.since + call.breaker.give_up)
+  local is_held = section.robots
+                  or (jobs > FEW and section.failure ~= OVERDUE and now < section.since + call.breaker.give_up)
   if not (is_held or has_other_work) then
     -- One permit stays free for healthy jobs that may come.
     return host.busy < math.max(host.limits.concurrency - 1, 1) and now or now + RECHECK, false

@@ -7,9 +7,12 @@
 --   robots, gave_up        for an origin whose robots.txt is unreachable
 --   out_since, grant       the probe that is under way
 --   probes, rest_until     how many have failed; until when a slow one must not be repeated
+--   was_cut                one of its downloads was cut short. See shelving.lua
 local DEEPEST, MOST_SECTIONS, STRIKES_LAST, BANDS = 4, 64, 600000, 50000
 -- Beside other work, a section's probes take a tenth of one permit's time.
 local REST = 9
+-- In place of a failure, for a section that may be only slow.
+local OVERDUE = 'overdue'
 
 -- The sections that a URL is in, widest first.
 local function sections_of(url)

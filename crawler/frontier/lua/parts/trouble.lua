@@ -8,8 +8,8 @@ local function is_troubled(state) return state.sections or state.open_until or s
 
 local function trouble()
   if built then return built end
---@include sections probes
+--@include sections probes shelving
   built = {judge_sections = judge_sections, forget_probe = forget_probe, choose = choose,
-           take_choice = take_choice, priority_of = priority_of}
+           take_choice = take_choice, priority_of = priority_of, shelve_overdue = shelve_overdue}
   return built
 end
