@@ -61,6 +61,8 @@ class Field(IntEnum):
     SIGN_IN_ROUND = 33
     #: Marks a job that has met a sign-in page, and counts the sign-ins that it began.
     SIGN_INS = 34
+    #: What it was known by before a redirect or a sign-in gave it another id.
+    FIRST_NAME = 35
     #: What a ``CrawlSpider``'s rule is, beside its position. See ``scheduling/rules.py``.
     RULE = 40
     #: Marks a parent of local requests that runs again: its first id, and its first run.

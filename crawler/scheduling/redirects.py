@@ -35,9 +35,16 @@ def veto(crawler: Crawler, request: Request) -> str:
     return next((describe(error) for error in errors if isinstance(error, IgnoreRequest)), "")
 
 
+def lasting_name(job: Job) -> bytes:
+    """Names a job under every id that it takes on its way, so that its items are known again."""
+    # On a Cluster, ids are unique only within a host's shard.
+    return job.payload.get(Field.FIRST_NAME) or derive_id(job.id, job.lease.job.host.encode())
+
+
 def carry_over(job: Job, request: Request) -> Payload:
     """The fields that the request inherits from the job. Takes from it what must not be stored."""
     carried: Payload = {field: job.payload[field] for field in _CARRIED if field in job.payload}
+    carried[Field.FIRST_NAME] = lasting_name(job)
     if is_elsewhere(job, request):
         carried.setdefault(Field.ORIGIN, job.request.url)
         if not job.local:
@@ -109,6 +116,7 @@ def from_the_start(job: Job) -> NewJob:
     first = origins.origin_of(job.lease.job)
     payload = under_another_id(unpack_payload(first.payload))
     payload.pop(Field.SIGN_IN_ROUND, None)
+    payload[Field.FIRST_NAME] = lasting_name(job)
     if Field.SIGN_INS in job.payload:
         payload[Field.SIGN_INS] = job.payload[Field.SIGN_INS]
     new_id = _next_id(job, b"from the start")

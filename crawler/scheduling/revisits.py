@@ -19,6 +19,10 @@ from crawler.scheduling.job import Job
 CONDITIONS = {b"Etag": b"If-None-Match", b"Last-Modified": b"If-Modified-Since"}
 #: More than the hour by which a day is short when the clocks go forward.
 _LONGEST_SLACK = 7200
+_OF_ONE_VISIT = (
+    *(Field.HISTORY, Field.FIRST_JOB, Field.FIRST_NAME),
+    *(Field.ITEMS_DROPPED, Field.REPLAYED_AT),
+)
 
 
 def interval_of(request: Request, default: float) -> float:
@@ -49,7 +53,7 @@ def next_visit(job: Job, response: Response | None, default: float, run: Run | N
         if value := response.headers.get(name):
             validators[condition] = value
     payload = renewed(unpack_payload(job.lease.job.payload)) | {Field.VALIDATORS: validators}
-    for field in (Field.HISTORY, Field.FIRST_JOB, Field.ITEMS_DROPPED, Field.REPLAYED_AT):
+    for field in _OF_ONE_VISIT:
         payload.pop(field, None)
     request_id = job.dupefilter.request_id(job.request)
     if run:

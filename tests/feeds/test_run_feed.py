@@ -9,6 +9,7 @@ import pytest
 
 from tests.projects import project_file
 from tests.support.s3 import MinioServer
+from tests.support.site import Answer
 
 PRODUCT, REVIEW = "project.spider.Product", "project.spider.Review"
 DYING = {"dying": "project.spider.Dying"}
@@ -194,6 +195,38 @@ def test_a_replay_completes_the_feed_of_its_run(fleet, site):
     assert site.page_url(1) not in urls_in((fleet.directory / "all.jl").read_text())
     assert fleet.run("dead", "replay", "catalogue", "--now").returncode == 0
     assert [urls_in((fleet.directory / name).read_text()) for name in feeds] == [whole(site)] * 2
+
+
+def test_a_replay_does_not_write_the_items_of_an_older_run(fleet, site):
+    site.build(pages=3)
+    site.script("/page/1", 200, 403, 403, 200)
+    fleet.crawl("-O", "monday.jl")
+    fleet.crawl()
+    fleet.settings["FEEDS"] = {"replay.jl": {"format": "jl"}}
+    for _ in range(2):
+        replayed = fleet.run("dead", "replay", "catalogue", "--now")
+    assert urls_in((fleet.directory / "replay.jl").read_text()) == {site.page_url(1): 2}
+    status = fleet.status()
+    assert (replayed.returncode, status["verdict"]) == (0, "degraded")
+    assert "only the replayed jobs' items" in status["reasons"][0]
+
+
+def test_a_job_that_goes_on_under_another_id_gives_its_items_once(fleet, site):
+    fleet.write_spider(project_file("feeds/interrupted"), SITE=site.url(""), FLEET_BACKOFF=0.05)
+    fleet.settings["FEEDS"] = {"all.jl": {"format": "jl", "overwrite": True}}
+    fleet.settings["FLEET_FAILURES"] = {"empty_page": "retry"}
+    good = Answer(200, "whole")
+    site.script("/signed-out", Answer(200, "login_page"), good)
+    site.script("/moves", Answer(200, "empty_page"), Answer(302, "", {"Location": "/here"}))
+    site.script("/moved", Answer(302, "", {"Location": "/there"}))
+    site.script("/there", Answer(200, "forbidden"), good)
+    for path in ("/door", "/here", "/twin"):
+        site.script(path, good)
+    fleet.crawl()
+    assert fleet.run("dead", "replay", "interrupted", "--now").returncode == 0
+    assert [len(site.hits(path)) for path in ("/door", "/here", "/there")] == [1, 1, 2]
+    expected = Counter(["/signed-out", "/moves", "/moved", "/twin", "/twin"])
+    assert urls_in((fleet.directory / "all.jl").read_text()) == expected
 
 
 def test_a_worker_that_stays_writes_each_runs_feed_whole(fleet, site):

@@ -21,7 +21,7 @@ from crawler.pipelines.feeds.spool import WRITTEN, Spool, spool_store
 from crawler.pipelines.feeds.writer import Feed, feeds_of, shown, write_feeds
 from crawler.policy.verdict import Reason, Verdict
 from crawler.runs.closer import Ending
-from crawler.runs.report import START_ITEMS
+from crawler.runs.report import START_ITEMS, read_runs
 from crawler.scheduling.scheduler import worker_opened
 from crawler.scheduling.worker import Worker
 from crawler.stores.base import Store
@@ -128,11 +128,18 @@ class RunFeed(FromCrawler, FeedExporter):
         assert self._store is not None
         spider, crawl = self._worker.spider.name, self._worker.crawl.name
         if run.replay:
-            # Its few items must complete the last feed, not replace it.
+            # Its few items must complete its run's feed. An earlier run's items are out of date.
+            first = await self._run_before(run)
             for spool, _ in reversed(await Spool.all(self._store, spider)):
-                if spool.crawl == crawl and spool.run <= run.id:
+                if spool.crawl == crawl and first <= spool.run <= run.id:
                     return spool
         return Spool(self._store, spider, crawl, run.id)
+
+    async def _run_before(self, replay: Run) -> int:
+        """The number of the run that a replay adds to. Other replays may lie between them."""
+        reports = await self._worker.redis.persist(lambda: read_runs(self._worker.crawl))
+        runs = (one["run"] for one in reports if one["run"] < replay.id and not one["replay"])
+        return next(runs, replay.previous)
 
     async def _join(self, run: Run) -> Spool:
         if self._joined and self._joined[0] == run.id:
@@ -170,6 +177,9 @@ class RunFeed(FromCrawler, FeedExporter):
             return _note_elsewhere(ending, worker.spider.name, found)
         await spool.register(run.given or {})
         reasons = await self._write(spool, ending)
+        if run.replay and spool.run != (first := await self._run_before(run)):
+            text = f"The feed has only the replayed jobs' items, since run {first} kept none."
+            reasons.append(Reason(Verdict.DEGRADED, text))
         for number, reason in enumerate(reasons + await self._tidy(spool)):
             ending.note(f"{_STEP} {number}", *reason)
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,16 +11,19 @@ from scrapy.crawler import Crawler
 
 from crawler.batching import GroupCommit
 from crawler.errors import FleetError, StoreUnavailable
-from crawler.frontier.jobs import derive_id
+from crawler.frontier.jobs import Field, derive_id
 from crawler.frontier.runs import Run
 from crawler.outcomes import DuplicateItem
 from crawler.pipelines.base import is_ours, listed_pipelines
 from crawler.pipelines.dedupe import passing_record
 from crawler.pipelines.feeds.items import ItemValues
 from crawler.pipelines.feeds.spool import Entry, Output, Spool
+from crawler.scheduling.codec import CodecError
 from crawler.scheduling.job import Job, Source, current_source
 from crawler.scheduling.origin import item_place
 from crawler.scheduling.output import note_exception
+from crawler.scheduling.redirects import lasting_name
+from crawler.scheduling.revisits import interval_of
 from crawler.scheduling.worker import Worker
 
 #: A source's items wait for its end, unless they come to this many bytes.
@@ -106,12 +110,22 @@ class Recorder:
     async def _send(self, source: Source, gathered: _Gathered, total: int | None) -> None:
         entries, gathered.entries, gathered.size = gathered.entries, [], 0
         if isinstance(source, Job):
-            # On a Cluster, ids are unique only within a host's shard.
-            name = derive_id(source.id, source.lease.job.host.encode())
+            name = self._name_of(source)
             output = Output(name, source.lease.job.queued_at, entries, total, source.settled)
         else:
             output = Output(source.id, 0, entries, total)
         await self._commits.add((gathered.run, output))
+
+    def _name_of(self, job: Job) -> bytes:
+        """Items of the same name and position take each other's place."""
+        request = job.request
+        if Field.FIRST_NAME in job.payload and not request.dont_filter:
+            with suppress(CodecError):
+                if interval_of(request, self._worker.config.revisit_after):
+                    # Its revisit asks for the page at which it ended, under that page's id.
+                    page = job.dupefilter.request_id(request)
+                    return derive_id(page, job.lease.job.host.encode())
+        return lasting_name(job)
 
     async def _commit(self, batch: list[tuple[Run, Output]]) -> Sequence[None]:
         for run in {run.id: run for run, _ in batch}.values():
