@@ -6,7 +6,7 @@ commit. From there, any worker moves the visits to the stores in batches.
 
 import asyncio
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from enum import IntFlag, auto
 from io import BytesIO
 from typing import NamedTuple
@@ -16,14 +16,17 @@ from scrapy.crawler import Crawler
 
 from crawler.errors import StoreUnavailable
 from crawler.frontier import dead, visit_log
+from crawler.frontier.crawl import Crawl
+from crawler.frontier.inspector import Inspector, crawl_names
 from crawler.frontier.leases import LeaseOutcome, Settlement
 from crawler.frontier.origins import origin_of
 from crawler.frontier.runs import Run
+from crawler.policy.verdict import Verdict
 from crawler.scheduling.codec import CodecError
 from crawler.scheduling.job import Job, current_source
 from crawler.scheduling.visits import Visit
 from crawler.scheduling.worker import Worker
-from crawler.stores import runs
+from crawler.stores import inherited, runs
 from crawler.stores.base import Store
 from crawler.stores.capture import captured_at
 from crawler.stores.gone import note_answers
@@ -36,6 +39,10 @@ _MOVE_SECONDS = 2
 _ENDINGS = {LeaseOutcome.DONE, LeaseOutcome.SKIP, LeaseOutcome.DEAD}
 #: Dead letters that no worker settled, or none could read.
 _UNVISITED = ("lease_expired", "hung", "bad_request")
+_SHARED_START = (
+    "Release 0.1 began this run while another crawl of the spider was under way. The records that "
+    "it stored are in the store, but not in this run's counts, its diff or `export --run`."
+)
 
 
 class Mark(IntFlag):
@@ -132,7 +139,36 @@ class RunTracker:
 
     async def _begin(self, run: Run) -> list[StoredRun]:
         about = self._spider, run.id, self._crawl_name, run.given, run.resolved
+        for store in self._databases:
+            await self._inherit(store, run)
         return [await runs.begin_run(store, *about) for store in self._databases]
+
+    async def _inherit(self, store: Store, run: Run) -> None:
+        """A run that has records, and that the store does not know, was begun by release 0.1."""
+        worker, series = self._worker, self._series_of(run)
+        if await runs.get_run(store, self._spider, run.id, series):
+            return
+        tally = await worker.redis.persist(lambda: worker.crawl.tally_of(run.id))
+        if not tally["records"] or any(
+            known.series == series for known in await runs.list_runs(store, self._spider)
+        ):
+            return
+        is_alone = await worker.redis.persist(lambda: self._has_run_alone(run))
+        async with aclosing(inherited.uncredited(store, self._spider, run.id)) as stream:
+            async for records in stream:
+                if not is_alone:
+                    worker.membership.note("inherited", Verdict.DEGRADED, _SHARED_START)
+                    return
+                await inherited.credit(store, self._spider, StoredRun(run.id, series), records)
+
+    async def _has_run_alone(self, run: Run) -> bool:
+        """Whether no other crawl of the spider can have stored records since ``run`` began."""
+        redis = self._worker.redis
+        for name in set(await crawl_names(redis)) - {self._worker.crawl.name}:
+            other = await Inspector(Crawl(redis, name)).run()
+            if other.spider == self._spider and (other.state == "running" or other.ended >= run.id):
+                return False
+        return True
 
     async def sighting(self, identity: Identity) -> Sighting:
         """What the record that the current task writes adds to its history."""

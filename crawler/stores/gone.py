@@ -37,11 +37,11 @@ async def note_answers(store: Store, spider: str, run: StoredRun, urls: Mapping[
             trail = trail_of(record.history, run.series)
             if trail and not trail.spans[-1].revision:
                 continue
-            if trail:
+            if trail and trail.places:
                 own = [answered.get(place.page) for place in trail.places]
             else:
-                own = [] if record.history else [by_url[record.source_url or ""]]
-            if write := _answer_for(record, own, run, is_placed=bool(trail)):
+                own = [] if record.history and not trail else [by_url[record.source_url or ""]]
+            if write := _answer_for(record, own, run, is_placed=bool(trail and trail.places)):
                 writes.append(write)
         await store.write(spider, writes, MergeRule())
 

@@ -59,6 +59,8 @@ class Finding(Enum):
     #: Its page answered 304.
     CONFIRMED = auto()
     GONE = auto()
+    #: Release 0.1 stored it in this run.
+    INHERITED = auto()
 
 
 class Sighting(NamedTuple):
@@ -67,6 +69,8 @@ class Sighting(NamedTuple):
     run: StoredRun
     place: Place | None = None
     finding: Finding = Finding.CAPTURED
+    #: What an inherited record was before the run, if it was there.
+    had: "Span | None" = None
 
 
 class Span(NamedTuple):

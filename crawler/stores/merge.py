@@ -3,12 +3,12 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import datetime
 
 from w3lib.url import canonicalize_url
 
 from crawler.stores.history import HASH_DIGITS, Finding, Sighting, Span, StoredRun, note, trail_of
-from crawler.stores.record import Identity, Record, WriteResult, timestamp
+from crawler.stores.record import Identity, Record, WriteResult, run_start
 
 _OF_RUNS = ("first_run", "last_run", "history", "noted_run", "changed_run")
 #: All that can move when a record's data does not.
@@ -83,13 +83,15 @@ def _sighted(
 ) -> Record:
     """``record`` with the sighting in its history."""
     run = sighting.run.id
-    now = Span(run, run) if gone_at else _span(record, run)
+    now = Span(run, run) if gone_at else span_of(record, run)
     if sighting.finding is Finding.CONFIRMED and (
         (trail := trail_of(record.history, sighting.run.series)) and trail.spans[-1].revision
     ):
         # The current revision may be another series' own.
         now = trail.spans[-1]._replace(first=run, last=run)
-    had = _span(stored, 0) if stored and _was_there(stored, sighting.run) else None
+    had = span_of(stored, 0) if stored and _was_there(stored, sighting.run) else None
+    if sighting.finding is Finding.INHERITED:
+        had = sighting.had
     noted = note(record.history, sighting, now, had)
     if noted is None or noted.history == record.history:
         return record
@@ -108,11 +110,10 @@ def _was_there(stored: Record, run: StoredRun) -> bool:
     if stored.gone_at or not run.previous:
         return not stored.gone_at
     # One that another series found may well be new to this one, and so is one from a reparse.
-    began = timestamp(datetime.fromtimestamp(run.first / 1000, UTC))
-    return stored.history is None and stored.captured_at < began
+    return stored.history is None and stored.captured_at < run_start(run.first)
 
 
-def _span(record: Record, run: int) -> Span:
+def span_of(record: Record, run: int) -> Span:
     return Span(run, run, record.revision, record.content_hash[:HASH_DIGITS])
 
 

@@ -173,6 +173,11 @@ def timestamp(moment: datetime | None = None) -> str:
     return moment.isoformat(timespec="microseconds")[:-6] + "Z"
 
 
+def run_start(run: int) -> str:
+    """When the run of this number began."""
+    return timestamp(datetime.fromtimestamp(run / 1000, UTC))
+
+
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
