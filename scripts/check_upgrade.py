@@ -4,7 +4,8 @@
 
 The release crawls a shop. The shop changes, and in the middle of the next run one worker is stopped
 and one is killed. This checkout finishes that run, and makes another after more changes. The store,
-`fleet runs`, `diff` and `export` must agree with the shop each time. It needs the git history.
+`fleet runs`, `diff` and `export` must agree with the shop each time, and neither release may
+start a worker out of turn. It needs the git history.
 """
 
 import argparse
@@ -120,6 +121,10 @@ def interrupt(fleet: Fleet, shop: Shop, arguments: tuple[str, ...]) -> None:
         return sum(hit.ended is None for hit in site.hits()) == 2 * CONCURRENCY
 
     wait_for(are_both_held, 120, lambda: killed.log + stopped.log)
+    fleet.environment["PYTHONPATH"] = str(CHECKOUT)
+    # The store is left alone, so that the steps of the manual upgrade it.
+    early = fleet.start_worker(*arguments, FLEET_STORE="")
+    assert early.wait() == 1 and "Stop all of its workers" in early.log, early.log
     killed.kill()
     stopped.terminate()
     stopped.wait_for_log("Closing spider")
@@ -140,9 +145,11 @@ def check(fleet: Fleet, shop: Shop, release: Path) -> None:
     before = {hit.path for hit in site.hits()}
     assert len(before) < len(shop.prices)
 
-    fleet.environment["PYTHONPATH"] = str(CHECKOUT)
     exported(fleet, "-o", "/dev/null", "--start", "today")
-    for worker in [fleet.start_worker(*arguments), fleet.start_worker(FLEET_LOG_FORMAT="json")]:
+    for worker in [
+        fleet.start_worker(*arguments),
+        fleet.start_worker(FLEET_ROLE="work", MAX_IDLE_TIME_BEFORE_CLOSE=10),
+    ]:
         assert worker.wait() == 0, worker.log
     again = [path for path, n in Counter(hit.path for hit in site.hits()).items() if n > 1]
     assert len(again) <= 4 * CONCURRENCY, f"Fetched twice: {again}"

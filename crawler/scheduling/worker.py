@@ -38,6 +38,7 @@ from crawler.runs.ending import RunWatcher
 from crawler.runs.membership import Membership
 from crawler.runs.report import start_failure
 from crawler.runs.traps import TrapNotices
+from crawler.runs.upgrade import upgrade_redis
 from crawler.scheduling import revisits, tuning
 from crawler.scheduling.enqueuer import Enqueuer
 from crawler.scheduling.forced_stop import die_on_second_signal
@@ -86,7 +87,7 @@ class Worker:
     async def open(self) -> None:
         arguments = SpiderArguments(self.spider, startup_of(self.crawler).arguments)
         await self.redis.open()
-        await self.redis.upgrade_format()
+        await upgrade_redis(self.redis)
         async with self._crawl_for(arguments) as name:
             self._build(name, arguments)
             if isinstance(self.spider, RedisMixin):
