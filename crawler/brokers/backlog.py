@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from crawler.brokers.base import Broker
 from crawler.frontier.client import FrontierClient
-from crawler.frontier.crawl import Crawl
+from crawler.frontier.crawl import Crawl, read_counts
 from crawler.frontier.jobs import NewJob
 from crawler.policy.capacity import Capacity
 from crawler.scheduling.leased_jobs import LeasedJobs
@@ -27,10 +27,6 @@ class ReaderActivity(NamedTuple):
 
 async def board(crawl: Crawl, **arguments: Any) -> dict[bytes, Any]:
     return await crawl.redis.call("broker_board", [crawl.home.crawl], arguments)
-
-
-def read_lanes(reply: dict[bytes, Any]) -> dict[str, int]:
-    return {host.decode(): int(lane) for host, lane in dict(reply[b"lanes"]).items()}
 
 
 class BacklogMonitor:
@@ -96,7 +92,7 @@ class BacklogMonitor:
             limit = int(1000 * max(broker.silence_limit for broker in self.readers))
             more |= {"worker": self._worker, "held": held, "busy": busy, "limit": limit}
         reply = await board(self._frontier.crawl, **more)
-        self.lanes = read_lanes(reply)
+        self.lanes = read_counts(reply[b"lanes"])
         return reply
 
     async def reader_activity(self) -> ReaderActivity:

@@ -78,7 +78,6 @@ class SeedConsumer:
     backlog: BacklogMonitor
     spiller: Spiller | None
     decoder: SeedDecoder
-    seeds: SeedReader
     frontier: FrontierClient
     membership: Membership
     engine: Engine
@@ -116,7 +115,7 @@ class SeedConsumer:
         return (HIGH,) if has_high_lane and self.backlog.capacity.reads(urgent=True) else ()
 
     async def _take(self, messages: list[Message]) -> None:
-        rejected = await self.seeds.admit(partial(self._queue, messages))
+        rejected = await self.decoder.seeds.admit(partial(self._queue, messages))
         await self.backlog.read()
 
         async def settle() -> None:
@@ -155,7 +154,7 @@ class SeedConsumer:
 
     def _refuse(self, message: Message, error: BadSeed, bury: bool) -> None:
         raw, origin = message.body, str(self.broker.address)
-        self.seeds.refuse(raw, error, raw if bury else None, origin)
+        self.decoder.seeds.refuse(raw, error, raw if bury else None, origin)
         self.stats.inc_value("fleet/broker/rejected")
 
 

@@ -144,7 +144,7 @@ class Brokers(FromCrawler):
         frontier, membership = worker.frontier, worker.membership
         self._backlog = backlog = BacklogMonitor(frontier, worker.name, config.high_water)
         decoder = SeedDecoder(worker.spider.name, worker.seeds, worker.enqueuer, self._logins)
-        parts = decoder, worker.seeds, frontier, membership, worker.engine, stats
+        parts = decoder, frontier, membership, worker.engine, stats
         reads = worker.config.role != "plan"
         self._seeds = [self._build(address) for address in config.seeds]
         for broker in self._seeds:
@@ -158,9 +158,8 @@ class Brokers(FromCrawler):
             if config.spill:
                 self._diversions.append(spiller.divert)
             if reads:
-                self._roles["reading spilled jobs"] = SpillConsumer(
-                    broker, backlog, spiller, *parts
-                ).run
+                returner = SpillConsumer(broker, backlog, spiller, *parts)
+                self._roles["reading spilled jobs"] = returner.run
         for broker in self._seeds if reads else ():
             backlog.readers.append(broker)
             consumer = SeedConsumer(broker, backlog, self._spiller, *parts)

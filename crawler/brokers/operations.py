@@ -9,17 +9,18 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from scrapy.settings import BaseSettings, Settings
+from scrapy.settings import BaseSettings
 from w3lib.http import basic_auth_header
 
 from crawler.brokers.address import BrokerAddress, Purpose, parse
+from crawler.brokers.backlog import board
 from crawler.brokers.base import BATCH, Broker, BrokerDown, Message, QueueDepth, deliver
 from crawler.brokers.config import BrokerConfig
 from crawler.brokers.envelopes import seed_message
 from crawler.brokers.factory import connected_broker
 from crawler.brokers.letters import is_selected, letter_view
 from crawler.errors import FleetError
-from crawler.frontier.crawl import Crawl
+from crawler.frontier.crawl import Crawl, read_counts
 from crawler.frontier.dead import Selection
 from crawler.outage import OutagePolicy
 from crawler.stores.schema import load_schemas
@@ -53,8 +54,7 @@ async def queue_views(settings: BaseSettings, crawl: Crawl) -> list[View]:
     addresses = BrokerConfig.read(settings).addresses(crawl.name)
     if not addresses:
         return []
-    reply = await crawl.redis.call("broker_board", [crawl.home.crawl], {"survey": True})
-    held = {name.decode(): count for name, count in dict(reply[b"held"]).items()}
+    held = read_counts((await board(crawl, survey=True))[b"held"])
     found = await asyncio.gather(*(_views(one, held.get(str(one))) for one in addresses))
     return [view for views in found for view in views]
 
@@ -125,36 +125,60 @@ async def check(settings: BaseSettings) -> list[tuple[bool, str]]:
     return findings
 
 
-async def _scan_dead(
-    url: str,
-    crawl_name: str,
-    selection: Selection,
-    settings: BaseSettings | None,
-    act: _Action | None = None,
-    remove: bool = True,
-) -> int:
-    """Counts them. A URL that names no queue stands for the crawl's seeds and its records."""
-    schemas = load_schemas(settings or Settings())
-    passed: set[int] = set()
+@dataclasses.dataclass
+class DeadLetters:
+    """The selected dead letters of a broker.
 
-    async def pick(broker: Broker, page: list[Message]) -> Collection[Message]:
-        views = {m: letter_view(m, _purpose_of(m, broker), schemas) for m in page}
-        chosen, fresh = [m for m in page if is_selected(views[m], selection)], {}
-        for message in chosen:
-            # A consumer that died between publishing a letter and its commit leaves a second copy.
-            if (mark := hash((message.id, message.body))) not in passed:
-                passed.add(mark)
-                fresh[message] = views[message]
-        if act and fresh:
-            await act(broker, fresh)
-        return chosen if remove else ()
+    A URL that names no queue stands for the crawl's seeds and its records.
+    """
 
-    named = {p: parse(url, p, "--from").named(crawl_name) for p in (Purpose.RECORDS, Purpose.SEEDS)}
-    for address in {one.queue: one for one in named.values()}.values():
-        async with connected_broker(address) as broker:
-            if await broker.exists() or address.queue == named[Purpose.SEEDS].queue:
-                await broker.scan_dead(partial(pick, broker))
-    return len(passed)
+    url: str
+    crawl_name: str
+    selection: Selection
+    #: Supplies the schemas that explain a record.
+    settings: BaseSettings
+
+    async def read(self) -> AsyncIterator[View]:
+        """Shaped like the frontier's."""
+        found: list[View] = []
+
+        async def look(broker: Broker, letters: dict[Message, View]) -> None:
+            found.extend(view | {"queue": broker.address.dead_queue} for view in letters.values())
+
+        await self._scan(look, remove=False)
+        for view in found:
+            yield view
+
+    async def replay(self) -> int:
+        return await self._scan(_put_back)
+
+    async def purge(self) -> int:
+        return await self._scan(None)
+
+    async def _scan(self, act: _Action | None, remove: bool = True) -> int:
+        """Counts them."""
+        schemas = load_schemas(self.settings)
+        passed: set[int] = set()
+
+        async def pick(broker: Broker, page: list[Message]) -> Collection[Message]:
+            views = {m: letter_view(m, _purpose_of(m, broker), schemas) for m in page}
+            chosen, fresh = [m for m in page if is_selected(views[m], self.selection)], {}
+            for message in chosen:
+                # A consumer that died between publishing a letter and its commit leaves two.
+                if (mark := hash((message.id, message.body))) not in passed:
+                    passed.add(mark)
+                    fresh[message] = views[message]
+            if act and fresh:
+                await act(broker, fresh)
+            return chosen if remove else ()
+
+        records = parse(self.url, Purpose.RECORDS, "--from").named(self.crawl_name)
+        seeds = parse(self.url, Purpose.SEEDS, "--from").named(self.crawl_name)
+        for address in [seeds] if records.queue == seeds.queue else [records, seeds]:
+            async with connected_broker(address) as broker:
+                if await broker.exists() or address is seeds:
+                    await broker.scan_dead(partial(pick, broker))
+        return len(passed)
 
 
 def _purpose_of(message: Message, broker: Broker) -> Purpose:
@@ -163,39 +187,13 @@ def _purpose_of(message: Message, broker: Broker) -> Purpose:
     return Purpose.RECORDS if is_record else Purpose.SEEDS
 
 
-async def dead_letters(
-    url: str, crawl_name: str, selection: Selection, settings: BaseSettings | None = None
-) -> AsyncIterator[View]:
-    """Shaped like the frontier's. ``settings`` supplies the schemas that explain a record."""
-    found: list[View] = []
-
-    async def look(broker: Broker, letters: dict[Message, View]) -> None:
-        found.extend(view | {"queue": broker.address.dead_queue} for view in letters.values())
-
-    await _scan_dead(url, crawl_name, selection, settings, look, remove=False)
-    for view in found:
-        yield view
-
-
-async def replay_dead(
-    url: str, crawl_name: str, selection: Selection, settings: BaseSettings | None = None
-) -> int:
-    """Put them back in their queue, as new messages."""
-
-    async def replay(broker: Broker, letters: dict[Message, View]) -> None:
-        if not await broker.exists():
-            raise BrokerDown(f"{broker.address} is gone. Start its consumer, which creates it.")
-        again = [Message(message.body, message.key) for message in letters]
-        for refusal in filter(None, await deliver(broker, again, OutagePolicy(), direct=True)):
-            raise FleetError(f"{broker.address} will not take a dead letter back: {refusal}.")
-
-    return await _scan_dead(url, crawl_name, selection, settings, replay)
-
-
-async def purge_dead(
-    url: str, crawl_name: str, selection: Selection, settings: BaseSettings | None = None
-) -> int:
-    return await _scan_dead(url, crawl_name, selection, settings)
+async def _put_back(broker: Broker, letters: dict[Message, View]) -> None:
+    """In their queue, as new messages."""
+    if not await broker.exists():
+        raise BrokerDown(f"{broker.address} is gone. Start its consumer, which creates it.")
+    again = [Message(message.body, message.key) for message in letters]
+    for refusal in filter(None, await deliver(broker, again, OutagePolicy(), direct=True)):
+        raise FleetError(f"{broker.address} will not take a dead letter back: {refusal}.")
 
 
 async def purge_spill(settings: BaseSettings, crawl_name: str) -> int:

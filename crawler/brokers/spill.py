@@ -7,18 +7,19 @@ A mark of its own keeps the run from spilling it again each time that it is foun
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
 from scrapy.statscollectors import StatsCollector
 
-from crawler.brokers.backlog import BacklogMonitor, read_lanes
+from crawler.brokers.backlog import BacklogMonitor
 from crawler.brokers.base import MAIN, Broker, BrokerDown, deliver
 from crawler.brokers.envelopes import spill_message
 from crawler.frontier import marks
 from crawler.frontier.client import JOBS_A_CALL, FrontierClient
+from crawler.frontier.crawl import read_counts
 from crawler.frontier.jobs import NewJob, member
 from crawler.frontier.keys import Keys
 from crawler.outage import OutagePolicy
@@ -56,7 +57,7 @@ class Spiller:
         arguments = {"hosts": list(hosts), "count": self.broker.lanes, "clear": clear}
         crawl = self.frontier.crawl
         reply = await crawl.redis.call("broker_lanes", [crawl.home.crawl], arguments)
-        self.backlog.lanes = read_lanes(reply)
+        self.backlog.lanes = read_counts(reply[b"lanes"])
 
     @property
     def is_failing(self) -> bool:
@@ -137,7 +138,8 @@ class Spiller:
         refusals = await deliver(self.broker, messages, OutagePolicy())
         self._has_warned = False
         refused = {job.id for job, refusal in zip(jobs, refusals, strict=True) if refusal}
-        for shard, own in self._by_shard(job for job in jobs if job.id not in refused).items():
+        sent = (job for job in jobs if job.id not in refused)
+        for shard, own in self.frontier.crawl.by_shard(sent, lambda job: job.host).items():
             for page in pages(own, JOBS_A_CALL):
                 noted = [mark for job in page for mark in marks.of_spilled(job)]
                 await self._call("broker_spilled", shard, marks=noted)
@@ -159,9 +161,8 @@ class Spiller:
     ) -> tuple[dict[bytes, int], Counter[str]]:
         states: dict[bytes, int] = {}
         waiting: Counter[str] = Counter()
-        by_shard = self._by_shard(jobs)
-        for shard in {self.frontier.crawl.shard_of(host) for host in hosts}:
-            own_hosts = [host for host in hosts if self.frontier.crawl.shard_of(host) is shard]
+        by_shard = self.frontier.crawl.by_shard(jobs, lambda job: job.host)
+        for shard, own_hosts in self.frontier.crawl.by_shard(hosts, str).items():
             for page in list(pages(by_shard.get(shard, []), JOBS_A_CALL)) or [[]]:
                 rows = [[member(j.id), int(not j.filtered), marks.spilled(j.id)] for j in page]
                 reply = await self._call("broker_survey", shard, jobs=rows, hosts=own_hosts)
@@ -169,12 +170,6 @@ class Spiller:
                 waiting.update(dict(zip(own_hosts, reply[b"waiting"], strict=True)))
                 own_hosts = []
         return states, waiting
-
-    def _by_shard(self, jobs: Iterable[NewJob]) -> dict[Keys, list[NewJob]]:
-        found: dict[Keys, list[NewJob]] = {}
-        for job in jobs:
-            found.setdefault(self.frontier.crawl.shard_of(job.host), []).append(job)
-        return found
 
     async def _call(self, script: str, shard: Keys, **arguments: Any) -> dict[bytes, Any]:
         run = self.membership.run

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from playwright.async_api import CDPSession, Error
 from scrapy.http import Response
 
+from crawler.events import wait_until_set
 from crawler.policy.rendering import only_leads_on
 
 #: What to tell DevTools about a paused request: a command and its parameters.
@@ -94,8 +95,7 @@ class MainFrame:
 
     async def at_rest(self) -> Document | None:
         """Wait until no navigation is under way, and the page that one led to has loaded."""
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._is_decided.wait(), _DECISION_SECONDS)
+        await wait_until_set(self._is_decided, _DECISION_SECONDS)
         self._is_decided.set()
         while self._is_leaving or not (self._has_loaded or len(self._documents) <= 1):
             self._changed.clear()

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from crawler.brokers import operations as brokers
+from crawler.brokers.operations import DeadLetters
 from crawler.cli.crawl_command import CrawlCommand, add_yes_option, confirm, history_lines, show
 from crawler.cli.worker_command import become, replay_worker
 from crawler.config.fleet import crawl_name, host_name
@@ -22,7 +22,7 @@ _ACTIONS = ("list", "show", "replay", "purge")
 
 
 class _Letters(NamedTuple):
-    """The selected letters, in Redis or on a broker."""
+    """The selected letters, in Redis, as ``DeadLetters`` has those on a broker."""
 
     read: Callable[[], AsyncIterator[dict[str, Any]]]
     replay: Callable[[], Awaitable[int]]
@@ -60,13 +60,8 @@ class Command(CrawlCommand):
         if not opts.broker:
             return await super().execute(args, opts)
         name = crawl_name(self.settings, args[1])
-        which = (opts.broker, name, _selection(args, opts, time.time()), self.settings)
-        letters = _Letters(
-            partial(brokers.dead_letters, *which),
-            partial(brokers.replay_dead, *which),
-            partial(brokers.purge_dead, *which),
-        )
-        await _do(args[0], name, letters, opts)
+        selection = _selection(args, opts, time.time())
+        await _do(args[0], name, DeadLetters(opts.broker, name, selection, self.settings), opts)
 
     async def act(self, crawl: Crawl, args: list[str], opts: argparse.Namespace) -> None:
         await crawl.figures()  # Sets the clock by Redis's.
@@ -102,7 +97,9 @@ def _selection(args: list[str], opts: argparse.Namespace, now: float) -> dead.Se
     )
 
 
-async def _do(action: str, crawl: str, letters: _Letters, opts: argparse.Namespace) -> None:
+async def _do(
+    action: str, crawl: str, letters: _Letters | DeadLetters, opts: argparse.Namespace
+) -> None:
     if action == "replay":
         count = await letters.replay()
         text = f"Queued {count:,} again. They run in the current or the next run, or with --now."

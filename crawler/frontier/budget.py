@@ -58,9 +58,7 @@ class PageBudget:
         return [job for job in jobs if id(job) not in refused]
 
     async def _unknown(self, jobs: Sequence[NewJob]) -> list[NewJob]:
-        by_shard: dict[Keys, list[NewJob]] = {}
-        for job in jobs:
-            by_shard.setdefault(self._crawl.shard_of(job.host), []).append(job)
+        by_shard = self._crawl.by_shard(jobs, lambda job: job.host)
         calls = (self._call(shard, own, sorts=True) for shard, own in by_shard.items())
         replies = zip(by_shard.values(), await asyncio.gather(*calls), strict=True)
         known = {id(own[place]) for own, reply in replies for place in reply.get("known", ())}

@@ -2,12 +2,15 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from crawler.frontier.connection import RedisConnection
 from crawler.frontier.keys import Keys, seed_keys, shard_index
 from crawler.frontier.replies import LevelReply, LuaMap
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -43,7 +46,7 @@ class Figures:
         return {name.removeprefix(prefix): n for name, n in counts if name.startswith(prefix)}
 
 
-def _counts(packed: LuaMap) -> dict[str, int]:
+def read_counts(packed: LuaMap) -> dict[str, int]:
     return {name.decode(): int(value) for name, value in dict(packed).items()}
 
 
@@ -63,6 +66,12 @@ class Crawl:
     def shard_of(self, host: str) -> Keys:
         return self.shards[shard_index(host, len(self.shards))]
 
+    def by_shard(self, values: Iterable[T], host_of: Callable[[T], str]) -> dict[Keys, list[T]]:
+        found: dict[Keys, list[T]] = {}
+        for value in values:
+            found.setdefault(self.shard_of(host_of(value)), []).append(value)
+        return found
+
     async def _levels(self) -> list[LevelReply]:
         return await asyncio.gather(
             *(self.redis.call_for(LevelReply, "level", [shard.crawl], {}) for shard in self.shards)
@@ -72,17 +81,17 @@ class Crawl:
         """A shard keeps the last run's tally until a worker of the next has called it."""
         tally: Counter[str] = Counter()
         for reply in await self._levels():
-            if _counts(reply["level"]).get("run") == run_id:
-                tally.update(_counts(reply["tally"]))
+            if read_counts(reply["level"]).get("run") == run_id:
+                tally.update(read_counts(reply["tally"]))
         return tally
 
     async def figures(self) -> Figures:
         figures = Figures()
         for reply in await self._levels():
-            figures.level.update(_counts(reply["level"]))
+            figures.level.update(read_counts(reply["level"]))
             figures.level.update(delayed=reply["delayed"], dead=reply["dead"])
-            figures.tally.update(_counts(reply["tally"]))
-            figures.ready.update(_counts(reply["ready"]))
+            figures.tally.update(read_counts(reply["tally"]))
+            figures.ready.update(read_counts(reply["ready"]))
         return figures
 
     async def count_seeds(self) -> tuple[int, int]:

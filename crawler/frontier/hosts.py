@@ -106,10 +106,9 @@ class Hosts:
 
     async def named(self, names: Iterable[str]) -> list[HostReport]:
         """A report on each, whether or not it has jobs."""
-        reports, paused, wanted = [], await self._inspector.paused(), set(names)
-        for shard in self._crawl.shards:
-            if own := [name for name in wanted if self._crawl.shard_of(name) == shard]:
-                reports += await self._reports(shard, own, await self._out_of_queue(shard), paused)
+        reports, paused = [], await self._inspector.paused()
+        for shard, own in self._crawl.by_shard(set(names), str).items():
+            reports += await self._reports(shard, own, await self._out_of_queue(shard), paused)
         return _worst_first(reports)
 
     async def matching(self, text: str, most: int) -> list[HostReport]:

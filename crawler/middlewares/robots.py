@@ -18,6 +18,7 @@ from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.misc import build_from_crawler, load_object
 
 from crawler.download_state import RobotsFetch, RobotsRequest
+from crawler.events import wait_until_set
 from crawler.frontier.jobs import Field
 from crawler.middlewares._base import FleetMiddleware
 from crawler.outcomes import JobFailed, Skip
@@ -123,9 +124,7 @@ class RobotsMiddleware(FleetMiddleware):
             if rules := self._current(origin, grace=self._patience):
                 break
             if loading:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(JOBS_WAIT - busy_for if job else None):
-                        await loading.done.wait()
+                await wait_until_set(loading.done, JOBS_WAIT - busy_for if job else None)
             # A job must not sit on a permit that the fetch, or another origin's job, may need.
             if job and not self._current(origin):
                 is_over = loading and loading.done.is_set()

@@ -1,8 +1,6 @@
 """Serves a worker's metrics for as long as it runs."""
 
-import asyncio
 import logging
-from contextlib import suppress
 
 from scrapy import signals
 from scrapy.crawler import Crawler
@@ -12,6 +10,7 @@ from crawler.compat.exits import fail
 from crawler.components import FromCrawler
 from crawler.config.table import FleetSettings
 from crawler.errors import FleetError
+from crawler.events import wait_until_set
 from crawler.observe.metrics_server import MetricsServer
 from crawler.observe.worker_metrics import WorkerMetrics, is_ready
 from crawler.scheduling.scheduler import worker_of
@@ -48,6 +47,5 @@ class MetricsEndpoint(FromCrawler):
         if linger := FleetSettings(self._crawler.settings).FLEET_METRICS_LINGER:
             server.scraped.clear()
             logger.info("Waiting up to %g s for Prometheus to read the last figures.", linger)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(server.scraped.wait(), linger)
+            await wait_until_set(server.scraped, linger)
         await server.close()

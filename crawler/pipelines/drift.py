@@ -10,6 +10,7 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 
 from crawler.components import FromCrawler
+from crawler.events import wait_until_set
 from crawler.outcomes import DuplicateItem, InvalidItem
 from crawler.pipelines.base import RecordWriter
 from crawler.policy.verdict import Verdict
@@ -75,18 +76,13 @@ class DriftGuard(FromCrawler):
             self._is_urgent.set()
 
     async def _report(self) -> None:
-        crawl, loop = self._worker.crawl, asyncio.get_running_loop()
+        crawl = self._worker.crawl
         while True:
-            timer = loop.call_later(_REPORT_SECONDS, self._is_urgent.set)
-            await self._is_urgent.wait()
-            timer.cancel()
+            await wait_until_set(self._is_urgent, _REPORT_SECONDS)
             self._is_urgent.clear()
-            by_shard: dict[str, list[list[Any]]] = {}
-            for page in self._pages:
-                by_shard.setdefault(crawl.shard_of(page[0]).crawl, []).append(page)
-            self._pages = []
-            for shard, pages in by_shard.items():
-                reply = await crawl.redis.call("drift", [shard], {"pages": pages})
+            noted, self._pages = self._pages, []
+            for shard, pages in crawl.by_shard(noted, lambda page: page[0]).items():
+                reply = await crawl.redis.call("drift", [shard.crawl], {"pages": pages})
                 for host, reason in dict(reply[b"alarms"]).items():
                     self._alarm(host.decode(), reason.decode())
 

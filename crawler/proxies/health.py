@@ -5,11 +5,11 @@ import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from time import monotonic
 
 from cachetools import LRUCache
 
+from crawler.events import wait_until_set
 from crawler.policy.routes import Policy, Route
 from crawler.proxies.connector import ProxyConnector
 from crawler.proxies.status import route_keys
@@ -120,9 +120,7 @@ class RouteHealth:
                 # A worker that has just started may have the right password at last.
                 await self.sync(eager=rounds == 1)
                 self.is_informed.set()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(POLL_SECONDS):
-                        await self._woken.wait()
+                await wait_until_set(self._woken, POLL_SECONDS)
         except asyncio.CancelledError:
             await self.sync()  # The last figures of a worker that is leaving.
             raise

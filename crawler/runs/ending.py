@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from time import monotonic
 
 from scrapy import signals
@@ -13,6 +12,7 @@ from scrapy_redis.spiders import RedisMixin
 
 from crawler.compat.engine import Engine
 from crawler.config.startup import startup_of
+from crawler.events import wait_until_set
 from crawler.frontier.crawl import Crawl
 from crawler.policy.verdict import Verdict
 from crawler.runs.membership import Membership
@@ -81,9 +81,7 @@ class RunWatcher:
                 beat_at = monotonic() + min(self._config.terms.lease_seconds / 4, 1)
             await self._look()
             has_waited_long = self._is_idle() and monotonic() - self._idle_since > 3
-            with suppress(TimeoutError):
-                async with asyncio.timeout(3 * TICK if has_waited_long else TICK):
-                    await membership.work_ended.wait()
+            if await wait_until_set(membership.work_ended, 3 * TICK if has_waited_long else TICK):
                 # Lets the last answers reach Redis, and keeps a trickle of jobs from flooding it.
                 await asyncio.sleep(TICK / 5)
 

@@ -11,6 +11,7 @@ from cachetools import LRUCache, TTLCache
 from scrapy import Request
 from scrapy.utils.httpobj import urlparse_cached
 
+from crawler.events import wait_until_set
 from crawler.frontier.leases import ADDRESS, Permit, Refusal
 from crawler.scheduling.job import HandBack
 from crawler.scheduling.worker import Worker
@@ -118,9 +119,7 @@ class AddressPermits:
                     is_late = monotonic() > leaves_at or self._worker.engine.is_closing
                     if may_hand_back and is_late:
                         raise HandBack
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(min(refusal.retry_in, POLL)):
-                            await line.freed.wait()
+                    await wait_until_set(line.freed, min(refusal.retry_in, POLL))
         finally:
             line.length -= 1
 

@@ -9,7 +9,6 @@ import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 from weakref import WeakSet
@@ -18,6 +17,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from crawler.config.table import FleetSettings
+from crawler.events import wait_until_set
 from crawler.frontier.client import FrontierClient
 from crawler.frontier.jobs import (
     Field,
@@ -168,9 +168,7 @@ class LocalJobs:
                     self._begin_attempt(local, None)
             room = self.room() if self._queue else 0
             if room <= 0 or not await self._queue.start_some(room):
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(BUSY_POLL / 2 if self._queue else None):
-                        await self._woken.wait()
+                await wait_until_set(self._woken, BUSY_POLL / 2 if self._queue else None)
 
     def _admit(self, batch: list[tuple[LocalRequest, NewJob]], _: object) -> None:
         for local, claimed in batch:

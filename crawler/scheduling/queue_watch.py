@@ -1,12 +1,12 @@
 """Makes Scrapy's ``needs_backout()`` and ``scheduler_empty`` speak of the queue in Redis."""
 
 import asyncio
-from contextlib import suppress
 
 from scrapy.crawler import Crawler
 
 from crawler.compat.backout import awaits_empty_scheduler
 from crawler.compat.engine import Engine
+from crawler.events import wait_until_set
 from crawler.frontier.client import FrontierClient
 from crawler.scheduling.start import StartRunner
 
@@ -56,10 +56,7 @@ class QueueWatch:
     async def watch(self) -> None:
         pause = SLOWEST_POLL
         while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(pause):
-                    await self._asked.wait()
-            was_asked = self._asked.is_set()
+            was_asked = await wait_until_set(self._asked, pause)
             self._asked.clear()
             pause = FASTEST_POLL if was_asked else min(2 * pause, SLOWEST_POLL)
             if was_asked or awaits_empty_scheduler(self._crawler):

@@ -16,13 +16,13 @@ def publish(url, crawl, seeds):
 
 def dead_letters(url, crawl, /, **selection):
     async def read():
-        return [one async for one in operations.dead_letters(url, crawl, Selection(**selection))]
+        return [one async for one in _letters(url, crawl, selection).read()]
 
     return asyncio.run(read())
 
 
 def replay(url, crawl, /, **selection):
-    return asyncio.run(operations.replay_dead(url, crawl, Selection(**selection)))
+    return asyncio.run(_letters(url, crawl, selection).replay())
 
 
 def queue_views(redis_url, crawl, **settings):
@@ -53,3 +53,7 @@ def queued(redis_server, crawl):
     after = read()
     gained = {key: added - before.get(key, (0, 0))[1] for key, (_, added) in after.items()}
     return sum(max(waiting - gained[key], 0) for key, (waiting, _) in after.items())
+
+
+def _letters(url, crawl, selection):
+    return operations.DeadLetters(url, crawl, Selection(**selection), Settings())

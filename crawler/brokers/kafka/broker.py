@@ -174,9 +174,7 @@ class Kafka(Broker):
             self._read_up_to = {one.partition: one.offset for one in done if one.error}
         except KafkaException as error:
             # As during a rebalance, which only the next poll can complete.
-            logger.debug(
-                "Kafka at %s will commit later: %s", self.address, error_text(error.args[0])
-            )
+            logger.debug("Kafka at %s will commit later: %s", self.address, error_text(error))
             if error.args[0].code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
                 raise
 

@@ -36,7 +36,7 @@ class KafkaClients:
             thread = self._threads[use]
             return await asyncio.get_running_loop().run_in_executor(thread, function, *args)
         except KafkaException as error:
-            raise self.down(error_text(error.args[0])) from None
+            raise self.down(error_text(error)) from None
 
     def down(self, cause: str) -> BrokerDown:
         address, detail = self.address, self.last_error and f"; {self.last_error}"
@@ -55,7 +55,7 @@ class KafkaClients:
             return kind(config | {"error_cb": self._note_error, "logger": log})
         except KafkaException as error:
             raise ConfigError(
-                f"{self.address.setting} has a wrong Kafka option: {error_text(error.args[0])}"
+                f"{self.address.setting} has a wrong Kafka option: {error_text(error)}"
             ) from None
 
     def inspector_of(self, group: str) -> Any:

@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, KafkaException
 
 from crawler.brokers.address import BrokerAddress
 from crawler.brokers.base import DEAD, Message
@@ -65,7 +65,8 @@ def client_config(
     return config | given | _FIXED.get(kind, {})
 
 
-def error_text(error: Any) -> str:
+def error_text(exception: KafkaException) -> str:
+    error = exception.args[0]
     return str(error.str() if isinstance(error, KafkaError) else error)
 
 

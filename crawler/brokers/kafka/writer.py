@@ -73,7 +73,7 @@ class TopicWriter:
                 try:
                     admin.create_topics([new], request_timeout=TIMEOUT)[topic].result()
                 except KafkaException as error:
-                    refusal = f" ({error_text(error.args[0])})"
+                    refusal = f" ({error_text(error)})"
                     # Bookmarks are not worth the wait, nor of use in a topic that drops them.
                     if compacted and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                         raise

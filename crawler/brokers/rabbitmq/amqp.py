@@ -19,6 +19,7 @@ from pika.exceptions import AMQPError
 from crawler.brokers.address import BrokerAddress
 from crawler.brokers.base import BrokerDown
 from crawler.errors import ConfigError
+from crawler.events import wait_until_set
 
 # It logs a traceback for each failed connection, where we say what happened in one line.
 logging.getLogger("pika").setLevel(logging.CRITICAL)
@@ -282,5 +283,4 @@ class Connection:
         if self._raw is not None and self._raw.is_open:
             self._raw.close()
             # The handshake also shows that the last acknowledgements have arrived.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._gone.wait(), 0.1 if self.blocked else 3)
+            await wait_until_set(self._gone, 0.1 if self.blocked else 3)

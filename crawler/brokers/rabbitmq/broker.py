@@ -6,7 +6,6 @@ import re
 import time
 import uuid
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -27,6 +26,7 @@ from crawler.brokers.rabbitmq.amqp import CONFLICT, FORBIDDEN, Channel, Connecti
 from crawler.brokers.rabbitmq.rebuild import drops_messages, rebuild_if_needed
 from crawler.brokers.rabbitmq.topology import Topology
 from crawler.errors import ConfigError
+from crawler.events import wait_until_set
 
 logger = logging.getLogger(__name__)
 
@@ -268,9 +268,7 @@ class RabbitMQ(Broker):
     async def receive(self, wait: float) -> list[Message]:
         if not self._arrived:
             self._has_arrivals.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(wait):
-                    await self._has_arrivals.wait()
+            await wait_until_set(self._has_arrivals, wait)
         if 0 < len(self._arrived) < BATCH // 5:
             await asyncio.sleep(_GATHER)
         self._handed, self._arrived = self._handed | self._arrived, {}

@@ -2,9 +2,8 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
 
-from crawler.frontier.crawl import Crawl
+from crawler.frontier.crawl import Crawl, read_counts
 from crawler.frontier.jobs import DEFAULT_POOL
 
 #: Always reported, so that a query for either has an answer before its first job.
@@ -55,10 +54,6 @@ def demand(load: PoolLoad, *, paused: bool, arriving: bool, unfinished: bool) ->
     return wanted
 
 
-def _counts(packed: Any) -> dict[str, int]:
-    return {name.decode(): int(count) for name, count in dict(packed).items()}
-
-
 async def read_load(crawl: Crawl) -> PoolLoad:
     """All but ``queued`` and ``delayed``."""
     load, shards = PoolLoad(), len(crawl.shards)
@@ -69,9 +64,9 @@ async def read_load(crawl: Crawl) -> PoolLoad:
     }
     for shard in crawl.shards:
         reply = await crawl.redis.call("demand", [shard.crawl], arguments)
-        load.ready.update(_counts(reply[b"ready"]))
-        load.leased.update(_counts(reply[b"leased"]))
-        load.allowed.update(_counts(reply[b"allowed"]))
+        load.ready.update(read_counts(reply[b"ready"]))
+        load.leased.update(read_counts(reply[b"leased"]))
+        load.allowed.update(read_counts(reply[b"allowed"]))
         load.breakers += reply[b"breakers"]
     return load
 
@@ -84,7 +79,7 @@ async def count_jobs(crawl: Crawl, of: str) -> JobCounts:
         while cursor != b"0":
             arguments = {"of": of, "cursor": cursor or b"0"}
             reply = await crawl.redis.call("census", [shard.crawl], arguments)
-            counts.pools.update(_counts(reply[b"pools"]))
-            counts.failures.update(_counts(reply[b"failures"]))
+            counts.pools.update(read_counts(reply[b"pools"]))
+            counts.failures.update(read_counts(reply[b"failures"]))
             cursor = reply[b"cursor"]
     return counts
