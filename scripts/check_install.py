@@ -28,6 +28,7 @@ def check(python: str, source: str, folder: Path) -> None:
     assert "none lost" in stranger.run("fleet", "demo").stdout
     stranger.seeds_crawls_and_exports()
     stranger.runs_own_spiders_and_pipelines()
+    stranger.adds_one_line_to_a_new_project()
 
     export = ("fleet", "export", "pages", "-o", "pages.parquet")
     advice = re.search(r"Run: (.*)", stranger.run(*export, code=2).stderr)

@@ -9,7 +9,7 @@ from scrapy.utils.project import ENVVAR
 
 from crawler.compat.check import check_library
 from crawler.compat.commands import add_commands
-from crawler.compat.name_clash import ADVICE, hidden_project
+from crawler.compat.name_clash import ADVICE, hidden_project, warn_of_hidden_code
 from crawler.errors import ConfigError
 
 
@@ -30,3 +30,4 @@ def _find_settings() -> None:
     init_env(os.environ.get("SCRAPY_PROJECT", "default"))
     if folder and hidden_project([folder]):
         raise ConfigError(ADVICE.format(os.path.join(folder, "crawler")))
+    warn_of_hidden_code(sys.path)

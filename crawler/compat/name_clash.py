@@ -1,11 +1,12 @@
-"""Makes way for a user's own Scrapy project that is also named ``crawler``.
+"""Makes way for a user's own Scrapy project that is also named ``crawler``, or names the clash.
 
 Scrapy puts a project's folder last on ``sys.path``, so this package would be found instead.
 """
 
 import os
 import sys
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
 from pathlib import Path
@@ -17,25 +18,45 @@ ADVICE = (
     "`scrapy`, but cannot use scrapy-fleet. Rename its folder, and that name in scrapy.cfg, in its "
     "settings and in its imports."
 )
+_HIDDEN = (
+    "{} cannot be imported, since scrapy-fleet's own package is also named `crawler` and is found "
+    "first. Rename yours, and that name in your settings and imports."
+)
 # Another copy of scrapy-fleet, such as a checkout, is not a user's project.
 _OUR_MODULES = {"addon", "frontier", "outcomes"}
+
+
+def _namesakes(folders: Iterable[str]) -> Iterator[tuple[ModuleSpec, set[str]]]:
+    """Each package or module ``crawler`` of the user's, with the names of the modules in it."""
+    for folder in folders:
+        if spec := PathFinder.find_spec("crawler", [folder]):
+            modules = {one.name for one in iter_modules(spec.submodule_search_locations or [])}
+            if (spec.origin or modules) and not modules >= _OUR_MODULES:
+                yield spec, modules
+
+
+def warn_of_hidden_code(folders: Iterable[str]) -> None:
+    """We cannot make way for code that is no project, since the project may use the add-on."""
+    for spec, _ in _namesakes(folders):
+        place = next(iter(spec.submodule_search_locations or ()), spec.origin)
+        warnings.warn(_HIDDEN.format(place), stacklevel=1)
 
 
 def hidden_project(folders: Iterable[str]) -> ModuleSpec | None:
     """The user's package ``crawler`` in one of ``folders``, if Scrapy's settings are in it."""
     package, _, inner = os.environ.get("SCRAPY_SETTINGS_MODULE", "").partition(".")
-    for folder in folders if package == "crawler" else ():
-        if spec := PathFinder.find_spec(package, [folder]):
-            modules = {one.name for one in iter_modules(spec.submodule_search_locations or [])}
-            if inner.partition(".")[0] in modules and not modules >= _OUR_MODULES:
-                return spec
+    for spec, modules in _namesakes(folders if package == "crawler" else ()):
+        if inner.partition(".")[0] in modules:
+            return spec
     return None
 
 
 def make_way(our_names: list[str]) -> bool:
     """While ``crawler`` is being imported, put a hidden project in its place. True if so."""
-    is_fleet_command = Path(sys.argv[0]).name == "fleet" or "crawler.cli" in sys.orig_argv
-    if is_fleet_command or not (spec := hidden_project(sys.path)):
+    if Path(sys.argv[0]).name == "fleet" or "crawler.cli" in sys.orig_argv:
+        return False  # It looks for itself, once it has found the project.
+    if not (spec := hidden_project(sys.path)):
+        warn_of_hidden_code(sys.path)
         return False
 
     def explain(name: str) -> NoReturn:

@@ -75,3 +75,15 @@ class Stranger:
             self.run("fleet", "crawl", "shop", "-a", f"url={site.start_url}", folder="own")
         [record] = self.exported("shop", "own")
         assert (record["url"], record["stamp"]) == (site.start_url, "mine")
+
+    def adds_one_line_to_a_new_project(self) -> None:
+        self.run("scrapy", "startproject", "fresh")
+        package = self.home / "fresh/fresh"
+        (package / "spiders/shop.py").write_text(project_file("release/shop"))
+        with (package / "settings.py").open("a") as settings:
+            settings.write('ADDONS = {"crawler.Fleet": 0}\n')
+        with Site(pages=1) as site:
+            crawl = ("scrapy", "crawl", "shop", "-a", f"url={site.start_url}", "-o", "-:jsonl")
+            assert json.loads(self.run(*crawl, folder="fresh").stdout) == {"url": site.start_url}
+        run = json.loads(self.run("fleet", "runs", "shop", "--json", folder="fresh").stdout)
+        assert (run["verdict"], run["jobs"]["done"]) == ("ok", 1)

@@ -4,11 +4,12 @@ import json
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
 
-from crawler.compat.name_clash import hidden_project
+from crawler.compat.name_clash import hidden_project, warn_of_hidden_code
 from tests.projects import project_file
 from tests.support.fleet import clean_environment
 from tests.support.servers import CHECKOUT
@@ -60,6 +61,24 @@ def test_the_add_on_names_the_clash(project):
     crawl = run(project, "scrapy", "crawl", "theirs")
     assert crawl.returncode != 0
     assert "Rename its folder" in crawl.stderr
+
+
+@pytest.mark.parametrize("program", ["scrapy", "fleet"])
+def test_a_package_whose_settings_are_elsewhere_is_named(project, program):
+    (project / "scrapy.cfg").write_text("[settings]\ndefault = shop\n")
+    (project / "shop.py").write_text(SETTINGS)
+    assert run(project, program, "list").stderr.count(f"{project}/crawler cannot be imported") == 1
+
+
+def test_only_the_users_own_code_is_warned_of(tmp_path):
+    (tmp_path / "crawler").mkdir()
+    (tmp_path / "crawler/notes.txt").write_text("")
+    with warnings.catch_warnings(action="error"):
+        warn_of_hidden_code([str(CHECKOUT), str(tmp_path)])
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own/crawler.py").write_text("")
+    with pytest.warns(UserWarning, match=r"own/crawler\.py cannot be imported"):
+        warn_of_hidden_code([str(tmp_path / "own")])
 
 
 def test_only_a_package_that_holds_the_settings_is_a_project(project, monkeypatch):
