@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from scrapy import Spider
@@ -50,6 +50,11 @@ def _function(name: Any, spider: Spider, always: bool = False) -> Any:
     return function
 
 
+def page_methods(meta: dict[str, Any]) -> Iterable[Any]:
+    steps = meta.get(METHODS) or ()
+    return steps.values() if isinstance(steps, dict) else steps
+
+
 def _change_handlers(meta: dict[str, Any], change: Callable[[Any], Any]) -> None:
     if handlers := meta.get(HANDLERS):
         meta[HANDLERS] = {event: change(handler) for event, handler in handlers.items()}
@@ -77,7 +82,6 @@ def find_callables(meta: dict[str, Any], spider: Spider) -> None:
     if meta.get(INIT):
         meta[INIT] = _function(meta[INIT], spider, always=True)
     _change_handlers(meta, lambda handler: _function(handler, spider))
-    steps = meta.get(METHODS) or ()
-    for step in steps.values() if isinstance(steps, dict) else steps:
+    for step in page_methods(meta):
         if hasattr(step, "method"):
             step.method = _function(step.method, spider)

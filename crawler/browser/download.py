@@ -224,7 +224,7 @@ class BrowserDownload:
     async def _around_methods(self, waiter: ContentWaiter | None) -> AsyncIterator[None]:
         """Wait for the content before the page methods, and hold the page still after them."""
         meta, frame = self._request.meta, self._interceptor.frame
-        most_wait = min(self._config.browser.settle_for, self._timeout / 2)
+        most_wait = min(FleetSettings(self._settings).FLEET_BROWSER_SETTLE, self._timeout / 2)
         while waiter:
             shown = frame and await frame.at_rest()
             await waiter.wait(self._page, meta.get(EXPECT), most_wait)

@@ -14,7 +14,7 @@ from scrapy_playwright.headers import use_scrapy_headers
 
 from crawler.browser.chromium import system_chromium
 from crawler.compat.playwright import PlaywrightHandler
-from crawler.config.downloads import BrowserConfig
+from crawler.config.table import FleetSettings
 
 _FLAGS = (
     "--disable-background-networking",
@@ -45,7 +45,7 @@ async def _headers_for(playwright_request: Request, **given: Any) -> dict[str, s
 class Browser:
     """One scrapy-playwright handler, with its own driver and Chromium, which end with it."""
 
-    def __init__(self, crawler: Crawler, ours: BrowserConfig) -> None:
+    def __init__(self, crawler: Crawler, blocked: frozenset[str]) -> None:
         self.handler: Any = PlaywrightHandler(crawler)
         self.pages = self.open_pages = 0
         self.is_retired = False
@@ -56,14 +56,12 @@ class Browser:
         self.own_proxy = None if self.is_remote else config.launch_options.get("proxy")
         #: The pages that do without images and the like.
         self.sparing: WeakSet[Page] = WeakSet()
-        self._blocked = ours.blocked
-        self._projects_refusal, self.handler.abort_request = (
-            self.handler.abort_request,
-            self._refuses,
-        )
+        self._blocked = blocked
+        self._projects_refusal = self.handler.abort_request
+        self.handler.abort_request = self._refuses
         if self.handler.process_request_headers is use_scrapy_headers:
             self.handler.process_request_headers = _headers_for
-        self._program = ours.program
+        self._program = FleetSettings(crawler.settings).FLEET_CHROMIUM
         self._driver: psutil.Process | None = None
         self._processes: set[psutil.Process] = set()
 

@@ -29,9 +29,7 @@ def _redirect_target(event: dict[str, Any]) -> str | None:
 
 
 def _head_of(event: dict[str, Any]) -> Response:
-    headers = Headers()
-    for header in event.get("responseHeaders", ()):
-        headers.appendlist(header["name"], header["value"])
+    headers = Headers([(one["name"], one["value"]) for one in event.get("responseHeaders", ())])
     headers.pop(b"Content-Encoding", None)
     url, status = event["request"]["url"], event["responseStatusCode"]
     return Response(url, status=status, headers=headers, flags=["playwright"])

@@ -10,7 +10,8 @@ from weakref import WeakValueDictionary
 
 from crawler.browser.chromium import NO_CHROMIUM
 from crawler.browser.instance import Browser
-from crawler.config.downloads import BROWSER_POOL, BrowserConfig
+from crawler.config.downloads import BROWSER_POOL
+from crawler.config.table import FleetSettings
 from crawler.outcomes import JobFailed
 from crawler.scheduling.job import HandBack, Job
 from crawler.scheduling.worker import Worker
@@ -45,12 +46,13 @@ class Place:
 class BrowserPool:
     """Shares out a worker's browser pages, and replaces its browser."""
 
-    def __init__(self, worker: Worker, config: BrowserConfig) -> None:
+    def __init__(self, worker: Worker, blocked: frozenset[str]) -> None:
         self._crawler, self._frontier, self._engine = worker.crawler, worker.frontier, worker.engine
-        self._config, self._stats = config, worker.crawler.stats
+        self._blocked, self._stats = blocked, worker.crawler.stats
+        self._values = FleetSettings(worker.crawler.settings)
         # Every page has a context of its own.
         contexts = worker.crawler.settings.getint("PLAYWRIGHT_MAX_CONTEXTS")
-        self._most_pages = min(self._config.pages, contexts or self._config.pages)
+        self._most_pages = min(filter(None, (self._values.FLEET_BROWSER_PAGES, contexts)))
         self._places = asyncio.Semaphore(self._most_pages)
         self._most_by_name = worker.crawler.settings.getint("PLAYWRIGHT_MAX_PAGES_PER_CONTEXT")
         self._places_by_name: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
@@ -107,7 +109,7 @@ class BrowserPool:
             browser = self._current = self._current or await self._launch()
             browser.pages += 1
             browser.open_pages += 1
-            if browser.pages >= self._config.recycle_after:
+            if browser.pages >= self._values.FLEET_BROWSER_RECYCLE:
                 self.retire(browser, "pages")
             return browser
 
@@ -116,7 +118,7 @@ class BrowserPool:
             raise JobFailed("no_browser", NO_CHROMIUM)
         browser = None
         try:
-            self._all.add(browser := Browser(self._crawler, self._config))
+            self._all.add(browser := Browser(self._crawler, self._blocked))
             await asyncio.wait_for(browser.start(), _LAUNCH_TIMEOUT)
         except Exception as error:
             if browser:
@@ -139,7 +141,7 @@ class BrowserPool:
         browser.open_pages -= 1
         if not browser.is_retired and monotonic() >= self._weigh_at:
             self._weigh_at = monotonic() + _WEIGH_EVERY_SECONDS
-            if browser.memory() > self._config.most_memory:
+            if browser.memory() > self._values.FLEET_BROWSER_MEMORY_MB << 20:
                 self.retire(browser, "memory")
         if browser.is_retired and not browser.open_pages:
             self._dispose(browser)

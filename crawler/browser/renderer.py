@@ -49,7 +49,7 @@ class Renderer:
             from crawler.browser.download import BrowserDownload
             from crawler.browser.pool import BrowserPool
 
-            self._pool = self._pool or BrowserPool(self.worker, self.config.browser)
+            self._pool = self._pool or BrowserPool(self.worker, self.config.blocked)
             state.page = page = BrowserDownload(
                 state, crawler, self.config, self._pool, self.sessions, self.modes, self.new_relay()
             )

@@ -7,7 +7,7 @@ from typing import Any
 from playwright.async_api import Error, Page, Request
 from scrapy import Selector
 
-from crawler.browser.callables import METHODS
+from crawler.browser.callables import page_methods
 from crawler.browser.modes import finds
 from crawler.policy.pages import classify_page
 from crawler.policy.rendering import has_scripts, is_unfilled
@@ -67,9 +67,5 @@ async def _is_filled(page: Page, expected: str | None) -> bool:
 
 def drives_page(meta: dict[str, Any]) -> bool:
     """Whether a request has a page method that may navigate, such as a click."""
-    steps = meta.get(METHODS) or ()
-    methods = (
-        getattr(step, "method", "wait_for")
-        for step in (steps.values() if isinstance(steps, dict) else steps)
-    )
+    methods = (getattr(step, "method", "wait_for") for step in page_methods(meta))
     return not all(isinstance(name, str) and name.startswith(_ONLY_LOOKS) for name in methods)

@@ -7,6 +7,7 @@ from scrapy.settings import BaseSettings
 
 from crawler.browser.chromium import NO_CHROMIUM, NO_PLAYWRIGHT, has_playwright, system_chromium
 from crawler.config.downloads import FetchConfig
+from crawler.config.table import FleetSettings
 from crawler.errors import ConfigError
 from crawler.policy.routes import Route
 from crawler.proxies.connector import UNTRUSTED, WRONG_LOGIN, ProxyConnector
@@ -45,17 +46,18 @@ async def _check_route(
 
 async def _check_browser(config: FetchConfig, settings: BaseSettings) -> tuple[bool, str]:
     is_remote = settings.get("PLAYWRIGHT_CDP_URL") or settings.get("PLAYWRIGHT_CONNECT_URL")
+    named = FleetSettings(settings).FLEET_CHROMIUM
     try:
         if not has_playwright():
             raise FileNotFoundError(NO_PLAYWRIGHT)
         if is_remote:
             return True, "Pages are rendered by a remote browser, which was not contacted."
         chosen = settings.getdict("PLAYWRIGHT_LAUNCH_OPTIONS").get("executable_path")
-        program = system_chromium(chosen or config.browser.program) or await _playwrights_own()
+        program = system_chromium(chosen or named) or await _playwrights_own()
     except FileNotFoundError as error:
         # In auto mode most crawls never need one, so its absence is only worth a word.
         is_needed = "browser" in {config.mode, *config.host_modes.values()}
-        is_fine = not (is_needed or config.browser.program)
+        is_fine = not (is_needed or named)
         return is_fine, f"No browser, so a page that needs one becomes a dead letter. {error}"
     return True, f"Pages are rendered by {program}."
 

@@ -25,19 +25,6 @@ _SHORTEST_KEY = 16
 
 
 @dataclass(frozen=True)
-class BrowserConfig:
-    """The settings of a worker's browser."""
-
-    program: str
-    pages: int
-    recycle_after: int
-    #: In bytes.
-    most_memory: int
-    blocked: frozenset[str]
-    settle_for: float
-
-
-@dataclass(frozen=True)
 class FetchConfig:
     """The settings of proxies, sessions, fetch modes and allowed addresses."""
 
@@ -51,7 +38,8 @@ class FetchConfig:
     host_modes: dict[str, str]
     public_only: bool
     allowed_networks: tuple[Network, ...]
-    browser: BrowserConfig
+    #: The kinds of resource that a browser does without.
+    blocked: frozenset[str]
 
     @classmethod
     def read(cls, settings: BaseSettings) -> "FetchConfig":
@@ -65,14 +53,7 @@ class FetchConfig:
             host_modes=_host_modes(values),
             public_only=values.FLEET_PUBLIC_ONLY,
             allowed_networks=_networks(values),
-            browser=BrowserConfig(
-                program=values.FLEET_CHROMIUM,
-                pages=values.FLEET_BROWSER_PAGES,
-                recycle_after=values.FLEET_BROWSER_RECYCLE,
-                most_memory=values.FLEET_BROWSER_MEMORY_MB << 20,
-                blocked=_blocked(values),
-                settle_for=values.FLEET_BROWSER_SETTLE,
-            ),
+            blocked=_blocked(values),
         )
 
 

@@ -173,6 +173,20 @@ class Dict(Setting[dict[str, Any]]):
         return dict(value)
 
 
+class Fields(Dict):
+    """A dict whose keys are among ``kinds``, each with a value of its own type."""
+
+    def __init__(self, **kinds: Setting[Any]) -> None:
+        super().__init__({})
+        self._kinds = kinds
+
+    def _parse(self, value: Any, name: str) -> dict[str, Any]:
+        given, kinds = super()._parse(value, name), self._kinds
+        if unknown := [key for key in given if key not in kinds]:
+            raise ConfigError(f"{name} has {unknown[0]!r}. Its keys are: {', '.join(kinds)}.")
+        return {key: kinds[key].read(part, f"{name}.{key}") for key, part in given.items()}
+
+
 class Folder(Setting[Path]):
     """A folder. The default lies beside ``scrapy.cfg``, or else in the current folder."""
 

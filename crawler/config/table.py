@@ -6,13 +6,12 @@ from typing import Any
 
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 
-from crawler.config.budget import Limits
-from crawler.config.expectations import Expectations
 from crawler.config.options import (
     Choice,
     Dict,
     Duration,
     DurationOrNever,
+    Fields,
     Flag,
     Folder,
     Integer,
@@ -27,6 +26,9 @@ from crawler.policy.rendering import MODES
 
 LAST_PORT = 65535
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
+_PAGES = Integer(0, minimum=1, maximum=(10**13, "Leave it out for no limit."))
+_AT_MOST_ALL = (1, "It is a share: 0.05 means 5%.")
+_SHARE = Number(1, maximum=_AT_MOST_ALL)
 
 
 class FleetSettings:
@@ -49,8 +51,10 @@ class FleetSettings:
     FLEET_CRAWL = Text("")
     FLEET_ROLE = Choice("all", "plan", "work")
     FLEET_FRESH = Flag(False)
-    FLEET_BUDGET = Limits({})
-    FLEET_EXPECT = Expectations({})
+    #: The fields of a ``policy.budget.RunBudget``. A key whose value is null sets no limit.
+    FLEET_BUDGET = Fields(pages=_PAGES, pages_per_host=_PAGES, time=Duration(0, minimum=0.1))
+    #: What a good run looks like. ``policy/verdict.py`` holds a run to it.
+    FLEET_EXPECT = Fields(min_records=Integer(0), max_dead_share=_SHARE, max_drop=_SHARE)
     FLEET_NOTIFY = Receivers([])
     FLEET_NOTIFY_DEADLINE = Duration(30, minimum=1, needs="FLEET_NOTIFY")
     FLEET_POOLS = Words(["all"])
@@ -137,9 +141,7 @@ class FleetSettings:
     FLEET_EVIDENCE = Choice("failures", "all", "off", needs="FLEET_STORE")
     FLEET_EVIDENCE_REDACT = Words([])
     FLEET_EVIDENCE_RETENTION = Duration(14 * _DAY, minimum=1, needs="FLEET_STORE")
-    FLEET_EVIDENCE_SAMPLE = Number(
-        0, maximum=(1, "It is a share: 0.05 means 5%."), needs="FLEET_STORE"
-    )
+    FLEET_EVIDENCE_SAMPLE = Number(0, maximum=_AT_MOST_ALL, needs="FLEET_STORE")
     FLEET_EVIDENCE_STORE = Text("")
 
     # The pages spider
