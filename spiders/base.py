@@ -10,14 +10,17 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+from protego import Protego
 from scrapy import Spider
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
 from crawler import Skip
 from crawler.config.fleet import crawl_name
+from crawler.policy.robots import LARGEST_FILE
 from crawler.scheduling.scheduler import Scheduler, worker_of
 from spiders.extract.charset import decode
+from spiders.extract.html import web_url
 from spiders.extract.listing import Listing, UnreadableListing, read_listing
 
 _T = TypeVar("_T")
@@ -38,6 +41,19 @@ def content_type(response: Response) -> str:
 
 def decoded(response: Response) -> str:
     return decode(response.body, content_type(response))
+
+
+def sitemaps_named(robots: Response) -> list[str]:
+    # Scrapy's own reader misses a line after a byte order mark or a lone CR.
+    named = Protego.parse(decoded(robots)[:LARGEST_FILE]).sitemaps
+    return [url for href in named if (url := web_url(robots.url, href))]
+
+
+def as_listing(response: Response) -> Listing | None:
+    try:
+        return read_listing(response.body, response.url, content_type(response))
+    except UnreadableListing:
+        return None
 
 
 def add_middleware(settings: BaseSettings, path: str, order: int) -> None:

@@ -6,7 +6,6 @@ from datetime import date
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
-from protego import Protego
 from scrapy import Request
 from scrapy.http import Response, TextResponse
 from twisted.python.failure import Failure
@@ -17,17 +16,19 @@ from crawler.dates import parse_day, today
 from crawler.policy.tracking import without_tracking
 from crawler.stores import store_of
 from spiders.arguments import parse_urls, refuse_misspelt
-from spiders.base import LISTING_META, BundledSpider, content_type, decoded, off_loop
+from spiders.base import (
+    LISTING_META,
+    BundledSpider,
+    as_listing,
+    content_type,
+    decoded,
+    off_loop,
+    sitemaps_named,
+)
 from spiders.extract.article import DOUBTS, Article
 from spiders.extract.general import read_article
-from spiders.extract.html import links_of, parse_html, web_url
-from spiders.extract.listing import (
-    Entry,
-    Listing,
-    UnreadableListing,
-    may_have_changed_since,
-    read_listing,
-)
+from spiders.extract.html import links_of, parse_html
+from spiders.extract.listing import Entry, Listing, may_have_changed_since
 from spiders.extract.metadata import Metadata
 from spiders.failures import Ending, ending_of, request_of
 from spiders.sites import is_within, site_of
@@ -42,7 +43,6 @@ _STORY_PATH = re.compile(r"/(19|20)\d\d/\d\d?/.*[^\W\d]|(\w+-){3}\w|\d{6}")
 #: An index of indexes is already outside the protocol. This ends one that names ever new ones.
 _MAX_LISTING_DEPTH = 4
 _SHORTEST_UNDECLARED_BODY = 300
-_LONGEST_ROBOTS = 512 * 1024
 
 
 class News(BundledSpider):
@@ -71,9 +71,7 @@ class News(BundledSpider):
         @returns requests 3
         """
         url = response.url
-        try:
-            listing = await off_loop(read_listing, response.body, url, content_type(response))
-        except UnreadableListing:
+        if (listing := await off_loop(as_listing, response)) is None:
             site = site_of(url)
             feeds, links = await off_loop(_front_page_links, response)
             yield self._robots_request(url)
@@ -102,10 +100,7 @@ class News(BundledSpider):
         @cb_kwargs {"site": "demo.invalid"}
         @returns requests 2 2
         """
-        # Scrapy's own reader misses a line after a byte order mark or a lone CR.
-        text = decoded(response)[:_LONGEST_ROBOTS] if response.status == 200 else ""
-        named = Protego.parse(text).sitemaps
-        sitemaps = [url for href in named if (url := web_url(response.url, href))]
+        sitemaps = sitemaps_named(response) if response.status == 200 else []
         for url in sitemaps or [urljoin(response.url, path) for path in _USUAL_SITEMAPS]:
             yield self._listing_request(url, site, guessed=not sitemaps)
 

@@ -6,7 +6,6 @@ from itertools import chain
 from typing import Any
 from urllib.parse import urljoin
 
-from protego import Protego
 from scrapy import Request
 from scrapy.http import HtmlResponse, Response, TextResponse
 from scrapy.settings import BaseSettings
@@ -21,13 +20,14 @@ from spiders.base import (
     LISTING_META,
     BundledSpider,
     add_middleware,
+    as_listing,
     content_type,
     decoded,
     off_loop,
+    sitemaps_named,
 )
 from spiders.documents import is_pdf, read_pdf, require_pdf_extra
-from spiders.extract.html import web_url
-from spiders.extract.listing import Listing, UnreadableListing, read_listing
+from spiders.extract.listing import Listing
 from spiders.extract.markdown import markdown_of
 from spiders.extract.page import Page, read_html, read_page
 from spiders.extract.robots_tags import robots_rules
@@ -39,7 +39,6 @@ from spiders.sites import STAY_ON, site_of
 Meta = dict[str, Any]
 # A smaller page is read in less time than handing it to a thread would add.
 _LARGE_PAGE_BYTES = 1024 * 1024
-_LONGEST_ROBOTS = 512 * 1024
 #: Ends an index of sitemaps that names ever new ones.
 _MAX_SITEMAP_DEPTH = 4
 _ROUTING = ("market", "session_key")
@@ -111,7 +110,7 @@ class Pages(BundledSpider):
         # After a redirect, the start page has an address that the seen set may not know.
         inherited[_START_PAGE] = meta.get(_START_PAGE, response.url)
         if is_start and options.sitemap:
-            if (listing := await off_loop(_as_listing, response)) is not None:
+            if (listing := await off_loop(as_listing, response)) is not None:
                 for request in await self._follow_sitemap(response, listing, inherited, 0):
                     yield request
                 return
@@ -134,9 +133,7 @@ class Pages(BundledSpider):
         @cb_kwargs {"inherited": {}}
         @returns requests 2 2
         """
-        named = Protego.parse(decoded(response)[:_LONGEST_ROBOTS]).sitemaps
-        sitemaps = [url for href in named if (url := web_url(response.url, href))]
-        for url in sitemaps or [urljoin(response.url, "/sitemap.xml")]:
+        for url in sitemaps_named(response) or [urljoin(response.url, "/sitemap.xml")]:
             yield self._sitemap_request(url, inherited, 0)
 
     def robots_failed(self, failure: Failure) -> Iterator[Request]:
@@ -243,13 +240,6 @@ class Pages(BundledSpider):
 def _listing_meta(inherited: Meta) -> Meta:
     routing = {name: inherited[name] for name in _ROUTING if name in inherited}
     return {**routing, **LISTING_META, "depth_reset": True}
-
-
-def _as_listing(response: Response) -> Listing | None:
-    try:
-        return read_listing(response.body, response.url, content_type(response))
-    except UnreadableListing:
-        return None
 
 
 def _read_text(response: Response, options: PageOptions, site: str) -> tuple[Page, dict[str, Any]]:
