@@ -151,10 +151,9 @@ async def _stores(settings: BaseSettings) -> list[Result]:
 
 
 async def _store(store: Store) -> Result:
-    if isinstance(store, SQLiteStore):
-        store.create = False
-        if blocked := _unwritable(store.path):
-            return BROKEN, f"Cannot write to {blocked}. Choose another FLEET_DIR or FLEET_STORE."
+    store.create = False
+    if isinstance(store, SQLiteStore) and (blocked := _unwritable(store.path)):
+        return BROKEN, f"Cannot write to {blocked}. Choose another FLEET_DIR or FLEET_STORE."
     try:
         await store.open()
     except FleetError as error:

@@ -50,7 +50,7 @@ class DownloadExtension(FromCrawler):
 
     def __init__(self, crawler: Crawler) -> None:
         self._config = config = FetchConfig.read(crawler.settings)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[object]] = set()
         self.guard = AddressGuard(config.allowed_networks) if config.public_only else None
         #: The downloads that the HTTP handler has on the wire.
         self.transfers: dict[Request, Transfer] = {}
@@ -134,8 +134,8 @@ class DownloadExtension(FromCrawler):
             if session:
                 await self._sessions.release(session)
 
-    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
-        def ended(task: "asyncio.Task[None]") -> None:
+    def _in_background(self, work: Coroutine[Any, Any, object]) -> None:
+        def ended(task: "asyncio.Task[object]") -> None:
             self._tasks.discard(task)
             error = None if task.cancelled() else task.exception()
             if isinstance(error, FleetError):

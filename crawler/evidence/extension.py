@@ -22,8 +22,8 @@ from crawler.errors import ConfigError, FleetError
 from crawler.evidence.gathering import Gathering
 from crawler.evidence.redact import EvidenceRedactor
 from crawler.evidence.responses import to_archived
-from crawler.evidence.storage import WarcStorage, warc_storage
-from crawler.evidence.warc import ArchivedResponse, write_warc
+from crawler.evidence.storage import warc_storage
+from crawler.evidence.warc import write_warc
 from crawler.scheduling.job import current_source
 from crawler.scheduling.rules import RuleIds
 from crawler.scheduling.scheduler import worker_of
@@ -54,9 +54,12 @@ class EvidenceWriter(FromCrawler):
         self._away_until: float | None = None
         self._stopping = threading.Event()
         self._sweeper: threading.Thread | None = None
-        self.wants_successes = False
+        values = FleetSettings(crawler.settings)
+        self._mode, self._secret_names = values.FLEET_EVIDENCE, values.FLEET_EVIDENCE_REDACT
+        self._sample = {"failures": values.FLEET_EVIDENCE_SAMPLE, "all": 1, "off": 0}[self._mode]
+        self.wants_successes = self._sample > 0
         try:
-            self._configure(crawler.spider.name)
+            self._storage = warc_storage(crawler.settings, crawler.spider.name)
         except ConfigError as error:
             self._error = error
             crawler.signals.connect(self._refuse_to_start, signals.spider_opened)
@@ -65,15 +68,6 @@ class EvidenceWriter(FromCrawler):
         crawler.signals.connect(self._stopped, signals.engine_stopped)
         if self._mode != "off":
             crawler.signals.connect(self._job_concluding, job_concluding)
-
-    def _configure(self, spider: str) -> None:
-        settings = self._crawler.settings
-        values = FleetSettings(settings)
-        self._mode, sample = values.FLEET_EVIDENCE, values.FLEET_EVIDENCE_SAMPLE
-        self._sample = {"failures": sample, "all": 1, "off": 0}[self._mode]
-        self._secret_names = values.FLEET_EVIDENCE_REDACT
-        self._storage: WarcStorage = warc_storage(settings, spider)
-        self.wants_successes = self._sample > 0
 
     def _refuse_to_start(self) -> None:
         raise fail(self._crawler, self._error)
@@ -153,15 +147,12 @@ class EvidenceWriter(FromCrawler):
         return [""] * len(batch)
 
     def _write_now(self, batch: list[tuple[Request, Response, dict[str, Any]]]) -> list[str]:
-        for request, _, context in batch:
+        responses = []
+        for request, response, context in batch:
             if self._rules and (rule := self._rules.id_at(request.meta.get("rule"))):
                 context["rule"] = rule.hex()
-        responses: list[ArchivedResponse] = [
-            to_archived(
-                request, response, self._values, EvidenceRedactor(self._secret_names), context
-            )
-            for request, response, context in batch
-        ]
+            redactor = EvidenceRedactor(self._secret_names)
+            responses.append(to_archived(request, response, self._values, redactor, context))
         content, offsets = write_warc(responses)
         file = self._storage.add(content)
         return [f"{file}#{offset}" for offset in offsets]

@@ -1,6 +1,5 @@
 """The stores as ``reparse`` uses them."""
 
-import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,10 +10,10 @@ from scrapy.crawler import Crawler
 from crawler.evidence.redact import MARK
 from crawler.outage import OutagePolicy
 from crawler.stores.base import Sink, Store, pages, refuse_size
+from crawler.stores.changes import changed_fields
 from crawler.stores.merge import MergeRule, merge
 from crawler.stores.record import Identity, Quarantined, Record, Rejected, WriteResult
 from crawler.stores.shared import CrawlerStores
-from crawler.stores.sqlite.store import SQLiteStore
 from crawler.stores.urls import build_stores
 
 Event = dict[str, Any]
@@ -45,8 +44,7 @@ class ReparseStores(CrawlerStores):
         self._pretended: dict[Identity, Record] = {}
         if dry_run:
             self.stores = [store := super().reader()]
-            if isinstance(store, SQLiteStore):
-                store.create = False
+            store.create = False
 
     def reader(self) -> Store:
         return cast(Store, _ReadOnlyNotes(super().reader()))
@@ -92,7 +90,7 @@ class ReparseStores(CrawlerStores):
     def _count(self, outcome: WriteResult, old: Record | None, record: Record) -> None:
         self.counts[outcome] += 1
         if outcome in {WriteResult.NEW, WriteResult.CHANGED}:
-            detail = _changed_fields(old, record) if old and old.data else ""
+            detail = ", ".join(changed_fields(old, record)) if old and old.data else ""
             if MARK in record.data:
                 detail = "has redacted values"
             self._report({"outcome": outcome, "url": record.source_url, "detail": detail})
@@ -102,8 +100,3 @@ def _refuse_redacted(record: Record, outcome: WriteResult) -> Rejected | None:
     if MARK in record.key or (outcome is WriteResult.CHANGED and MARK in record.data):
         return Rejected("it would put redacted values in place of real ones; crawl the page again")
     return None
-
-
-def _changed_fields(old: Record, new: Record) -> str:
-    was, now = json.loads(old.data), json.loads(new.data)
-    return ", ".join(name for name in sorted(was | now) if was.get(name, ...) != now.get(name, ...))

@@ -155,7 +155,5 @@ def to_response(archived: ArchivedResponse, spider: Spider, url: str) -> Respons
 
 
 def _scrapy_headers(lines: HeaderList) -> Headers:
-    headers = Headers()
-    for name, value in lines:
-        headers.appendlist(name.encode(), value)
-    return headers
+    # Given text, Scrapy would change the case of a name's letters beyond ASCII.
+    return Headers([(name.encode(), value) for name, value in lines])

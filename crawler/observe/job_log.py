@@ -9,7 +9,6 @@ from scrapy.crawler import Crawler
 
 from crawler.components import FromCrawler
 from crawler.config.fleet import crawl_name
-from crawler.frontier.jobs import Field
 from crawler.observe.logs import FORMATTER
 from crawler.scheduling.job import Job, current_source
 from crawler.scheduling.scheduler import worker_of
@@ -33,7 +32,7 @@ def _job_fields(job: Job) -> dict[str, Any]:
         "job": job.id.hex(),
         "host": job.lease.job.host,
         "url": job.request.url,
-        "attempt": job.payload.get(Field.ATTEMPTS, 0) + 1,
+        "attempt": job.attempt,
     }
 
 

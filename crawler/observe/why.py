@@ -66,12 +66,8 @@ async def _found_view(crawl: Crawl, found_job: FoundJob) -> dict[str, Any]:
     return view
 
 
-def _own_jobs(jobs: list[FoundJob], url: str) -> list[FoundJob]:
-    """Leaves out the jobs that were only redirected to the URL and shared its own job's fate."""
-    return [one for one in jobs if not _only_followed(one, url)]
-
-
 def _only_followed(found_job: FoundJob, url: str) -> bool:
+    """Whether the job was only redirected to the URL, and shared its own job's fate."""
     origin = found_job.job.fields().get(Field.ORIGIN, url)
     is_follower = found_job.state == "following" or found_job.label == "duplicate"
     return is_follower and canonical(origin) != canonical(url)
@@ -90,7 +86,9 @@ async def why_view(crawl: Crawl, url: str) -> dict[str, Any]:
 
 async def _view_of(crawl: Crawl, url: str) -> dict[str, Any]:
     inspector, host = Inspector(crawl), urlsplit(url).hostname or ""
-    if sightings := _own_jobs(await inspector.find(url, host), url):
+    if sightings := [
+        one for one in await inspector.find(url, host) if not _only_followed(one, url)
+    ]:
         first, *others = [await _found_view(crawl, one) for one in sightings]
         return first | {"url": url} | ({"others": others} if others else {})
     trace = await inspector.trace(url, url_id(url))

@@ -46,7 +46,9 @@ async def _choose(own: Crawl, arguments: SpiderArguments, role: str) -> str:
     if (await Inspector(beside).run()).id:
         return beside.name
     is_taken = run.state == "running" and not arguments.suit(run)
-    if not is_taken or (run.start == "done" and await own.is_drained() and await _is_left(own)):
+    if not is_taken:
+        return own.name
+    if run.start == "done" and await own.is_drained() and not await Inspector(own).workers():
         return own.name
     logger.info(
         "The crawl %s has an unfinished run with other arguments, so these run beside it as %s.",
@@ -54,7 +56,3 @@ async def _choose(own: Crawl, arguments: SpiderArguments, role: str) -> str:
         beside.name,
     )
     return beside.name
-
-
-async def _is_left(crawl: Crawl) -> bool:
-    return not await Inspector(crawl).workers()

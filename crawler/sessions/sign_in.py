@@ -146,21 +146,18 @@ class SignIns:
         else:
             request.meta[SIGN_IN_STEP] = None
 
-    def job_ended(self, job: Job, outcome: str) -> Coroutine[Any, Any, None] | None:
+    def job_ended(self, job: Job, outcome: str) -> Coroutine[Any, Any, State] | None:
         """A call to run, if the end of the job's lease is news for the fleet."""
         if step := job.request.meta.get(SIGN_IN_STEP):
             is_last = outcome in _ENDINGS and job not in self._continued
             self._continued.discard(job)
-            return self._tell("finish", *step[:2]) if is_last else None
+            return self._call("finish", *step[:2]) if is_last else None
         if outcome == "done" and Field.SIGN_INS in job.payload:
             identity, number = self._identity(job), job.payload.get(Field.SIGN_IN_ROUND, 0)
             if self._worked.get(identity) != number:
                 self._worked[identity] = number
-                return self._tell("worked", identity, number)
+                return self._call("worked", identity, number)
         return None
-
-    async def _tell(self, act: str, identity: str, number: int) -> None:
-        await self._call(act, identity, number)
 
     def _identity(self, job: Job) -> str:
         host = urlsplit(job.payload.get(Field.ORIGIN, job.request.url)).hostname or ""

@@ -65,6 +65,8 @@ class Sink(ABC):
     driver_errors: tuple[type[Exception], ...] = (OSError,)
     #: Whether only this machine can reach it.
     local = False
+    #: When off, a missing file reads as an empty store and stays missing.
+    create = True
     #: ``FLEET_CRAWL``, if it is set.
     crawl = ""
 

@@ -69,19 +69,6 @@ def changed_fields(earlier: Record, later: Record) -> dict[str, dict[str, Any]]:
     return fields
 
 
-async def page_of_changes(
-    store: Store, spider: str, run: StoredRun, after: Identity = ("", ""), limit: int = 50
-) -> list[Change]:
-    """The run's next ``limit`` changes. Pass the last one's ``record.identity`` for more."""
-    found: list[Change] = []
-    async with aclosing(changes(store, spider, run, after=after)) as stream:
-        async for page in stream:
-            found += page
-            if len(found) >= limit:
-                break
-    return found[:limit]
-
-
 async def page_of_revisions(
     store: Store, spider: str, identity: Identity, before: int | None = None, limit: int = 20
 ) -> list[Record]:

@@ -11,7 +11,6 @@ from scrapy.utils.misc import load_object
 from crawler.config.table import FleetSettings
 from crawler.errors import ConfigError
 from crawler.stores.base import Sink, Store
-from crawler.stores.sqlite.store import SQLiteStore
 
 #: A scheme's class, and the extra that installs its driver. Drivers load only when they are used.
 SCHEMES: dict[str, tuple[str, str | None]] = {
@@ -91,8 +90,7 @@ def describe_stores(settings: BaseSettings) -> str:
 async def open_store(settings: BaseSettings) -> AsyncIterator[Store]:
     """The store that is read, for a command. It raises ``StoreUnavailable`` and does not wait."""
     store = readable(build_stores(settings))
-    if isinstance(store, SQLiteStore):
-        store.create = False
+    store.create = False
     try:
         await store.open()
         yield store

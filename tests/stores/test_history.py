@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from crawler.stores import RecordFilter, runs
-from crawler.stores.changes import changes, page_of_changes, page_of_revisions, seen_by
+from crawler.stores.changes import changes, page_of_revisions, seen_by
 from crawler.stores.gone import note_answers
 from crawler.stores.history import RUNS_KEPT, Place, Sighting
 from crawler.stores.merge import MergeRule
@@ -79,8 +79,8 @@ async def test_changes_and_revisions_come_a_page_at_a_time(store):
     for second in range(1, 6):
         run = await begin(store, second)
         await read(store, run, "list", "edcba", title=f"Title {second}")
-    first = await page_of_changes(store, "news", run, limit=3)
-    rest = await page_of_changes(store, "news", run, first[-1].record.identity, limit=3)
+    first = (await everything(changes(store, "news", run, after=("", ""))))[:3]
+    rest = await everything(changes(store, "news", run, after=first[-1].record.identity))
     assert [[one.record.key for one in page] for page in (first, rest)] == [[*"abc"], [*"de"]]
     assert rest[0].fields == {"title": {"from": "Title 4", "to": "Title 5"}}
     for before, numbers in ((None, [5, 4]), (4, [3, 2]), (2, [1]), (1, [])):

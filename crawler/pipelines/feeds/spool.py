@@ -55,8 +55,7 @@ def spool_store(settings: BaseSettings, create: bool = True) -> Store:
     named = build_stores(settings) if values.FLEET_STORE else []
     own = SQLiteStore("sqlite:///" + quote(str(values.FLEET_DIR / "feeds.db")))
     store = min([*(one for one in named if isinstance(one, Store)), own], key=lambda s: s.local)
-    if isinstance(store, SQLiteStore):
-        store.create = create
+    store.create = create
     return store
 
 

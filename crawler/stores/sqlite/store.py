@@ -50,8 +50,6 @@ class SQLiteStore(SqlStore):
             )
         self.path = Path(unquote(name[1:])).expanduser().resolve()
         super().__init__(f"sqlite:///{self.path}")
-        #: When off, a missing file reads as an empty store and stays missing.
-        self.create = True
         self._thread = ThreadPoolExecutor(1, "sqlite")
         self._db: sqlite3.Connection
 
