@@ -6,6 +6,7 @@ import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic
+from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 from scrapy import Request, signals
@@ -29,7 +30,8 @@ from crawler.scheduling.job import HandBack, Job
 
 logger = logging.getLogger(__name__)
 
-ORIGINS_KEPT = 10_000
+#: An origin counts once more for each ``USUAL_BYTES`` of its file.
+ORIGINS_KEPT, USUAL_BYTES = 10_000, 4096
 LARGEST_DOWNLOAD = 64 * 1024 * 1024
 POLL_SECONDS, LONGEST_POLL = 0.1, 30
 #: Jobs wait for the file in the worker until its fetch is this old, and then in Redis.
@@ -44,6 +46,7 @@ INLINE_RETRY = 5
 class _Rules:
     parser: RobotParser
     packed: bytes
+    size: int
     expires: float
     #: By user agent.
     delays: dict[str, float]
@@ -75,7 +78,11 @@ class RobotsMiddleware(FleetMiddleware):
         self._parser_class = load_object(crawler.settings["ROBOTSTXT_PARSER"])
         self._robots_agent = crawler.settings["ROBOTSTXT_USER_AGENT"]
         self._default_agent = crawler.settings["USER_AGENT"] or ""
-        self._rules: LRUCache[str, _Rules] = LRUCache(ORIGINS_KEPT)
+        self._rules: LRUCache[str, _Rules] = LRUCache(
+            ORIGINS_KEPT, lambda rules: 1 + rules.size // USUAL_BYTES
+        )
+        #: By packed file. Many origins have none, or the one that came with their software.
+        self._parsers: WeakValueDictionary[bytes, RobotParser] = WeakValueDictionary()
         self._loading: dict[str, _Loading] = {}
         self._held: LRUCache[str, float] = LRUCache(ORIGINS_KEPT)
         self._patience = crawler.settings.getfloat("DOWNLOAD_TIMEOUT") * 2 + 1
@@ -218,8 +225,12 @@ class RobotsMiddleware(FleetMiddleware):
         return whole_lines(response.body) if status < 300 else b""
 
     async def _keep(self, origin: str, request: Request, packed: bytes, ttl: float) -> None:
-        parser = build_from_crawler(self._parser_class, self.crawler, zlib.decompress(packed))
-        self._rules[origin] = _Rules(parser, packed, monotonic() + max(ttl, 1), {})
+        text = zlib.decompress(packed)
+        if (parser := self._parsers.get(packed)) is None:
+            parser = self._parsers[packed] = build_from_crawler(
+                self._parser_class, self.crawler, text
+            )
+        self._rules[origin] = _Rules(parser, packed, len(text), monotonic() + max(ttl, 1), {})
         await self.crawler.signals.send_catch_log_async(
             signals.robots_parsed, robotparser=parser, request=request
         )
