@@ -71,6 +71,10 @@ class Field(IntEnum):
     PARENT_JOB = 42
     #: In place of a request that cannot be stored: its seed, and which of that seed's it is.
     MADE_FROM = 43
+    #: As ``FAMILY``, for a job that keeps its own id. See ``scheduling/lineage.py``.
+    CLAIMS_AS = 44
+    #: The ids under which it was in a lasting seen set before it was redirected.
+    SEEN_AS = 45
 
 
 class Attempt(NamedTuple):

@@ -73,7 +73,7 @@ class LeasedJobs(LeaseHolder):
         self._taken, self._counted_at, self._ahead = 0, monotonic(), 0
 
     def want(self) -> int:
-        if self.stops or self._solo or not self._engine.takes_work:
+        if self.stops or self._is_under_way(self._solo) or not self._engine.takes_work:
             return 0
         if self._frontier.skips_as:
             return LEASES_A_CALL
@@ -101,7 +101,11 @@ class LeasedJobs(LeaseHolder):
         return bool(self._waiting)
 
     def has_suspect(self) -> bool:
-        return self._suspect in self._open
+        return self._is_under_way(self._suspect)
+
+    def _is_under_way(self, job: Job | None) -> bool:
+        """Redis has a parent's lease until its local requests end, and blames it for a crash."""
+        return job is not None and (job in self._open or job.family in self._local.families)
 
     def has_jobs_in_reserve(self) -> bool:
         return len(self._waiting) > self._concurrency // 4
@@ -149,7 +153,7 @@ class LeasedJobs(LeaseHolder):
         elif Field.FAMILY in payload:
             job.id = lease.job.id = payload[Field.FAMILY][0]
             job.dupefilter = self._blank_filter
-        elif lease.job.expiries or Field.HISTORY in payload:
+        elif lease.job.expiries or Field.HISTORY in payload or Field.CLAIMS_AS in payload:
             job.dupefilter = self._blank_filter
         self.permits.add(job)
         if self._frontier.skips_as:
@@ -173,7 +177,8 @@ class LeasedJobs(LeaseHolder):
     def _is_in_the_way(self, lease: Lease) -> bool:
         """Whether it would blur whose fault a crash is. Each shard may send such a job at once."""
         is_second_suspect = lease.suspect and self.has_suspect()
-        return bool(self._solo or (lease.solo and self._open) or is_second_suspect)
+        is_not_alone = lease.solo and self.has_jobs()
+        return self._is_under_way(self._solo) or is_not_alone or is_second_suspect
 
     def _turn_away(self, lease: Lease, error: CodecError) -> None:
         """For a job that this worker cannot read."""
@@ -239,8 +244,6 @@ class LeasedJobs(LeaseHolder):
             return
         job.settled = True
         self._open.discard(job)
-        if job is self._solo:
-            self._solo = None
         self.spider_state.after_job()
         if job.local:
             outcome = self._local.amend(job, outcome, details)

@@ -126,7 +126,8 @@ class LocalJobs:
             return Family((os.urandom(8), run), is_orphan=True)
         if source.family is None:
             assert isinstance(source, Job)
-            first_id, first_run = source.payload.get(Field.FAMILY, (source.lease.job.id, run))
+            origin = source.payload.get(Field.CLAIMS_AS) or source.payload.get(Field.FAMILY)
+            first_id, first_run = origin or (source.lease.job.id, run)
             source.family = Family((first_id, first_run), source.lease, source.dupefilter)
         return source.family
 

@@ -34,7 +34,7 @@ from crawler.policy.failures import (
     classify_status,
     unless_harmful,
 )
-from crawler.scheduling import redirects, revisits
+from crawler.scheduling import lineage, redirects, revisits
 from crawler.scheduling.classify import classify, deadline_of, describe
 from crawler.scheduling.codec import CodecError, Payload, Unstorable
 from crawler.scheduling.enqueuer import Enqueuer
@@ -281,7 +281,7 @@ class Processor:
         if wait is not None:
             carried = self._with_attempt(carried, _PROJECT_RETRY)
         filtered = not (request.dont_filter or is_itself)
-        run = self._frontier.run.id if self._frontier.run else 0
+        run = self._run_id
         try:
             new = self._enqueuer.job_for(request, job, filtered, carried)
         except Unstorable as why:
@@ -301,11 +301,15 @@ class Processor:
         is_back = redirects.is_elsewhere(job, request) and wait is None and not request.dont_filter
         is_requeued = (new.host, new.pool) != (job.lease.job.host, job.lease.job.pool)
         if new.filtered or job.local or is_back or is_requeued:
-            self._move(job, new, redirects.holds_for_all(job, request))
-        elif wait is None:
-            self._jobs.settle(job, LeaseOutcome.BACK, payload=new.payload)
-        else:
-            self._retry(job, _PROJECT_RETRY, new.payload, wait)
+            return self._move(job, new, redirects.holds_for_all(job, request))
+        payload = lineage.with_fields(new.payload, lineage.claims_of(job, run))
+        if wait is None:
+            return self._jobs.settle(job, LeaseOutcome.BACK, payload=payload)
+        return self._retry(job, _PROJECT_RETRY, payload, wait)
+
+    @property
+    def _run_id(self) -> int:
+        return self._frontier.run.id if self._frontier.run else 0
 
     def _move(self, job: Job, new: NewJob, holds_for_all: bool) -> None:
         """The job goes on under another id, perhaps on another shard.
@@ -315,6 +319,7 @@ class Processor:
         if job.settled:
             return
         new.extras = (new.extras or {}) | {"front": job.lease.job.host or "1"}
+        new.payload = lineage.with_fields(new.payload, lineage.claims_of(job, self._run_id))
         self._frontier.enqueue(new, job.lease)
         shard_of = self._frontier.crawl.shard_of
         is_near = shard_of(new.host) is shard_of(job.lease.job.host)
@@ -353,7 +358,7 @@ class Processor:
         action, failure = step.action, step.failure
         self._stats.inc_value(f"fleet/failures/{failure.name}")
         # The stored request, not the one that middlewares have added cookies and passwords to.
-        stored = unpack_payload(job.lease.job.payload)
+        stored = unpack_payload(job.lease.job.payload) | lineage.claims_of(job, self._run_id)
         if job.pipeline_raised:
             stored[Field.ITEMS_DROPPED] = min(
                 job.dropped, stored.get(Field.ITEMS_DROPPED, job.dropped)
