@@ -21,7 +21,8 @@ JOBS = [b"job %d" % number for number in range(100)]
 
 @pytest.fixture(scope="module")
 def rabbit(tmp_path_factory):
-    with RabbitServer(tmp_path_factory.mktemp("rabbitmq"), version="3.13") as server:
+    folder = tmp_path_factory.mktemp("rabbitmq")
+    with RabbitServer(folder, management=True, version="3.13") as server:
         assert "RabbitMQ 3.13" in server.log
         yield server
 
@@ -35,8 +36,8 @@ def declare(rabbit, queue, arguments=AS_RELEASED):
         channel.queue_declare(queue, durable=True, arguments=arguments)
 
 
-async def hold_all_and_stop(rabbit, name):
-    async with spill_queue(rabbit, name) as broker, asyncio.timeout(60):
+async def hold_all_and_stop(rabbit, name, **options):
+    async with spill_queue(rabbit, name, **options) as broker, asyncio.timeout(60):
         await broker.listen([MAIN], 500)
         while len(held := await broker.receive(0.1)) < len(JOBS):
             pass
@@ -72,6 +73,49 @@ async def test_a_move_that_was_interrupted_is_finished(rabbit, name, left):
     rabbit.put(f"{name}.moving", *JOBS[left:])
     assert await hold_all_and_stop(rabbit, name) == sorted(JOBS)
     assert rabbit.depth(f"{name}.moving") == 0
+
+
+async def interrupt_a_move(rabbit, name, monkeypatch, interrupt, **options):
+    """Calls ``interrupt`` once the first message is taken from its queue, and is in no other."""
+    declare(rabbit, name)
+    rabbit.put(name, *JOBS)
+    real_publish = amqp.Channel.publish
+
+    async def publish_later(channel, messages):
+        monkeypatch.undo()
+        interrupt(channel, moving)
+        await asyncio.sleep(0)
+        return await real_publish(channel, messages)
+
+    monkeypatch.setattr(amqp.Channel, "publish", publish_later)
+    async with spill_queue(rabbit, name, **options) as broker:
+        moving = asyncio.create_task(broker.declare())
+        with pytest.raises((asyncio.CancelledError, BrokerDown)):
+            await moving
+
+
+def hang_up(channel, _):
+    channel.close()
+
+
+async def test_a_stop_in_mid_move_loses_nothing(rabbit, name, monkeypatch):
+    await interrupt_a_move(rabbit, name, monkeypatch, lambda _, task: task.cancel())
+    assert await hold_all_and_stop(rabbit, name) == sorted(JOBS)
+
+
+async def test_with_the_management_api_a_death_in_mid_move_loses_nothing(rabbit, name, monkeypatch):
+    api = f"http://{rabbit.host}:{rabbit.management_port}"
+    await interrupt_a_move(rabbit, name, monkeypatch, hang_up, management=api)
+    assert await hold_all_and_stop(rabbit, name, management=api) == sorted(JOBS)
+    assert name not in rabbit.control("list_policies")
+
+
+async def test_without_it_the_loss_is_named(rabbit, name, monkeypatch, caplog):
+    await interrupt_a_move(rabbit, name, monkeypatch, hang_up)
+    async with spill_queue(rabbit, name) as broker:
+        await broker.declare()
+    assert "one message may be lost" in caplog.text
+    wait_for(lambda: rabbit.depth(name) == len(JOBS) - 1)
 
 
 async def test_a_queue_that_cannot_be_mended_is_not_read(rabbit, name):

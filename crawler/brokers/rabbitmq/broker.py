@@ -137,7 +137,9 @@ class RabbitMQ(Broker):
             own = (queue, topology.dead_exchange, "") in topology.bindings()
             is_bound = own and await self._reading.find("exchange", topology.dead_exchange)
             bindings = [(queue, topology.dead_exchange, "")] if is_bound else []
-            await rebuild_if_needed(self._reading, queue, topology.unlimited, bindings)
+            await rebuild_if_needed(
+                self._reading, self.address, queue, topology.unlimited, bindings
+            )
         elif await drops_messages(self._reading, queue, topology.unlimited):
             raise ConfigError(
                 f"The queue {queue!r} has a delivery limit of -1, which RabbitMQ 3 takes for 0, so "

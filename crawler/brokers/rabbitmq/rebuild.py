@@ -4,17 +4,33 @@ Version 3 takes a delivery limit of -1 for 0: a message that is delivered and no
 gone. Release 0.1 declared such queues, and neither a declaration nor a policy can raise the limit.
 So the messages wait in ``NAME.moving`` while the queue is made again. Whoever finds that queue
 finishes the work.
+
+The message that a process holds as it is killed can be saved only by a policy that makes RabbitMQ
+dead-letter it to ``NAME.moving``. AMQP cannot set one, so that takes the management API.
 """
 
 import asyncio
 import logging
+import re
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import quote
 
+import aiohttp
+from w3lib.http import basic_auth_header
+
+from crawler.brokers.address import BrokerAddress
 from crawler.brokers.base import BATCH, BrokerDown
 from crawler.brokers.rabbitmq.amqp import CONFLICT, FORBIDDEN, LOCKED, Channel, Connection, Refused
 
 logger = logging.getLogger(__name__)
+
+_TIMEOUT = 10
+_DO_NOT_KILL = (
+    "Killing this process while it moves %r can lose one message. To rule that out, stop it with "
+    "SIGTERM, add management=URL to the broker's URL, and give its user the tag policymaker."
+)
+_MAY_BE_LOST = "A move of %r was interrupted. If its process was killed, one message may be lost."
 
 
 async def drops_messages(connection: Connection, queue: str, arguments: dict[str, Any]) -> bool:
@@ -31,6 +47,7 @@ async def drops_messages(connection: Connection, queue: str, arguments: dict[str
 
 async def rebuild_if_needed(
     connection: Connection,
+    address: BrokerAddress,
     queue: str,
     arguments: dict[str, Any],
     bindings: Sequence[tuple[str, str, str]],
@@ -45,6 +62,7 @@ async def rebuild_if_needed(
     channel = await connection.channel()
     try:
         await channel.use_confirms()
+        was_interrupted = await connection.find("queue", spare)
         await channel.call("queue_declare", spare, durable=True, arguments=arguments)
         if await drops_messages(connection, queue, arguments):
             if (await connection.find("queue", queue)).consumer_count:
@@ -53,16 +71,20 @@ async def rebuild_if_needed(
                     "it has consumers. Stop the workers of the earlier release first."
                 )
             logger.warning("Making the queue %r again: it loses messages on RabbitMQ 3.", queue)
+            if not await _ask_for_policy(address, "PUT", queue, spare):
+                logger.warning(_MAY_BE_LOST if was_interrupted else _DO_NOT_KILL, queue)
             # RabbitMQ holds on to a dead letter that has nowhere to go.
             for binding in bindings:
                 await channel.call("queue_unbind", *binding)
-            # One at a time, since whatever we hold is lost if we die.
-            await _move(channel, queue, spare, 1)
+            while await _move_one(channel, queue, spare):
+                pass
             await channel.call("queue_delete", queue)
+        await _ask_for_policy(address, "DELETE", queue, spare)
         await channel.call("queue_declare", queue, durable=True, arguments=arguments)
         for binding in bindings:
             await channel.call("queue_bind", *binding)
-        await _move(channel, spare, queue, BATCH)
+        while await _move(channel, spare, queue, BATCH):
+            pass
         await channel.call("queue_delete", spare)
     finally:
         channel.close()
@@ -82,15 +104,48 @@ async def _lock(connection: Connection, name: str) -> None:
             return
 
 
-async def _move(channel: Channel, source: str, target: str, most: int) -> None:
-    while True:
-        page: list[tuple[Any, Any, bytes]] = []
-        while len(page) < most and (found := await channel.get(source)):
-            # RabbitMQ refuses a message in another user's name.
-            found[1].user_id = None
-            page.append(found)
-        if not page:
-            return
-        if trouble := await channel.publish(("", target, body, about) for _, about, body in page):
-            raise BrokerDown(f"Cannot move the messages of {source!r} to {target!r}: {trouble}.")
+async def _ask_for_policy(address: BrokerAddress, method: str, queue: str, spare: str) -> bool:
+    """Set or delete the policy that sends what ``queue`` drops to ``spare``. True if it worked."""
+    if not (api := address.options.get("management")):
+        return False
+    path = "/".join(quote(part, safe="") for part in (address.vhost, spare))
+    login = {"Authorization": basic_auth_header(*address.login, encoding="utf-8").decode()}
+    policy = {
+        "pattern": f"^{re.escape(queue)}$",
+        "apply-to": "queues",
+        # Only one policy applies to a queue.
+        "priority": 1_000_000,
+        "definition": {"dead-letter-exchange": "", "dead-letter-routing-key": spare},
+    }
+    url, timeout = f"{api.rstrip('/')}/api/policies/{path}", aiohttp.ClientTimeout(_TIMEOUT)
+    try:
+        async with aiohttp.request(
+            method, url, json=policy, headers=login, timeout=timeout
+        ) as reply:
+            return reply.ok
+    except (aiohttp.ClientError, TimeoutError):
+        return False
+
+
+async def _move_one(channel: Channel, source: str, target: str) -> bool:
+    """What we hold would be dropped, so we hold only one, and a stop waits until it is safe."""
+    move = asyncio.ensure_future(_move(channel, source, target, 1))
+    try:
+        return await asyncio.shield(move)
+    except asyncio.CancelledError:
+        await asyncio.wait([move], timeout=_TIMEOUT)
+        raise
+
+
+async def _move(channel: Channel, source: str, target: str, most: int) -> bool:
+    """False if there was nothing to move."""
+    page: list[tuple[Any, Any, bytes]] = []
+    while len(page) < most and (found := await channel.get(source)):
+        # RabbitMQ refuses a message in another user's name.
+        found[1].user_id = None
+        page.append(found)
+    if trouble := await channel.publish(("", target, body, about) for _, about, body in page):
+        raise BrokerDown(f"Cannot move the messages of {source!r} to {target!r}: {trouble}.")
+    if page:
         channel.send("basic_ack", page[-1][0].delivery_tag, multiple=True)
+    return bool(page)
