@@ -24,6 +24,7 @@ _WHOLE_NUMBER = re.compile(r"[+-]?\d{1,15}(\.0{1,2}|(\.\d{1,15})?[eE]\+?\d\d?)?"
 _ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d\d")
 # A query may hold a list of URLs.
 _SECOND_URL = re.compile(r"://(.*\s|[^?]*[,;|])https?://")
+_JSON_ADVICE = 'Look there for a comma after the last entry, or for other quotes than ".'
 _TOO_LONG = f"it is longer than a seed's limit of {LARGEST_SEED:,} bytes"
 
 
@@ -135,7 +136,7 @@ def _json_document(lines: Iterator[Line], notes: set[str]) -> Iterator[Entry]:
     try:
         document = json.loads(whole.getvalue().strip("\x1a\u00a0"))
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f"The file is not valid JSON: {error}.") from None
+        raise ConfigError(f"The file is not valid JSON: {error}. {_JSON_ADVICE}") from None
     if isinstance(document, dict):
         lists = [value for value in document.values() if isinstance(value, list)]
         document = lists[0] if len(lists) == 1 and "url" not in document else [document]

@@ -67,8 +67,7 @@ def split_proxy(text: str, expand: Callable[[str], str] = str) -> Route:
 def load(data: bytes, suffix: str) -> Any:
     """A policy file's content: a table, or a list of proxies."""
     try:
-        is_wide = data[:2] in {b"\xff\xfe", b"\xfe\xff"}
-        text = data.decode("utf-16" if is_wide else "utf-8-sig")
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"line {line} is not UTF-8. Save the file as UTF-8") from None

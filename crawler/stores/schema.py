@@ -3,6 +3,7 @@
 import copy
 import json
 import logging
+import math
 import re
 from collections.abc import Iterator
 from functools import cached_property
@@ -34,6 +35,7 @@ _LATER_KEYWORDS = frozenset(
 )
 #: jsonschema would also check any other format for which it happens to find a package.
 _ALWAYS_KNOWN = "date email idn-email idn-hostname ipv4 ipv6 regex time uuid".split()  # noqa: SIM905
+_LIMITS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 _OURS = ("x-key", "x-volatile")
 _MOST_PROBLEMS = 5
 
@@ -131,6 +133,9 @@ class Schema:
         for part in _subschemas(self.document):
             if later := _LATER_KEYWORDS.intersection(part) - set(self._validator.VALIDATORS):
                 raise ValueError(f"{min(later)} needs a later draft; name that in $schema")
+            for limit in _LIMITS.intersection(part):
+                if isinstance(part[limit], float) and not math.isfinite(part[limit]):
+                    raise ValueError(f"{limit} is {part[limit]}; for no limit, leave it out")
             # It would turn a "$ref" inside it into the address of a document to download.
             if part is not self.document and not str(part.get("$id", "#")).startswith("#"):
                 raise ValueError(f"$id {part['$id']!r} is inside the schema; remove it")
@@ -187,7 +192,7 @@ def load_schemas(settings: BaseSettings) -> dict[str, Schema]:
         try:
             document = _read(source)
             # First, since it may be the cause of an error that follows.
-            _warn_of_split_accents(name, document)
+            _warn_of_lookalikes(name, document)
             schemas[name] = Schema(name, document)
             schemas[name].check()
         except (OSError, TypeError, ValueError) as error:
@@ -198,13 +203,18 @@ def load_schemas(settings: BaseSettings) -> dict[str, Schema]:
     return schemas
 
 
-def _warn_of_split_accents(name: str, document: dict[str, Any]) -> None:
+def _warn_of_lookalikes(name: str, document: dict[str, Any]) -> None:
     texts = json.dumps(document, ensure_ascii=False).split('"')
     if split := next((text for text in texts if not is_normalized("NFC", text)), None):
         logger.warning(
             "The schema %r has %a, whose accents are characters of their own. That will not match "
             "the same text on most pages. Save it in Unicode's composed form (NFC).",
             *(name, split),
+        )
+    if spaced := next((text for text in texts if "\xa0" in text), None):
+        logger.warning(
+            "The schema %r has %a, with a no-break space. That will not match an ordinary space.",
+            *(name, spaced),
         )
 
 

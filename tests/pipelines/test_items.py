@@ -190,3 +190,15 @@ def test_the_formats_that_are_checked_do_not_depend_on_other_packages(monkeypatc
     assert schema.problem({"day": "Friday"}).startswith("day: ")
     with pytest.raises(ValueError, match="'color' is unknown"):
         Schema("a-v1", {"properties": {"paint": {"format": "color"}}}).check()
+
+
+def test_a_schema_with_a_no_break_space_gets_a_warning(caplog):
+    load_schemas(Settings({"FLEET_SCHEMAS": {"shop": {"enum": ["north\xa0end"]}}}))
+    assert "'north\\xa0end', with a no-break space" in caplog.text
+
+
+@pytest.mark.parametrize("limit", ["NaN", "Infinity"])
+def test_a_limit_that_is_no_number_is_refused_at_the_start(limit, tmp_path):
+    (tmp_path / "shop.json").write_text(f'{{"properties": {{"stock": {{"maximum": {limit}}}}}}}')
+    with pytest.raises(ConfigError, match=r"maximum is (nan|inf); for no limit"):
+        load_schemas(Settings({"FLEET_SCHEMAS": {"shop": tmp_path / "shop.json"}}))
