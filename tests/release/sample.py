@@ -17,6 +17,15 @@ SETTINGS = {
     "FLEET_SECRET_KEY": "the key of the samples",
     "FLEET_RETRY_DEADLINE": "36500d",
 }
+NIGHTLY = project_file("release/nightly")
+NIGHTLY_SETTINGS = {
+    "DOWNLOAD_HANDLERS": {"http": "project.spider.Site"},
+    "ITEM_PIPELINES": {},
+    "FEEDS": {"offers.pickle": {"format": "pickle", "overwrite": True}},
+    "FLEET_FEEDS": "run",
+    "FLEET_STORE": "sqlite:///",
+    "FLEET_RETRY_DEADLINE": "36500d",
+}
 NOTES = {"2025-03-01": {"listed": 2, "title": "café"}}
 
 
@@ -28,6 +37,28 @@ def save(path: Path, value) -> None:
 
 def load(path: Path):
     return json.loads(gzip.decompress(path.read_bytes()))
+
+
+def restore(redis, path: Path) -> None:
+    """Put saved keys into Redis, as if every time in them had long passed."""
+
+    def raw(text):
+        return text.encode("latin-1")
+
+    for key, kind, value in load(path):
+        if key.split(":")[2:3] in (["alive"], ["host"]) or key.endswith((":drainer", "_turn")):
+            continue  # These expire by themselves.
+        if kind == "string":
+            redis.set(raw(key), raw(value))
+        elif kind == "hash":
+            redis.hset(raw(key), mapping={raw(name): raw(text) for name, text in value})
+        elif kind == "zset":
+            redis.zadd(raw(key), {raw(name): 1 if at > 1e12 else at for name, at in value})
+        elif kind == "stream":
+            for entry, fields in value:
+                redis.xadd(raw(key), {raw(name): raw(text) for name, text in fields}, entry)
+        else:
+            (redis.rpush if kind == "list" else redis.sadd)(raw(key), *map(raw, value))
 
 
 async def contents(store) -> dict[str, list[dict]]:

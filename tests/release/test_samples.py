@@ -43,23 +43,8 @@ def saved(request):
 
 @pytest.fixture
 def redis_server(tmp_path, saved):
-    """Holds the saved keys, as if every time in them had long passed."""
-
-    def raw(text):
-        return text.encode("latin-1")
-
     with RedisServer(tmp_path / "redis") as server, server.client() as redis:
-        for key, kind, value in sample.load(saved / "redis.json.gz"):
-            if key.split(":")[2:3] in (["alive"], ["host"]) or key.endswith(":drainer"):
-                continue  # These expire by themselves.
-            if kind == "string":
-                redis.set(raw(key), raw(value))
-            elif kind == "hash":
-                redis.hset(raw(key), mapping={raw(name): raw(text) for name, text in value})
-            elif kind == "zset":
-                redis.zadd(raw(key), {raw(name): 1 if at > 1e12 else at for name, at in value})
-            else:
-                (redis.rpush if kind == "list" else redis.sadd)(raw(key), *map(raw, value))
+        sample.restore(redis, saved / "redis.json.gz")
         yield server
 
 
