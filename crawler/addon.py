@@ -7,6 +7,8 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from scrapy.settings import BaseSettings, Settings
+from scrapy.utils.conf import build_component_list
+from scrapy.utils.misc import load_object
 
 from crawler.brokers.config import BrokerConfig
 from crawler.compat.check import check_libraries
@@ -165,6 +167,12 @@ class Fleet(FromCrawler, Startup):
         self.retries_downloads = _RETRY in places
         keeps_cookies = _COOKIES in places and settings.getbool("COOKIES_ENABLED")
         force(settings, "_FLEET_KEEPS_COOKIES", keeps_cookies)
+
+
+def is_fleet(settings: BaseSettings) -> bool:
+    """Whether Scrapy would run the add-on, or a subclass of it."""
+    addons = map(load_object, build_component_list(settings["ADDONS"]))
+    return any(isinstance(addon, type) and issubclass(addon, Fleet) for addon in addons)
 
 
 def set_log_format(settings: BaseSettings) -> None:

@@ -10,6 +10,7 @@ from redis.asyncio import RedisCluster
 from redis.exceptions import ResponseError
 from scrapy.settings import BaseSettings
 
+from crawler.addon import is_fleet
 from crawler.brokers import operations as brokers
 from crawler.cli import checkup_downloads
 from crawler.config.fleet import Config, redis_address
@@ -77,10 +78,12 @@ def _graded(check: Callable[[BaseSettings], Awaitable[list[tuple[bool, str]]]]) 
 
 async def _settings(settings: BaseSettings) -> list[Result]:
     results = [(WARNING, warning) for warning in misspelt(settings)]
-    addons = map(str, settings.getdict("ADDONS"))
-    if not any(addon.rstrip("'>").endswith(".Fleet") for addon in addons):
-        advice = 'Add ADDONS = {"crawler.Fleet": 0} to its settings.'
-        results.append((WARNING, f"This project's spiders do not run as a fleet. {advice}"))
+    try:
+        if not is_fleet(settings):
+            advice = 'Add ADDONS = {"crawler.Fleet": 0} to its settings.'
+            results.append((WARNING, f"This project's spiders do not run as a fleet. {advice}"))
+    except (ImportError, NameError, ValueError) as error:
+        results.append((BROKEN, f"Cannot load ADDONS ({error}). Check its paths."))
     for read in (Config.read, load_schemas, lambda given: FleetSettings(given).check()):
         try:
             read(settings)

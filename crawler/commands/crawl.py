@@ -8,10 +8,8 @@ from functools import partial
 from scrapy.crawler import Crawler
 from scrapy.exceptions import UsageError
 from scrapy.settings import Settings
-from scrapy.utils.conf import build_component_list
-from scrapy.utils.misc import load_object
 
-from crawler.addon import Fleet
+from crawler.addon import is_fleet
 from crawler.cli.command import reporting
 from crawler.cli.supervised import LEAVING, Supervised
 from crawler.cli.supervisor import Supervisor
@@ -101,8 +99,7 @@ def _check_supervisable(settings: Settings, opts: argparse.Namespace) -> None:
             "With FLEET_FEEDS=worker, each worker would write to the same file. Unset it, and the "
             "run's end writes one whole feed."
         )
-    addons = map(load_object, build_component_list(settings["ADDONS"]))
-    if not any(isinstance(addon, type) and issubclass(addon, Fleet) for addon in addons):
+    if not is_fleet(settings):
         raise ConfigError(
             '--workers needs ADDONS = {"crawler.Fleet": 0} in the settings. '
             "Without it each worker would crawl everything."

@@ -3,6 +3,7 @@ import json
 import pytest
 from scrapy.settings import Settings
 
+from crawler.addon import Fleet
 from crawler.cli.checkup import examine, judge_redis
 from tests.support.servers import RedisServer, free_port
 
@@ -18,6 +19,25 @@ async def test_a_sound_redis_of_any_topology_passes(any_redis, tmp_path):
     store = tmp_path / "new" / "records.db"
     assert await troubles(REDIS_URL=any_redis.url, FLEET_STORE=f"sqlite:///{store}") == []
     assert not store.parent.exists()
+
+
+class OwnAddon(Fleet):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("addons", "expected"),
+    [
+        ({OwnAddon: 0}, []),
+        ({"crawler.Fleet": None}, [("warning", "do not run as a fleet")]),
+        ({"crawlr.Fleet": 0}, [("broken", "crawlr")]),
+    ],
+)
+async def test_the_addon_counts_only_if_scrapy_would_run_it(redis_server, addons, expected):
+    every = await troubles(ADDONS=addons, REDIS_URL=redis_server.url)
+    found = [one for one in every if one.part == "settings"]
+    assert [one.state for one in found] == [state for state, _ in expected], found
+    assert all(words in one.message for one, (_, words) in zip(found, expected, strict=True))
 
 
 def test_the_command_names_each_fault_and_its_cure_and_exits_1(fleet, tmp_path):
