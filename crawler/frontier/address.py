@@ -58,7 +58,8 @@ class Address:
         if not service:
             raise ConfigError("REDIS_URL must name the service: redis+sentinel://host:26379/NAME.")
         params |= dict(parse_qsl(parts.query))
-        params |= {"db": int(database or 0), "username": username or None}
+        params["db"] = int(database or 0)
+        params["username"] = username or params.get("username")
         params["password"] = password or params.get("password")
         places = [urlsplit(f"//{node}") for node in nodes.split(",")]
         return cls(params, tuple((p.hostname or "", p.port or 26379) for p in places), service)

@@ -66,6 +66,14 @@ def test_scrapy_rediss_settings_name_the_server():
     assert str(implied) == "localhost:6379"
 
 
+@pytest.mark.parametrize("url", ["redis://cache", "redis+sentinel://a:1,b:2/main"])
+def test_a_login_in_redis_params_holds_unless_the_url_has_one(url):
+    given = {"username": "fleet", "password": "secret"}
+    assert Address.parse(url, given).params.items() >= given.items()
+    own = Address.parse(url.replace("://", "://me:mine@"), given).params
+    assert (own["username"], own["password"]) == ("me", "mine")
+
+
 def test_an_address_never_shows_its_password():
     for url in ("rediss://me:secret@cache", "redis+sentinel://:secret@a:1,b:2/main/3"):
         address = Address.parse(url)
