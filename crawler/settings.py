@@ -8,7 +8,7 @@ COMMANDS_MODULE = "crawler.commands"
 ADDONS = {"crawler.Fleet": 0}
 
 # Says truthfully what it is, so that a site's rules for Scrapy apply to it.
-USER_AGENT = f"scrapy-fleet/0.1 Scrapy/{scrapy_version} (+https://scrapy.org)"
+USER_AGENT = f"scrapy-fleet/0.2 Scrapy/{scrapy_version} (+https://scrapy.org)"
 ROBOTSTXT_OBEY = True
 DOWNLOAD_DELAY = 1
 DOWNLOAD_DELAY_JITTER = 0

@@ -16,8 +16,8 @@ resources:
 
 # Point these at your registry.
 images:
-  - {name: scrapy-fleet, newName: registry.example/scrapy-fleet, newTag: 0.1.0}
-  - {name: scrapy-fleet-browser, newName: registry.example/scrapy-fleet-browser, newTag: 0.1.0}
+  - {name: scrapy-fleet, newName: registry.example/scrapy-fleet, newTag: 0.2.0}
+  - {name: scrapy-fleet-browser, newName: registry.example/scrapy-fleet-browser, newTag: 0.2.0}
 
 configMapGenerator:
   - name: settings
