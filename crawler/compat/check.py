@@ -34,7 +34,7 @@ NAMES = {
     "spidermw start_itemproc_async scrape_response_async "
     "call_spider_async itemproc process_item_async",
     "scrapy.core.downloader": "_delay per_slot_settings domain_concurrency ip_concurrency active "
-    "middleware download_async",
+    "slots _slot_gc middleware download_async",
     "scrapy.core.downloader.middleware": "_process_exception methods",
     "scrapy.core.downloader.handlers._aiohttp": "_make_ssl_context",
     "scrapy.core.downloader.handlers._base_streaming": "check_stop_download make_response "

@@ -11,6 +11,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from crawler.compat.engine import Engine
+from crawler.compat.slots import drop_idle_slots
 from crawler.config.table import FleetSettings
 from crawler.frontier.client import LEASES_A_CALL, FrontierClient
 from crawler.frontier.jobs import Attempt, Field, derive_id, pack_payload, unpack_payload
@@ -59,6 +60,7 @@ class LeasedJobs(LeaseHolder):
         self._local = local = enqueuer.local
         local.take, local.room = self._take_local, self._room_for_local
         self._blank_filter = enqueuer.dupefilter.without_memory()
+        self._crawler = crawler
         self._engine = engine
         self._stats = crawler.stats
         self._frontier = frontier
@@ -283,6 +285,7 @@ class LeasedJobs(LeaseHolder):
         self._taken, self._counted_at = 0, now
         self.permits.forget_old_holds(now)
         self.slowdown.recover()
+        drop_idle_slots(self._crawler)
         longest_wait = -1 if self._engine.is_closing else LONGEST_WAIT
         # From the back, because each goes to the front of its queue.
         for job in [job for job in reversed(self._waiting) if now - job.since > longest_wait]:

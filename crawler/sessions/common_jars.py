@@ -5,6 +5,7 @@ its copy is older than what the job's parent had seen.
 """
 
 import asyncio
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from functools import partial
 from urllib.parse import urlsplit
@@ -15,7 +16,7 @@ from crawler.scheduling.worker import Worker
 from crawler.sessions.jar import Jar, StoredCookie, site_of
 from crawler.sessions.sealing import Sealer
 
-#: Bounds what a broad crawl keeps in Redis. The ones that changed longest ago go first.
+#: Bounds what a broad crawl keeps, in Redis and in each worker. The longest unchanged go first.
 MOST_COOKIES = 100_000
 _COOKIE, _STORAGE = 0, 1
 
@@ -25,13 +26,15 @@ class CommonJars:
 
     def __init__(self, worker: Worker, run: int, sealer: Sealer, ttl: float) -> None:
         self.run = run
-        #: The sites that have cookies.
-        self.sites: set[str] = set()
+        #: The sites that have cookies, and how many.
+        self.sites: Counter[str] = Counter()
         #: Sites with changes that Redis may not have yet, and the number of the latest.
         self.unsaved: dict[str, int] = {}
         self._sealer = sealer
         self._map = SharedMap(worker, f"cookies:{run}", ttl, MOST_COOKIES, self._take_news)
         self._jars: dict[str, Jar] = {}
+        #: The site of each cookie (jar, domain, path, name) and local storage (jar, origin).
+        self._places: OrderedDict[tuple[str, ...], str] = OrderedDict()
         self._changes = 0
         self._has_caught_up_to = 0
         self.default = self.jar("")
@@ -63,9 +66,25 @@ class CommonJars:
 
     def _put(self, host: str, place: list[str], value: Callable[[], bytes]) -> None:
         self._changes += 1
-        self.sites.add(site := site_of(host))
-        self.unsaved[site] = self._changes
+        self.unsaved[self._note_change(host, *place)] = self._changes
         self._map.put(derive_id(repr(place).encode()), value)
+
+    def _note_change(self, host: str, *place: str) -> str:
+        """Returns the host's site."""
+        site = site_of(host)
+        if self._places.pop(place, None) is None:
+            self.sites[site] += 1
+        self._places[place] = site
+        if len(self._places) > MOST_COOKIES:
+            self._forget_oldest()
+        return site
+
+    def _forget_oldest(self) -> None:
+        (jar, *place), site = self._places.popitem(last=False)
+        self._jars[jar].forget(*place)
+        self.sites[site] -= 1
+        if not self.sites[site]:
+            del self.sites[site]
 
     def _on_cookie(self, jar: str, cookie: StoredCookie) -> None:
         value = partial(self._sealer.seal, [_COOKIE, jar, cookie])
@@ -79,7 +98,7 @@ class CommonJars:
         kind, name, row = self._sealer.open(sealed)[:3]
         if kind == _COOKIE:
             self.jar(name).put(cookie := StoredCookie.read(row), quietly=True)
-            self.sites.add(site_of(cookie.domain))
+            self._note_change(cookie.domain, name, *cookie[:3])
         elif kind == _STORAGE:
             self.jar(name).storage[row[0]] = row[1]
-            self.sites.add(site_of(urlsplit(row[0]).hostname or ""))
+            self._note_change(urlsplit(row[0]).hostname or "", name, row[0])

@@ -141,6 +141,19 @@ class Jar(CookieJar):
         else:
             kind.set_cookie(self.jar, stored.cookie())
 
+    def forget(self, domain_or_origin: str, path: str | None = None, name: str = "") -> None:
+        """Drop a cookie, or without a path an origin's local storage, and tell nobody."""
+        if path is None:
+            self.storage.pop(domain_or_origin, None)
+            return
+        paths = by_domain(self.jar).get(domain_or_origin, {})
+        paths.get(path, {}).pop(name, None)
+        # The standard library leaves empty dicts behind.
+        if not paths.get(path):
+            paths.pop(path, None)
+        if not paths:
+            by_domain(self.jar).pop(domain_or_origin, None)
+
     def store(self, origin: str, items: dict[str, str]) -> None:
         if items != self.storage.get(origin, {}):
             self.storage[origin] = items

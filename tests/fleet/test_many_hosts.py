@@ -1,0 +1,16 @@
+"""What a worker keeps for each host that it has crawled."""
+
+from tests.projects import project_file
+from tests.support.site import MAX_HOSTS, Answer
+
+
+def test_slots_cookies_and_robots_rules_do_not_pile_up(fleet, site):
+    site.robots = "User-agent: *\nDisallow: /private"
+    site.script("/robots.txt", Answer(body="User-agent: *\nDisallow: /"), host=7)
+    site.script("*", Answer(body="<p>A page</p>", headers={"Set-Cookie": "visitor=1"}))
+    urls = [site.url("/", host) for host in range(MAX_HOSTS)]
+    fleet.write_spider(project_file("fleet/many_hosts"), URLS=urls, ROBOTSTXT_OBEY=True)
+    worker = fleet.crawl()
+    assert fleet.stored_urls() == set(urls) - {urls[7]}
+    assert worker.stat("kept/slots") <= 5
+    assert (worker.stat("kept/parsers"), worker.stat("kept/domains")) == (2, 10)
