@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from redis.asyncio import RedisCluster
 from redis.exceptions import ResponseError
 from scrapy.settings import BaseSettings
 
@@ -18,7 +17,7 @@ from crawler.config.table import FleetSettings
 from crawler.config.unused import misspelt
 from crawler.errors import FleetError
 from crawler.evidence.storage import warc_storage
-from crawler.frontier.connection import RedisConnection, connected
+from crawler.frontier.connection import connected
 from crawler.stores import Store
 from crawler.stores.schema import load_schemas
 from crawler.stores.sqlite.store import SQLiteStore
@@ -97,22 +96,12 @@ async def _redis(settings: BaseSettings) -> list[Result]:
     async with connected(address) as redis:
         await redis.check_rights()
         try:
-            nodes = await _primaries(redis)
+            nodes = await redis.info_of_primaries()
         except ResponseError:
             unknown = "so its eviction policy, persistence and memory were not checked"
             return [(WARNING, f"Redis at {address} forbids INFO, {unknown}. Allow it with +info.")]
-    place = f"embedded in {address.directory}" if address.directory else None
-    return [result for name, info in nodes.items() for result in judge_redis(place or name, info)]
-
-
-async def _primaries(redis: RedisConnection) -> dict[str, dict[str, Any]]:
-    """Each one's INFO, which hosted services allow where they forbid CONFIG."""
-    client = redis.client
-    if not isinstance(client, RedisCluster):
-        return {f"at {redis.address}": await client.info()}
-    return {
-        f"at {node.name}": await client.info(target_nodes=node) for node in client.get_primaries()
-    }
+    own = address.directory and f"embedded in {address.directory}"
+    return [one for at, info in nodes.items() for one in judge_redis(own or f"at {at}", info)]
 
 
 def judge_redis(place: str, info: Mapping[str, Any]) -> list[Result]:

@@ -291,17 +291,24 @@ class RedisConnection:
             if not node or await cluster.has_whole_slot(node["target_nodes"], beside):
                 return
 
-    async def eviction_policy(self) -> str:
-        """The policy under which Redis may drop keys, or nothing if it never does or won't say."""
-        options = {"target_nodes": RedisCluster.RANDOM} if self.is_cluster else {}
+    async def info_of_primaries(self, *sections: str) -> dict[str, dict[str, Any]]:
+        """Each one's INFO, by its address. Hosted services allow that where they forbid CONFIG."""
+        client = self.client
+        if not isinstance(client, RedisCluster):
+            return {str(self.address): await client.info(*sections)}
+        nodes = client.get_primaries()
+        infos = await asyncio.gather(*(client.info(*sections, target_nodes=one) for one in nodes))
+        return {node.name: info for node, info in zip(nodes, infos, strict=True)}
 
-        async def memory() -> dict[str, Any]:
+    async def memory(self) -> list[dict[str, Any]]:
+        """What each primary says of its memory. Nothing without the right to ask."""
+
+        async def ask() -> list[dict[str, Any]]:
             with suppress(exceptions.ResponseError):
-                return await self.client.info("memory", **options)
-            return {}
+                return list((await self.info_of_primaries("memory")).values())
+            return []
 
-        policy = str((await self.persist(memory)).get("maxmemory_policy", "noeviction"))
-        return "" if policy == "noeviction" else policy
+        return await self.persist(ask)
 
 
 @asynccontextmanager

@@ -78,10 +78,6 @@ def _worst_first(reports: Iterable[HostReport]) -> list[HostReport]:
     return sorted(reports, key=lambda r: (not r.in_trouble, -r.due_in * r.jobs, -r.jobs, r.host))
 
 
-def _job(packed: bytes) -> StoredJob:
-    return StoredJob.read(msgpack.unpackb(packed, raw=True))
-
-
 class Hosts:
     """The reports on one crawl's hosts. It never writes."""
 
@@ -144,9 +140,9 @@ class Hosts:
         found: defaultdict[str, _OutOfQueue] = defaultdict(_OutOfQueue)
         for owner in await self._redis.zrange(shard["owners"], 0, -1):
             for packed in await self._redis.hvals(shard.leases(owner.decode())):
-                found[_job(packed).host].leased += 1
+                found[StoredJob.unpack(packed).host].leased += 1
         async for packed, due in self._delayed(shard, whole=bool(only)):
-            if only in (job := _job(packed)).host:
+            if only in (job := StoredJob.unpack(packed)).host:
                 found[job.host].add_delayed(job, due / 1000)
         return dict(found)
 

@@ -185,13 +185,10 @@ class Inspector:
                         yield FoundJob("queued", StoredJob.read(row))
         for owner in await self._redis.zrange(shard["owners"], 0, -1):
             for packed in await self._redis.hvals(shard.leases(owner.decode())):
-                job = StoredJob.read(msgpack.unpackb(packed, raw=True))
-                yield FoundJob("leased", job, owner.decode().partition("/")[0])
+                yield FoundJob("leased", StoredJob.unpack(packed), owner.decode().partition("/")[0])
         async for packed, _ in self._redis.zscan_iter(shard["followers"], count=_PAGE):
             if holding in packed:
                 follower = msgpack.unpackb(packed[8:], raw=True)
                 yield FoundJob("following", StoredJob.read(follower[b"job"]))
         async for packed, due in self._redis.zscan_iter(shard["delayed"], count=_PAGE):
-            yield FoundJob(
-                "delayed", StoredJob.read(msgpack.unpackb(packed, raw=True)), at=due / 1000
-            )
+            yield FoundJob("delayed", StoredJob.unpack(packed), at=due / 1000)

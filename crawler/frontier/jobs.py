@@ -178,6 +178,10 @@ class StoredJob:
             entry[:8], host.decode(), pool.decode(), priority, queued_at, entry[14], entry[15:]
         )
 
+    @classmethod
+    def unpack(cls, packed: bytes) -> "StoredJob":
+        return cls.read(msgpack.unpackb(packed, raw=True))
+
     def row(self) -> list[Any]:
         """The reverse of ``read``."""
         header = int(self.queued_at * 1000).to_bytes(6, "big") + bytes([self.expiries])

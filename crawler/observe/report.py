@@ -65,7 +65,8 @@ class Report(FromCrawler):
 
     @staticmethod
     async def _check_eviction(worker: Worker) -> None:
-        if policy := await worker.redis.eviction_policy():
+        policies = {node.get("maxmemory_policy") for node in await worker.redis.memory()}
+        for policy in policies - {None, "noeviction"}:
             logger.warning(
                 "Redis's maxmemory-policy is %s, so when full it may drop jobs or permits. "
                 "Set it to noeviction.",

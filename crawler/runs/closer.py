@@ -84,18 +84,15 @@ class Closer:
     async def finish_endings(self) -> None:
         """Returns once no ending is due, whichever worker has done them."""
         async with self._lock:
-            await self._take_each()
-
-    async def _take_each(self) -> None:
-        since, pause = monotonic(), _POLL
-        while (reply := await self._lease.take())["due"]:
-            is_early = reply["late"] and monotonic() - since < _WAIT_FOR_STATS
-            if reply.get("accepted") and not is_early:
-                with suppress(_LeaseLost):
-                    await self._carry_out(Ending(self._crawl.name, Sheet.read(reply["sheet"])))
-            else:
-                await asyncio.sleep(pause)
-                pause = min(pause * 1.2, 0.5)
+            since, pause = monotonic(), _POLL
+            while (reply := await self._lease.take())["due"]:
+                is_early = reply["late"] and monotonic() - since < _WAIT_FOR_STATS
+                if reply.get("accepted") and not is_early:
+                    with suppress(_LeaseLost):
+                        await self._carry_out(Ending(self._crawl.name, Sheet.read(reply["sheet"])))
+                else:
+                    await asyncio.sleep(pause)
+                    pause = min(pause * 1.2, 0.5)
 
     async def _carry_out(self, ending: Ending) -> None:
         steps: dict[str, Step] = {"count": self._count, **self.steps}

@@ -3,11 +3,7 @@
 import asyncio
 import math
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
-
-from redis.asyncio import RedisCluster
-from redis.exceptions import ResponseError
 
 from crawler.frontier.batches import job_bytes
 from crawler.frontier.client import FrontierClient
@@ -97,21 +93,9 @@ class HighWater:
 
     async def _free_bytes(self) -> float:
         """Of the fullest node. Without ``maxmemory``, or the right to ask, it has no limit."""
-        redis = self._crawl.redis
-
-        async def of_node(node: dict[str, object]) -> float:
-            with suppress(ResponseError):
-                memory = await redis.client.info("memory", **node)
-                if limit := memory.get("maxmemory"):
-                    used = memory["used_memory"] - memory.get("mem_not_counted_for_evict", 0)
-                    return float(limit * MEMORY_SHARE - used)
-            return math.inf
-
-        async def of_all() -> float:
-            client = redis.client
-            nodes: list[dict[str, object]] = [{}]
-            if isinstance(client, RedisCluster):
-                nodes = [{"target_nodes": node} for node in client.get_primaries()]
-            return min(await asyncio.gather(*map(of_node, nodes)), default=math.inf)
-
-        return await redis.persist(of_all)
+        free = [
+            limit * MEMORY_SHARE - node["used_memory"] + node.get("mem_not_counted_for_evict", 0)
+            for node in await self._crawl.redis.memory()
+            if (limit := node.get("maxmemory"))
+        ]
+        return float(min(free, default=math.inf))
