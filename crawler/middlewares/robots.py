@@ -214,6 +214,9 @@ class RobotsMiddleware(FleetMiddleware):
             raise
         except Exception as error:
             response = _despite(error, fetch)
+        finally:
+            # It refers back to the request, and only the collector would free the two.
+            fetch.response = None
         status = response.status
         stats.inc_value("robotstxt/response_count")
         stats.inc_value(f"robotstxt/response_status_count/{status}")

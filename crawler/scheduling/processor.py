@@ -38,6 +38,7 @@ from crawler.scheduling import lineage, redirects, revisits
 from crawler.scheduling.classify import classify, deadline_of, describe
 from crawler.scheduling.codec import CodecError, Payload, Unstorable
 from crawler.scheduling.enqueuer import Enqueuer
+from crawler.scheduling.garbage import FailureGarbage
 from crawler.scheduling.job import (
     SIGN_IN_STEP,
     HandBack,
@@ -96,6 +97,7 @@ class Processor:
         self._enqueuer = enqueuer
         self._stop = stop
         self._unstored = UnstoredItems()
+        self._garbage = FailureGarbage()
         extensions = crawler.extensions.middlewares
         self._tells_successes = any(getattr(one, "wants_successes", False) for one in extensions)
 
@@ -106,6 +108,8 @@ class Processor:
         job.task = asyncio.current_task()
         current_source.set(job)
         self._jobs.permits.give_back(job)
+        if isinstance(result, Failure):
+            self._garbage.note_failure()
         try:
             await self._dispatch(job, result)
         except asyncio.CancelledError:

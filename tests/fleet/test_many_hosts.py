@@ -1,5 +1,9 @@
 """What a worker keeps for each host that it has crawled."""
 
+import gc
+import weakref
+
+from crawler.scheduling.garbage import FAILURES_A_COLLECTION, FailureGarbage
 from tests.projects import project_file
 from tests.support.site import MAX_HOSTS, Answer
 
@@ -13,4 +17,19 @@ def test_slots_cookies_and_robots_rules_do_not_pile_up(fleet, site):
     worker = fleet.crawl()
     assert fleet.stored_urls() == set(urls) - {urls[7]}
     assert worker.stat("kept/slots") <= 5
+    assert worker.stat("kept/robots") <= 1
     assert (worker.stat("kept/parsers"), worker.stat("kept/domains")) == (2, 10)
+
+
+def test_many_failures_have_their_old_cycles_collected():
+    class Cycle(Exception):
+        pass
+
+    error, garbage = Cycle(), FailureGarbage()
+    error.__cause__, left = error, weakref.ref(error)
+    gc.collect()
+    del error
+    for _ in range(FAILURES_A_COLLECTION):
+        assert left()
+        garbage.note_failure()
+    assert left() is None
