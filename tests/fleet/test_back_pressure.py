@@ -47,8 +47,11 @@ def test_a_full_redis_is_crawled_until_it_has_room(fleet, site, small_redis):
     worker = fleet.start_worker(COUNT=300, BODY_BYTES=20_000)
     site.wait_for_requests(1)
     leave_room(small_redis, 2_000_000)
-    site.delay = 0.02
+    # Or a crawl that keeps up with the callback would never fill it.
+    is_full = site.hold("*")
     release.set()
+    worker.wait_for_log("is full")
+    is_full.set()
     assert worker.wait() == 0
     assert len(fleet.stored_urls()) == len(site.hits()) - 1 == 300
     assert worker.log.count("is full") == 1
