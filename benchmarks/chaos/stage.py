@@ -1,78 +1,118 @@
-"""The site, Redis, store and workers of one chaos run."""
+"""The network, site, Redis, store and workers of one chaos run."""
 
+import json
 import re
+import sys
+import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.chaos.site import GatedSite
-from tests.support.databases import MongoServer
+from benchmarks.chaos import pages
+from benchmarks.chaos.network import Network
+from benchmarks.chaos.servers import TOPOLOGIES, Store
+from benchmarks.chaos.site import Site
 from tests.support.fleet import Fleet, Worker
-from tests.support.relay import Relay
-from tests.support.servers import TOPOLOGIES, RedisServer
 
 LEASE_SECONDS = 3
-HOSTS = 16
-_JOINED = re.compile("joined the crawl")
+_SPIDER = Path(__file__).with_name("walker.py")
+_JOINED = "joined the crawl"
 _FOUND_IT_AWAY = re.compile(r"ERROR: Cannot (reach|use) ")
+_LEASES_VOID = re.compile(r"^([\d.]+) .* leases are void", re.MULTILINE)
 _SETTINGS = {
     "ITEM_PIPELINES": {},
-    "CONCURRENT_REQUESTS": 32,
+    "LOG_FORMAT": "%(created).3f [%(name)s] %(levelname)s: %(message)s",
+    "ROBOTSTXT_OBEY": True,
+    "CONCURRENT_REQUESTS": 256,
+    "DOWNLOAD_DELAY_JITTER": 0,
+    "FLEET_HOSTS": {
+        pages.address(number): {"concurrency": host.concurrency, "delay": host.delay}
+        for number, host in enumerate(pages.HOSTS)
+    },
     "FLEET_LEASE_SECONDS": LEASE_SECONDS,
-    # Every fault passes, so no page should end as a dead letter.
-    "RETRY_TIMES": 10,
+    # Without it a Cluster's failover can lose jobs, as docs/redis.md says.
+    "FLEET_WAIT_REPLICAS": 1,
+    "RETRY_TIMES": 3,
     "FLEET_BACKOFF": 0.2,
-    "FLEET_BACKOFF_MAX": 2,
+    "FLEET_BACKOFF_MAX": 1,
 }
+
+
+class Post:
+    """A machine on which one worker is kept running. A fault holds its ``lock``."""
+
+    def __init__(self, stage: "Stage"):
+        self.machine = stage.network.add_machine()
+        self.lock = threading.Lock()
+        self._stage = stage
+        self._starts = 0
+        self.start()
+
+    def start(self) -> None:
+        fleet, address = self._stage.fleet, self.machine.address
+        self._starts += 1
+        command = [*self.machine.enter, sys.executable, "-m", "scrapy", "crawl", fleet.name]
+        environment = fleet.environment | {"REDIS_URL": self._stage.redis.url()}
+        log_file = fleet.directory / f"worker-{address}-{self._starts}.log"
+        self.worker = Worker(command, fleet.directory, environment, log_file)
+        self._has_joined = False
+        fleet.workers.append(self.worker)
+
+    @property
+    def has_joined(self) -> bool:
+        self._has_joined = self._has_joined or _JOINED in self.worker.log
+        return self._has_joined
+
+    def note_exit(self, expected: int | None) -> None:
+        """Wait for the worker's end. With no code ``expected``, it should have gone on."""
+        code, log = self.worker.wait(), self.worker.log
+        # A worker that finds a server away as it starts is meant to exit.
+        if code == 1 and not self.has_joined and _FOUND_IT_AWAY.search(log):
+            expected = 1
+        self._stage.note("exit", log=self.worker.log_file.name, code=code, expected=expected)
+
+    def is_at_work(self) -> bool:
+        """Replaces a worker that has left, as a supervisor would."""
+        if not self.worker.running:
+            self.note_exit(expected=None)
+            self.start()
+        return self.has_joined
 
 
 class Stage:
     def __init__(
-        self, stack: ExitStack, directory: Path, pages: int, topology: str, settings: dict
+        self,
+        stack: ExitStack,
+        directory: Path,
+        size: int,
+        workers: int,
+        topology: str,
+        settings: dict,
     ):
         enter = stack.enter_context
-        self.site = enter(GatedSite(pages, HOSTS))
-        self.redis = enter(TOPOLOGIES[topology](directory / "redis", appendonly=True))
-        self.store = enter(MongoServer(directory / "store"))
-        self.store_relay = enter(Relay(self.store.port))
-        # Clients of a Cluster or of Sentinel learn the nodes' own addresses and would bypass one.
-        single = isinstance(self.redis, RedisServer)
-        self.redis_relay = enter(Relay(self.redis.port)) if single else None
-        self.fleet = enter(
-            Fleet(
-                directory / "fleet",
-                REDIS_URL=self.redis_relay.through(self.redis.url) if single else self.redis.url,
-                FLEET_STORE=self.store_relay.through(self.store.new_database()),
-                START_URL=self.site.start_url,
-                **_SETTINGS | settings,
-            )
-        )
-        self.workers: list[Worker] = []
-        self.thaw_at: dict[Worker, float] = {}
-        #: Exits that no fault explains.
-        self.problems: list[str] = []
+        self._events = enter((directory / "events.jsonl").open("w", buffering=1))
+        self.last_fault_file = directory / "last-fault"
+        self.network = Network(stack)
+        self.site = enter(Site(size, directory / "site.log"))
+        self.store = enter(Store(self.network, directory / "store"))
+        self.redis = TOPOLOGIES[topology](stack, self.network, directory / "redis")
+        own = {
+            "REDIS_URL": self.redis.url(),
+            "FLEET_STORE": self.store.url,
+            "START_URLS": [pages.url(page) for page in range(min(pages.width(size), size))],
+            "LAST_FAULT_FILE": str(self.last_fault_file),
+        }
+        self.fleet = enter(Fleet(directory / "fleet", **_SETTINGS | own | settings))
+        self.fleet.write_spider(_SPIDER.read_text())
+        # This also writes the project's settings.
+        listed = self.fleet.run("list")
+        assert listed.returncode == 0, listed.stderr
+        self.posts = [Post(self) for _ in range(workers)]
 
-    def add_worker(self) -> None:
-        self.workers.append(self.fleet.start_worker())
+    def note(self, event: str, **details) -> None:
+        self._events.write(json.dumps({"event": event, "at": time.time(), **details}) + "\n")
 
-    def replace(self, worker: Worker) -> None:
-        self.workers.remove(worker)
-        self.add_worker()
-
-    def active_workers(self) -> list[Worker]:
-        """Those that are in the run and not frozen."""
-        awake = (worker for worker in self.workers if worker not in self.thaw_at)
-        return [worker for worker in awake if worker.running and _JOINED.search(worker.log)]
-
-    def tend(self) -> None:
-        """Thaw the workers that are due, and replace those that left an unfinished run."""
-        for worker, moment in list(self.thaw_at.items()):
-            if time.monotonic() >= moment:
-                worker.thaw()
-                del self.thaw_at[worker]
-        for worker in [worker for worker in self.workers if not worker.running]:
-            code = worker.wait()
-            # A worker that finds a server away as it starts is meant to exit.
-            if code != 1 or not _FOUND_IT_AWAY.search(worker.log):
-                self.problems.append(f"{worker.log_file.name} exited with {code} in mid-run")
-            self.replace(worker)
+    def note_void_leases(self) -> None:
+        for worker in self.fleet.workers:
+            for moment in _LEASES_VOID.findall(worker.log):
+                self.note("void", at=float(moment), client=worker.log_file.name.split("-")[1])
