@@ -16,9 +16,14 @@ from crawler.stores import open_store
 from crawler.stores.changes import Change, changes
 from crawler.stores.export import Row, row_of
 from crawler.stores.history import StoredRun
+from crawler.stores.runs import baseline_of
 from crawler.stores.schema import Schema, load_schemas
 
 _LONGEST_VALUE = 60
+_UNSURE = (
+    "may have moved to a page that failed, and are marked unsure. Replay the dead letters, or "
+    "add --sure to leave them out until a run confirms them."
+)
 
 
 class Command(FleetCommand):
@@ -29,8 +34,9 @@ class Command(FleetCommand):
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
         add = parser.add_argument
-        add("--from", dest="since", metavar="RUN", help="default: the run before --to")
+        add("--from", dest="since", metavar="RUN", help="default: the last good run before --to")
         add("--to", metavar="RUN", default="last", help="a run's number (default: last)")
+        add("--sure", action="store_true", help="what may have moved is gone only once confirmed")
         add_arguments_option(parser)
         add_output_options(parser)
 
@@ -43,8 +49,9 @@ class Command(FleetCommand):
             since, run = _span(await matching_runs(store, spider, opts.arguments), opts)
 
             async def pages() -> AsyncIterator[list[Change]]:
-                async for page in changes(store, spider, run, since):
-                    counts.update(change.change for change in page)
+                async for page in changes(store, spider, run, since, only_sure=opts.sure):
+                    counts.update([change.change for change in page])
+                    counts["unsure"] += sum([change.is_unsure for change in page])
                     yield page
 
             if opts.format or opts.output:
@@ -53,16 +60,20 @@ class Command(FleetCommand):
             else:
                 async for page in pages():
                     print("\n".join(map(_line, page)))
-        which = f"From run {since} to run {run.id}" if since else f"In the first run, {run.id}"
+        which = f"From run {since} to run {run.id}" if since else f"Up to run {run.id}"
+        if not run.previous:
+            which = f"In the first run, {run.id}"
         summary = ", ".join(f"{counts[name]:,} {name}" for name in ("new", "changed", "gone"))
         print(f"{which}: {summary}.", file=sys.stderr)
+        if counts["unsure"]:
+            print(f"{counts['unsure']:,} of those gone {_UNSURE}", file=sys.stderr)
 
 
 def _span(runs: list[StoredRun], opts: argparse.Namespace) -> tuple[int, StoredRun]:
     """The number of the run to compare with, and the run."""
     if opts.since is None:
         run = choose_run(runs, opts.to, "--to")
-        return run.previous, run
+        return baseline_of(runs, run), run
     since = choose_run(runs, opts.since, "--from")
     if opts.to.lower() == "last":
         runs = [run for run in runs if run.series == since.series]
@@ -79,16 +90,21 @@ def _span(runs: list[StoredRun], opts: argparse.Namespace) -> tuple[int, StoredR
 
 def _nested(change: Change, schemas: Mapping[str, Schema]) -> Row:
     record = change.record
-    head = {"change": change.change, "key": record.key, "fields": change.fields}
-    return head | {"record": row_of(record, schemas)}
+    row: Row = {"change": change.change, "key": record.key, "fields": change.fields}
+    if change.is_unsure:
+        row["unsure"] = True
+    row["record"] = row_of(record, schemas)
+    return row
 
 
 def _flat(change: Change, schemas: Mapping[str, Schema]) -> Row:
     """A table gives each of the record's fields a column."""
     row: Row = {"change": change.change, "key": change.record.key, "fields": change.fields or None}
+    if change.is_unsure:
+        row["unsure"] = True
     own = row_of(change.record, schemas)
     for name, value in own.items():
-        if name in row:
+        if name in row or name == "unsure":
             while name in row or name in own:
                 name = f"item_{name}"
         row[name] = value
@@ -101,7 +117,8 @@ def _line(change: Change) -> str:
         f"{name}: {_short(values['from'])} -> {_short(values['to'])}"
         for name, values in change.fields.items()
     )
-    line = f"{change.change:7}  {record.key}  {detail or record.source_url or ''}"
+    kind = "gone?" if change.is_unsure else change.change
+    line = f"{kind:7}  {record.key}  {detail or record.source_url or ''}"
     # A site's text must not reach the terminal as a line break or an escape sequence.
     return line if line.isprintable() else repr(line)[1:-1]
 

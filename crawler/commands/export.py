@@ -14,6 +14,7 @@ from crawler.stores import Record, RecordFilter, Store, open_store
 from crawler.stores.changes import seen_by
 from crawler.stores.export import Row, row_of
 from crawler.stores.markdown_folder import MarkdownFolder
+from crawler.stores.runs import replayed_run
 from crawler.stores.schema import load_schemas
 
 
@@ -42,13 +43,16 @@ class Command(FleetCommand):
                 "--format markdown needs -o FOLDER, and takes no --revisions or --quarantine."
             )
         async with open_store(self.settings) as store:
-            run = None
+            run, since = None, 0
             if opts.run is not None:
-                run = choose_run(
-                    await matching_runs(store, spider, opts.arguments), opts.run, "--run"
-                )
+                runs = await matching_runs(store, spider, opts.arguments)
+                run = choose_run(runs, opts.run, "--run")
+                # A replay's few records complete those of its run.
+                since = replayed_run(runs, run).id if opts.run.lower() == "last" else 0
             stream = (
-                seen_by(store, spider, run, selection) if run else store.records(spider, selection)
+                seen_by(store, spider, run, selection, since)
+                if run
+                else store.records(spider, selection)
             )
             if output.format == "markdown" and output.path:
                 return await self._write_folder(MarkdownFolder(output.path), spider, stream)

@@ -7,6 +7,7 @@ commit. From there, any worker moves the visits to the stores in batches.
 import asyncio
 from collections.abc import Iterable
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from enum import IntFlag, auto
 from io import BytesIO
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from scrapy.crawler import Crawler
 from crawler.errors import StoreUnavailable
 from crawler.frontier import dead, visit_log
 from crawler.frontier.crawl import Crawl
+from crawler.frontier.history import Report
 from crawler.frontier.inspector import Inspector, crawl_names
 from crawler.frontier.leases import LeaseOutcome, Settlement
 from crawler.frontier.origins import origin_of
@@ -115,6 +117,7 @@ class RunTracker:
         self._lock = asyncio.Lock()
         worker.jobs.describe_visit = self._describe
         worker.closer.count_records = self.end_run
+        worker.closer.announcers["stores"] = self._note_verdict
 
     @property
     def _is_incremental(self) -> bool:
@@ -138,7 +141,7 @@ class RunTracker:
         return self._begun[name]
 
     async def _begin(self, run: Run) -> list[StoredRun]:
-        about = self._spider, run.id, self._crawl_name, run.given, run.resolved
+        about = self._spider, run.id, self._crawl_name, run.given, run.resolved, run.replay
         for store in self._databases:
             await self._inherit(store, run)
         return [await runs.begin_run(store, *about) for store in self._databases]
@@ -242,15 +245,15 @@ class RunTracker:
                 if urls and (run := await runs.get_run(store, self._spider, run_id, series)):
                     await note_answers(store, self._spider, run, urls)
 
-    async def _note_unvisited(self, run: Run) -> None:
+    async def _note_unvisited(self, run: Run) -> bool:
         """The page that led to such a job was read, so its absence would pass for evidence.
 
-        The same holds for the page at which a redirected job began.
+        The same holds for the page at which a redirected job began. Returns whether any job died.
         """
-        enqueuer, visits = self._worker.enqueuer, []
+        enqueuer, visits, has_letters = self._worker.enqueuer, [], False
         letters = dead.Selection(died_after=run.id / 1000)
         async for letter in dead.read(self._worker.crawl, letters):
-            job = origin_of(letter.job)
+            job, has_letters = origin_of(letter.job), True
             if job is letter.job and letter.label not in _UNVISITED:
                 continue
             try:
@@ -262,6 +265,7 @@ class RunTracker:
                 page, parent, marks = job.id, b"", _UNSURE
             visits.append(LoggedVisit(run.id, self._series_of(run), page, parent, b"", marks))
         await self._store(visits)
+        return has_letters
 
     async def end_run(self, run: Run, complete: bool) -> dict[str, int]:
         """Mark what is gone, and return the run's records: new, changed, unchanged and gone.
@@ -276,10 +280,21 @@ class RunTracker:
         complete = complete and is_exact and not self._is_incremental
         # Another machine's file has a part of what the run saw.
         complete = complete and not any(store.is_split for store in self._databases)
+        has_letters = False
         if complete and stored[0].previous:
-            await self._worker.redis.persist(lambda: self._note_unvisited(run))
-        counts = [
-            await runs.end_run(store, self._spider, own, complete)
-            for store, own in zip(self._databases, stored, strict=True)
-        ]
+            has_letters = await self._worker.redis.persist(lambda: self._note_unvisited(run))
+        counts = []
+        for store, known in zip(self._databases, stored, strict=True):
+            own = replace(known, has_failed=True) if run.given_up else known
+            counts.append(await runs.end_run(store, self._spider, own, complete, has_letters))
         return counts[0]
+
+    async def _note_verdict(self, report: Report) -> None:
+        """A failed run is no run to compare the next one with."""
+        series = runs.series_of(self._crawl_name, report["given_arguments"])
+        has_failed = report["verdict"] == Verdict.FAILED
+        for store in self._databases:
+            run = await runs.get_run(store, self._spider, report["run"], series)
+            # A replay or a revisit may reopen a run and mend it. One that was given up is stopped.
+            if run and run.has_failed != has_failed and report["verdict"] != Verdict.STOPPED:
+                await runs.put_run(store, self._spider, replace(run, has_failed=has_failed))

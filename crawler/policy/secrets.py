@@ -1,7 +1,9 @@
 """The names whose values are secret: the one list for logs, evidence and dead letters."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 _PARTS = re.compile(
     r"token|secret|passw|passphrase|(api|access|private|subscription)key|signature|credential"
@@ -23,6 +25,11 @@ def is_secret(name: str, on_the_wire: bool = False, also: frozenset[str] = froze
         or _WORDS.intersection(words)
         or (on_the_wire and _WORDS_ON_THE_WIRE.intersection(words))
     )
+
+
+def without_secrets(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A spider's arguments as they may be stored or sent."""
+    return {name: "(hidden)" if is_secret(name) else value for name, value in arguments.items()}
 
 
 def is_secret_setting(name: str) -> bool:

@@ -24,6 +24,7 @@ from crawler.stores.record import (
     Record,
     RecordFilter,
     Rejected,
+    Version,
     WriteResult,
     stored_key,
 )
@@ -113,6 +114,8 @@ class Store(Sink):
     async def write(
         self, spider: str, records: Sequence[Record], rule: MergeRule
     ) -> Sequence[WriteResult | Rejected]:
+        if len(records) <= PAGE and sum([len(r.data) for r in records]) * 4 <= MAX_RECORD_BYTES:
+            return await self._merge_or_split(spider, records, rule) if records else []
         refusals = [refuse_size(record) for record in records]
         fitting = [record for record, no in zip(records, refusals, strict=True) if no is None]
         results: list[WriteResult | Rejected] = []
@@ -184,6 +187,12 @@ class Store(Sink):
         """Stream the current version of each selected record, at most ``PAGE`` at a time."""
 
     @abstractmethod
+    def columns(
+        self, spider: str, names: Sequence[str], noted_since: int
+    ) -> AsyncGenerator[Sequence[Sequence[Any]], None]:
+        """Stream a few columns, but not ``data``, of the records noted since a run."""
+
+    @abstractmethod
     async def count(self, spider: str) -> int:
         """How many records there are."""
 
@@ -206,8 +215,14 @@ class Store(Sink):
         """The earlier revisions of at most ``PAGE`` records, oldest first."""
 
     @abstractmethod
-    async def versions(self, spider: str, names: Sequence[tuple[str, str, int]]) -> list[Record]:
-        """The earlier revisions that are named by key, kind and number, in any order."""
+    async def versions(self, spider: str, names: Sequence[Version]) -> list[Record]:
+        """The named earlier revisions, in any order."""
+
+    @abstractmethod
+    async def fields_of(
+        self, spider: str, names: Sequence[Version]
+    ) -> dict[Version, dict[str, Any]]:
+        """Only the items' fields of the named earlier revisions."""
 
     @abstractmethod
     async def put_pages(self, spider: str, series: str, visits: Sequence[Page]) -> None:
@@ -230,6 +245,10 @@ class Store(Sink):
         self, spider: str, series: str, run: int, parents: Sequence[str]
     ) -> dict[str, int]:
         """For at most ``PAGE`` pages, how many that they led to failed or were not found."""
+
+    @abstractmethod
+    async def count_unread(self, spider: str, series: str, run: int) -> int:
+        """How many pages may hold records that ``run`` did not get. A 304 has no new ones."""
 
     @abstractmethod
     async def forget_pages(self, spider: str, series: str, run: int) -> None:

@@ -1,14 +1,15 @@
 """Reads what changed between runs, what a run saw, and a record's revisions, in flat memory."""
 
-import json
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any
 
 from crawler.stores.base import PAGE, Store
+from crawler.stores.doubts import Doubts
 from crawler.stores.history import Span, StoredRun, change_between, trail_of
-from crawler.stores.record import Identity, Record, RecordFilter
+from crawler.stores.record import Identity, Record, RecordFilter, from_json
+from crawler.stores.runs import list_runs
 
 
 @dataclass(slots=True)
@@ -21,6 +22,8 @@ class Change:
     record: Record
     #: For a changed one, each field that differs: ``{"price": {"from": 3, "to": 4}}``.
     fields: dict[str, dict[str, Any]]
+    #: It is gone from where it was, but may have moved to a page that the run could not read.
+    is_unsure: bool = False
 
 
 async def changes(
@@ -29,37 +32,74 @@ async def changes(
     run: StoredRun,
     since: int | None = None,
     after: Identity | None = None,
+    only_sure: bool = False,
 ) -> AsyncGenerator[list[Change], None]:
     """Stream the changes from the run ``since``, by default the series' previous one, to ``run``.
 
     With ``after``, they come in order of identity, from the first that follows it.
+    With ``only_sure``, a record that may have moved is gone only once a run has confirmed that.
     """
     since = run.previous if since is None else since
-    wanted = RecordFilter(noted_since=since + 1, changed_since=since + 1, after=after)
+    doubts = Doubts(store, spider, run.series, await list_runs(store, spider))
+    first = doubts.first_open_after(since) if only_sure else since + 1
+    wanted = RecordFilter(noted_since=first, changed_since=first, after=after)
     async with aclosing(store.records(spider, wanted)) as stream:
-        async for records in stream:
-            kinds, spans = [], []
-            for record in records:
+        async for page in stream:
+            records, trails = [], []
+            for record in page:
                 if trail := trail_of(record.history, run.series):
-                    old, new = trail.at(since), trail.at(run.id)
-                    if kind := change_between(old, new):
-                        kinds.append(kind)
-                        spans += [(record, span) for span in (old, new) if span and span.revision]
-            # A changed record has two versions, and any other has one.
-            versions = iter(await _versions(store, spider, spans))
-            if kinds:
-                yield [_change(kind, versions) for kind in kinds]
+                    records.append(record)
+                    trails.append(trail)
+            sure = await doubts.without_doubts(trails)
+            found: list[tuple[Change, Span]] = []
+            outdated = []
+            for record, trail, sure_trail in zip(
+                records, sure if only_sure else trails, sure, strict=True
+            ):
+                old, new = trail.at(since), trail.at(run.id)
+                if not (kind := change_between(old, new)):
+                    continue
+                change, shown = Change(kind, record, {}), old if kind == "gone" else new
+                assert shown is not None
+                if kind == "gone" and sure_trail is not trail:
+                    change.is_unsure = sure_trail.change(since, run.id) != "gone"
+                if not record.content_hash.startswith(shown.content_hash):
+                    outdated.append((change, shown))
+                found.append((change, old or shown))
+            if found:
+                yield await _filled_in(store, spider, found, outdated)
 
 
-def _change(kind: str, versions: Iterator[Record]) -> Change:
-    if kind != "changed":
-        return Change(kind, next(versions), {})
-    earlier, record = next(versions), next(versions)
-    return Change(kind, record, changed_fields(earlier, record))
+async def _filled_in(
+    store: Store,
+    spider: str,
+    found: list[tuple[Change, Span]],
+    outdated: list[tuple[Change, Span]],
+) -> list[Change]:
+    """Each change comes with its earlier span, and with its own if its record has changed since."""
+    changed, names = [], []
+    for change, old in found:
+        if change.change == "changed":
+            record = change.record
+            changed.append((change, record, name := (record.key, record.kind, old.revision)))
+            if not record.content_hash.startswith(old.content_hash):
+                names.append(name)
+    earlier = await store.fields_of(spider, names)
+    versions = await _versions(store, spider, [(change.record, span) for change, span in outdated])
+    for (change, _), version in zip(outdated, versions, strict=True):
+        change.record = version
+    for change, current, name in changed:
+        # A revision that the user has deleted leaves only the current one to compare.
+        was = earlier[name] if name in earlier else from_json(current.data)
+        change.fields = _differences(was, from_json(change.record.data))
+    return [change for change, _ in found]
 
 
 def changed_fields(earlier: Record, later: Record) -> dict[str, dict[str, Any]]:
-    old, new = json.loads(earlier.data), json.loads(later.data)
+    return _differences(from_json(earlier.data), from_json(later.data))
+
+
+def _differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, dict[str, Any]]:
     fields = {}
     for name in sorted(old | new):
         was, now = old.get(name, ...), new.get(name, ...)
@@ -85,12 +125,17 @@ async def page_of_revisions(
 
 
 async def seen_by(
-    store: Store, spider: str, run: StoredRun, wanted: RecordFilter
+    store: Store, spider: str, run: StoredRun, wanted: RecordFilter, since: int = 0
 ) -> AsyncGenerator[list[Record], None]:
-    """Stream those of the wanted records that ``run`` saw, each in the revision that it saw."""
-    async for records in store.records(spider, replace(wanted, noted_since=run.id)):
+    """Stream those of the wanted records that ``run`` saw, each in the revision that it saw.
+
+    With ``since``, those that any run from that one to ``run`` saw.
+    """
+    async for records in store.records(spider, replace(wanted, noted_since=since or run.id)):
         trails = ((record, trail_of(record.history, run.series)) for record in records)
-        seen = [(r, span) for r, trail in trails if trail and (span := trail.seen_by(run.id))]
+        seen = [
+            (r, span) for r, trail in trails if trail and (span := trail.seen_by(run.id, since))
+        ]
         if seen:
             yield await _versions(store, spider, seen)
 

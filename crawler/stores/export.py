@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import re
 import tempfile
 from abc import ABC, abstractmethod
@@ -10,18 +9,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import IO, Any
 
+import msgspec
+
 from crawler.errors import ConfigError
 from crawler.stores.formats import is_utc_time
-from crawler.stores.record import Record
+from crawler.stores.record import Record, from_json
 from crawler.stores.schema import Schema
 
 Row = dict[str, Any]
-_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+_encode = msgspec.json.Encoder().encode
 # Some readers of JSON Lines split on these, though JSON allows them in a string.
 _LINE_BREAKS = {"\x85": "\\u0085", "\u2028": "\\u2028", "\u2029": "\\u2029"}
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?", re.ASCII)
 _ROW_GROUP_BYTES = 4 * 1024 * 1024
+
+
+def _json(value: Any) -> bytes:
+    """On one line, with a space after each colon and comma."""
+    return msgspec.json.format(_encode(value), indent=0)
 
 
 def row_of(record: Record, schemas: Mapping[str, Schema]) -> Row:
@@ -49,10 +55,11 @@ class JsonLines(Exporter):
     """The exporter of JSON Lines."""
 
     def add(self, rows: Sequence[Row]) -> None:
-        text = "".join([f"{_to_json(row)}\n" for row in rows])
-        for character, escaped in _LINE_BREAKS.items():
-            text = text.replace(character, escaped)
-        self.output.write(text.encode())
+        text = b"\n".join([*map(_json, rows), b""])
+        if not text.isascii():
+            for character, escaped in _LINE_BREAKS.items():
+                text = text.replace(character.encode(), escaped.encode())
+        self.output.write(text)
 
     def finish(self) -> None:
         self.output.flush()
@@ -73,7 +80,7 @@ class _Table(Exporter):
                 if name not in self.columns:
                     self.columns[name] = set()
                 self.note(self.columns[name], value)
-        self._spool.write(f"{_to_json(rows)}\n".encode())
+        self._spool.write(_encode(rows) + b"\n")
 
     def note(self, kinds: set[str], value: Any) -> None:
         """Only a format with types needs to."""
@@ -82,7 +89,7 @@ class _Table(Exporter):
         with self._spool as spool:
             spool.seek(0)
             while lines := spool.readlines(_ROW_GROUP_BYTES):
-                yield [row for line in lines for row in json.loads(line)]
+                yield [row for line in lines for row in from_json(line)]
 
 
 class Csv(_Table):
@@ -109,7 +116,7 @@ def csv_cell(value: Any) -> Any:
     if isinstance(value, str):
         risky = _FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value)
         return f"'{value}" if risky else value
-    return _to_json(value) if isinstance(value, list | dict | bool) else value
+    return _json(value).decode() if isinstance(value, list | dict | bool) else value
 
 
 class Parquet(_Table):
@@ -182,7 +189,7 @@ def _convert(value: Any, kind: str) -> Any:
         return None
     if kind == "time":
         return datetime.fromisoformat(value)
-    return _to_json(value) if kind == "text" and not isinstance(value, str) else value
+    return _json(value).decode() if kind == "text" and not isinstance(value, str) else value
 
 
 EXPORTERS: dict[str, type[Exporter]] = {"jsonl": JsonLines, "csv": Csv, "parquet": Parquet}

@@ -1,17 +1,16 @@
 """Decides whether a record that a run did not capture is gone. Gone needs evidence."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from itertools import chain
 
 from cachetools import LRUCache
 
-from crawler.stores.base import Store, pages
+from crawler.stores.base import PAGE, Store, pages
 from crawler.stores.history import Finding, Place, Sighting, StoredRun, Trail, trail_of
 from crawler.stores.listings import CutListings
 from crawler.stores.merge import MergeRule
-from crawler.stores.record import Record, RecordFilter, timestamp
-from crawler.stores.visits import Page, record_link, unpack_links, url_hash
+from crawler.stores.record import Record, timestamp
+from crawler.stores.visits import Page, pack_links, record_link, unpack_links, url_hash
 
 _REMEMBERED = 20_000
 _MOST_REDIRECTS = 50
@@ -70,7 +69,15 @@ def _confirms(page: Page, record: Record, run: StoredRun) -> bool:
 
 
 def _found(record: Record, sighting: Sighting, moment: str) -> Record:
-    return replace(record, data="", captured_at=moment, sighting=sighting)
+    found = record.copy()
+    found.data, found.captured_at, found.sighting = "", moment, sighting
+    return found
+
+
+def _had_only(page: Page, record: Record, run: StoredRun) -> bool:
+    """Whether it is an unread page that had this record and nothing else, and so is no listing."""
+    is_unread = page.unchanged < run.id <= page.records_unsure
+    return is_unread and page.links == pack_links([record_link(record.identity)])
 
 
 def _has_dropped(parent: Page, page: Page) -> bool:
@@ -110,23 +117,41 @@ class Sweep:
         self._unfollowed: bytearray | None = None
         self._orphans: LRUCache[str, None] = LRUCache(_REMEMBERED)
         self._cuts = CutListings(store, spider, run)
+        self._unread_of_one_record = 0
 
     async def mark(self) -> None:
         await self._cuts.measure(self._page)
-        run, now = self._run, timestamp()
-        async for records in self._store.records(self._spider, RecordFilter(with_data=False)):
-            trails = ((record, trail_of(record.history, run.series)) for record in records)
-            missed = [(record, trail) for record, trail in trails if trail and self._missed(trail)]
-            await self._load(chain.from_iterable(p[:2] for _, t in missed for p in t.places))
-            writes = []
-            for record, trail in missed:
-                own = [await self._page(place.page) for place in trail.places]
-                if page := next((p for p in own if p and _confirms(p, record, run)), None):
-                    sighting = Sighting(run, None, Finding.CONFIRMED)
-                    writes.append(_found(record, sighting, page.answered_at))
-                elif await self._is_gone(record, trail, own):
-                    writes.append(_found(record, Sighting(run, None, Finding.GONE), now))
-            await self._store.write(self._spider, writes, MergeRule())
+        run, now, names = self._run, timestamp(), ("key", "kind", "last_seen_at", "history")
+        missed: list[tuple[Record, Trail]] = []
+        async for rows in self._store.columns(self._spider, names, noted_since=1):
+            for key, kind, last_seen_at, history in rows:
+                if (trail := trail_of(history, run.series)) and self._missed(trail):
+                    # A finding needs no more of its record than this.
+                    record = Record(key, kind, "", "", None, None, "", None, "", last_seen_at)
+                    record.history = history
+                    missed.append((record, trail))
+            if len(missed) >= PAGE:
+                await self._judge(missed[:PAGE], now)
+                del missed[:PAGE]
+        await self._judge(missed, now)
+
+    async def count_unread(self) -> int:
+        """After ``mark``: how many pages went unread to which a record may have moved."""
+        about = self._spider, self._run.series, self._run.id
+        return max(await self._store.count_unread(*about) - self._unread_of_one_record, 0)
+
+    async def _judge(self, missed: list[tuple[Record, Trail]], now: str) -> None:
+        run, writes = self._run, []
+        await self._load(chain.from_iterable(p[:2] for _, t in missed for p in t.places))
+        for record, trail in missed:
+            own = [await self._page(place.page) for place in trail.places]
+            self._unread_of_one_record += sum(_had_only(page, record, run) for page in own if page)
+            if page := next((p for p in own if p and _confirms(p, record, run)), None):
+                sighting = Sighting(run, None, Finding.CONFIRMED)
+                writes.append(_found(record, sighting, page.answered_at))
+            elif await self._is_gone(record, trail, own):
+                writes.append(_found(record, Sighting(run, None, Finding.GONE), now))
+        await self._store.write(self._spider, writes, MergeRule())
 
     def _missed(self, trail: Trail) -> bool:
         latest = trail.spans[-1]
@@ -138,7 +163,8 @@ class Sweep:
         if all(page and page.not_found == self._run.id for page in own):
             return True
         # Its places leave out a page that had already failed when it was last seen.
-        return not _has(await self._unfollowed_links(), url_hash(record_link(record.identity)))
+        links = await self._unfollowed_links()
+        return not (links and _has(links, url_hash(record_link(record.identity))))
 
     async def _has_left(self, place: Place, trail: Trail) -> bool:
         run, last_seen = self._run.id, trail.spans[-1].last
@@ -255,7 +281,8 @@ class Sweep:
         return True
 
     async def _page(self, page_id: str) -> Page | None:
-        await self._load([page_id])
+        if page_id and page_id not in self._pages:
+            await self._load([page_id])
         return self._pages.get(page_id)
 
     async def _load(self, ids: Iterable[object]) -> None:

@@ -4,10 +4,13 @@ It is kept in the record's own row, so that it costs no further write and is as 
 record. Each series of runs has its own part, so that one shop's run says nothing of another's.
 """
 
-import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import lru_cache
 from typing import Any, NamedTuple
+
+import msgspec
 
 #: How many of a series' latest runs can be compared.
 RUNS_KEPT = 100
@@ -15,7 +18,6 @@ RUNS_KEPT = 100
 HASH_DIGITS = 12
 _MOST_SERIES = 200
 _MOST_PLACES = 4
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,12 @@ class StoredRun:
     resolved: str = ""
     #: Its records by what became of them. None until it has ended.
     counts: dict[str, int] | None = None
+    #: It ran only replayed jobs, and so adds to the run before it.
+    is_replay: bool = False
+    #: Its verdict was ``failed``, or it was given up.
+    has_failed: bool = False
+    #: How many pages it could not read to which a record may have moved. None unless complete.
+    unread: int | None = None
 
 
 class Place(NamedTuple):
@@ -98,9 +106,10 @@ class Trail(NamedTuple):
                 return span
         return None
 
-    def seen_by(self, run: int) -> Span | None:
+    def seen_by(self, run: int, since: int = 0) -> Span | None:
+        """With ``since``, it is enough that one of the runs from that to ``run`` saw it."""
         span = self.at(run)
-        return span if span and span.revision and span.last >= run else None
+        return span if span and span.revision and span.last >= (since or run) else None
 
     def change(self, before: int, after: int) -> str | None:
         """How the record differs between two runs: new, changed, gone, or not at all."""
@@ -115,14 +124,18 @@ def change_between(old: Span | None, new: Span | None) -> str | None:
 
 
 def trail_of(history: str | None, series: str) -> Trail | None:
-    # A shared store holds many records of other series, which need not be parsed.
-    if not history or f'"{series}":' not in history:
-        return None
-    return _trail(json.loads(history)[series])
+    trail: Trail | None = _reader(series)(history).trail if history else None
+    return trail
 
 
-def _trail(stored: list[Any]) -> Trail:
-    return Trail(list(map(Place._make, stored[0])), list(map(Span._make, stored[1])))
+@lru_cache(maxsize=64)
+def _reader(series: str) -> Callable[[str], Any]:
+    """It passes over the parts of other series, of which a shared store holds many."""
+    fields: list[Any] = [("trail", Trail | None, None)]
+    return msgspec.json.Decoder(msgspec.defstruct("Part", fields, rename={"trail": series})).decode
+
+
+_read_all = msgspec.json.Decoder(dict[str, Trail]).decode
 
 
 class Noted(NamedTuple):
@@ -141,9 +154,11 @@ def note(history: str | None, sighting: Sighting, now: Span, had: Span | None) -
     ``had`` is what a series that has not met the record yet compares it with.
     """
     run = sighting.run
-    trails: dict[str, Any] = json.loads(history) if history else {}
-    baseline = [had] if had else []
-    places, spans = _trail(trails.pop(run.series)) if run.series in trails else ([], baseline)
+    if not (history or had):
+        first = {run.series: ([sighting.place] if sighting.place else [], [now])}
+        return Noted(msgspec.json.encode(first).decode(), True, not now.revision)
+    trails = _read_all(history) if history else {}
+    places, spans = trails.pop(run.series, Trail([], [had] if had else []))
     if spans and spans[-1].last > run.id:
         return None
     is_again = bool(spans) and spans[-1].last == run.id
@@ -157,8 +172,8 @@ def note(history: str | None, sighting: Sighting, now: Span, had: Span | None) -
         spans[-1] = spans[-1]._replace(last=run.id)
     elif differs or now.revision:
         spans.append(now)
-    trails[run.series] = places, spans[-RUNS_KEPT - 1 :]
+    trails[run.series] = Trail(places, spans[-RUNS_KEPT - 1 :])
     if len(trails) > _MOST_SERIES:
         del trails[next(iter(trails))]
-    is_gone = not now.revision and not any(_trail(t).spans[-1].revision for t in trails.values())
-    return Noted(_to_json(trails), differs, is_gone)
+    is_gone = not now.revision and not any(t.spans[-1].revision for t in trails.values())
+    return Noted(msgspec.json.encode(trails).decode(), differs, is_gone)

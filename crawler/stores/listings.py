@@ -7,7 +7,6 @@ from itertools import chain
 
 from crawler.stores.base import Store, pages
 from crawler.stores.history import StoredRun, trail_of
-from crawler.stores.record import RecordFilter
 from crawler.stores.visits import Page
 
 
@@ -59,16 +58,15 @@ class CutListings:
         """For each wanted page: its entries that the run saw, and how many of them are new."""
         run = self._run
         found: dict[tuple[str, object], bool] = {}
-        seen = RecordFilter(noted_since=run.id, with_data=False)
-        async for records in self._store.records(self._spider, seen):
-            for record in records:
-                trail = trail_of(record.history, run.series)
+        async for rows in self._store.columns(self._spider, ("key", "kind", "history"), run.id):
+            for key, kind, history in rows:
+                trail = trail_of(history, run.series)
                 if trail and trail.seen_by(run.id):
                     is_new = trail.change(run.previous, run.id) == "new"
                     for place in trail.places:
                         # An entry is a record on the listing itself, or a page that it links to.
                         if place.page in wanted:
-                            found[place.page, record.identity] = is_new
+                            found[place.page, (key, kind)] = is_new
                         elif place.parent in wanted:
                             entry = place.parent, place.page
                             found[entry] = found.get(entry, True) and is_new

@@ -1,14 +1,13 @@
 """The one rule by which every store merges a capture into what it has."""
 
-import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from w3lib.url import canonicalize_url
 
 from crawler.stores.history import HASH_DIGITS, Finding, Sighting, Span, StoredRun, note, trail_of
-from crawler.stores.record import Identity, Record, WriteResult, run_start
+from crawler.stores.record import Identity, Record, WriteResult, from_json, run_start
 
 _OF_RUNS = ("first_run", "last_run", "history", "noted_run", "changed_run")
 #: All that can move when a record's data does not.
@@ -48,9 +47,10 @@ def _merge_content(
     ):
         if last_seen_at == stored.last_seen_at:
             return WriteResult.UNCHANGED, stored
-        seen = replace(stored, last_seen_at=last_seen_at, gone_at=gone_at)
+        seen = stored.copy()
+        seen.last_seen_at, seen.gone_at = last_seen_at, gone_at
         # A store may give the same fields back as other text.
-        if capture.has_volatile and json.loads(capture.data) != json.loads(stored.data):
+        if capture.has_volatile and from_json(capture.data) != from_json(stored.data):
             seen.data, seen.section = capture.data, capture.section
             seen.published_day = capture.published_day
         return WriteResult.UNCHANGED, seen
@@ -58,23 +58,24 @@ def _merge_content(
     if capture.captured_at < (stored.captured_at if rule.reparsing else stored.last_seen_at):
         return WriteResult.OUTDATED, stored
     repeat = not rule.reparsing and _same_delivery(stored, capture, rule)
-    return WriteResult.CHANGED, replace(
-        capture,
-        revision=stored.revision if repeat else stored.revision + 1,
-        last_seen_at=last_seen_at,
-        gone_at=gone_at,
-        **{name: getattr(stored, name) for name in _OF_RUNS},
-    )
+    changed = capture.copy()
+    changed.revision = stored.revision if repeat else stored.revision + 1
+    changed.last_seen_at, changed.gone_at = last_seen_at, gone_at
+    for name in _OF_RUNS:
+        setattr(changed, name, getattr(stored, name))
+    return WriteResult.CHANGED, changed
 
 
 def _amend(stored: Record, as_read: Record, sighting: Sighting) -> Record:
     """Apply a finding about ``as_read``, unless its series has had more to say of it since."""
     series = sighting.run.series
-    if trail_of(stored.history, series) != trail_of(as_read.history, series):
+    now, then = stored.history, as_read.history
+    if now != then and trail_of(now, series) != trail_of(then, series):
         return stored
     if sighting.finding is Finding.GONE:
         return _sighted(stored, stored, sighting, gone_at=as_read.captured_at)
-    seen = replace(stored, last_seen_at=max(stored.last_seen_at, as_read.captured_at))
+    seen = stored.copy()
+    seen.last_seen_at = max(stored.last_seen_at, as_read.captured_at)
     return _sighted(seen, stored, sighting)
 
 
@@ -95,7 +96,8 @@ def _sighted(
     noted = note(record.history, sighting, now, had)
     if noted is None or noted.history == record.history:
         return record
-    record = replace(record, history=noted.history, noted_run=max(record.noted_run or 0, run))
+    record = record.copy()
+    record.history, record.noted_run = noted.history, max(record.noted_run or 0, run)
     record.gone_at = record.gone_at or gone_at if noted.is_gone else None
     if noted.differs:
         record.changed_run = max(record.changed_run or 0, run)
@@ -170,7 +172,8 @@ def plan(stored: Iterable[Record], captures: Sequence[Record], rule: MergeRule) 
         if current is not None and (outcome is WriteResult.CHANGED or merged.data != current.data):
             changed.add(identity)
             if merged.revision != current.revision:
-                result.superseded.append(replace(current, history=None))
+                result.superseded.append(old := current.copy())
+                old.history = None
     for identity, record in after.items():
         if identity not in before:
             result.inserted.append(record)

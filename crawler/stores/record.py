@@ -5,8 +5,12 @@ import json
 from dataclasses import dataclass, field, fields
 from datetime import UTC, date, datetime
 from enum import StrEnum
+from functools import lru_cache
 from operator import attrgetter
+from time import time_ns
 from typing import Any
+
+import msgspec
 
 from crawler.stores.history import Sighting
 
@@ -24,6 +28,7 @@ PROVENANCE = (
     "last_run",
     "gone_at",
 )
+from_json = msgspec.json.Decoder().decode
 _provenance_of = attrgetter(*PROVENANCE)
 #: Just under MongoDB's limit, and the same in every store so that they hold the same records.
 MAX_RECORD_BYTES = 15 * 1024 * 1024
@@ -32,6 +37,8 @@ _MAX_KEY_CHARACTERS = 400
 
 #: A record's key and kind, which name it among its spider's records.
 Identity = tuple[str, str]
+#: A revision of a record: its key, kind and number.
+Version = tuple[str, str, int]
 #: A place in a listing by time: ``captured_at``, then a record's identity or an entry's id.
 Position = tuple[str, str, str]
 #: Follows every position.
@@ -76,9 +83,13 @@ class Record:
     def position(self) -> Position:
         return self.captured_at, self.key, self.kind
 
+    def copy(self) -> "Record":
+        """In a quarter of the time of ``dataclasses.replace``."""
+        return Record(*_all_of(self))
+
     def as_dict(self) -> dict[str, Any]:
         """The item's fields, then the provenance. A field that clashes becomes ``item_NAME``."""
-        row: dict[str, Any] = json.loads(self.data)
+        row: dict[str, Any] = from_json(self.data)
         if row.keys().isdisjoint(PROVENANCE):
             row.update(zip(PROVENANCE, _provenance_of(self), strict=True))
             return row
@@ -95,6 +106,7 @@ class Record:
 
 #: What a store keeps of a record.
 COLUMNS = [each.name for each in fields(Record) if each.compare]
+_all_of = attrgetter(*(each.name for each in fields(Record)))
 
 
 @dataclass(slots=True)
@@ -169,8 +181,15 @@ class RecordFilter:
 
 def timestamp(moment: datetime | None = None) -> str:
     """``moment``, or now, in UTC and at a fixed width."""
-    moment = datetime.now(UTC) if moment is None else moment.astimezone(UTC)
-    return moment.isoformat(timespec="microseconds")[:-6] + "Z"
+    if moment is None:
+        second, nanoseconds = divmod(time_ns(), 10**9)
+        return f"{_second(second)}.{nanoseconds // 1000:06}Z"
+    return moment.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+
+
+@lru_cache(maxsize=1)
+def _second(second: int) -> str:
+    return datetime.fromtimestamp(second, UTC).isoformat()[:-6]
 
 
 def run_start(run: int) -> str:

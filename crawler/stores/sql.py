@@ -6,10 +6,19 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import fields
 from datetime import date
+from itertools import starmap
 from typing import Any, TypeVar
 
 from crawler.stores.base import PAGE, Store, by_day, earlier
-from crawler.stores.record import COLUMNS, Position, Quarantined, Record, RecordFilter
+from crawler.stores.record import (
+    COLUMNS,
+    Position,
+    Quarantined,
+    Record,
+    RecordFilter,
+    Version,
+    from_json,
+)
 from crawler.stores.visits import PAGE_FIELDS, Page
 
 _T = TypeVar("_T")
@@ -47,6 +56,10 @@ class SqlStore(Store):
     ) -> tuple[str, list[Any]]:
         """Add the conditions that each database needs in its own form, to use its indexes."""
 
+    @abstractmethod
+    def _named_revisions(self, spider: str, names: Sequence[Version]) -> tuple[str, list[Any]]:
+        """A source that looks each name up in the key of ``fleet_revisions``, and its values."""
+
     def _list(self, columns: Sequence[str]) -> str:
         """A select list that gives each column as a record has it."""
         return ", ".join(columns)
@@ -56,7 +69,7 @@ class SqlStore(Store):
     ) -> AsyncGenerator[list[_T], None]:
         async with aclosing(self._stream(query, *values)) as stream:
             async for rows in stream:
-                yield [kind(*row) for row in rows]
+                yield list(starmap(kind, rows))
 
     async def _records(self, source: str, *values: Any) -> list[Record]:
         return [Record(*row) for row in await self._select(COLUMNS, source, *values)]
@@ -94,6 +107,12 @@ class SqlStore(Store):
         query, values = self._records_query(query, values, selection)
         order = " ORDER BY key, kind" if selection.after else ""
         return self._objects(Record, query + order, *values)
+
+    def columns(
+        self, spider: str, names: Sequence[str], noted_since: int
+    ) -> AsyncGenerator[Sequence[Sequence[Any]], None]:
+        query = f"SELECT {self._list(names)} FROM fleet_records WHERE spider = ? AND noted_run >= ?"
+        return self._stream(query, spider, noted_since)
 
     async def count(self, spider: str) -> int:
         return await self._count("fleet_records", spider)
@@ -135,6 +154,18 @@ class SqlStore(Store):
         keys = [record.key for record in records]
         return earlier(records, await self._records(f"fleet_revisions {BY_KEYS}", spider, keys))
 
+    async def versions(self, spider: str, names: Sequence[Version]) -> list[Record]:
+        source, values = self._named_revisions(spider, names)
+        return await self._records(source, *values) if names else []
+
+    async def fields_of(
+        self, spider: str, names: Sequence[Version]
+    ) -> dict[Version, dict[str, Any]]:
+        source, values = self._named_revisions(spider, names)
+        columns = "key", "kind", "revision", "data"
+        rows = await self._select(columns, source, *values) if names else []
+        return {(key, kind, revision): from_json(data) for key, kind, revision, data in rows}
+
     async def get_pages(self, spider: str, series: str, ids: Sequence[str]) -> list[Page]:
         rows = await self._select(PAGE_FIELDS, f"{_PAGES} AND id IN ?", spider, series, list(ids))
         return [Page(*row) for row in rows]
@@ -155,6 +186,12 @@ class SqlStore(Store):
             AND (records_unsure >= ? OR not_found >= ?) GROUP BY 1) AS parents"""
         values = spider, series, list(parents), run, run
         return dict(await self._select(["parent", "failed"], source, *values))
+
+    async def count_unread(self, spider: str, series: str, run: int) -> int:
+        source = f"""(SELECT count(*) AS total FROM {_PAGES}
+            AND records_unsure >= ? AND unchanged < ?) AS unread"""
+        [(total,)] = await self._select(["total"], source, spider, series, run, run)
+        return int(total)
 
     async def forget_pages(self, spider: str, series: str, run: int) -> None:
         await self._delete(f"{_PAGES} AND visited <= ? AND kept < visited", spider, series, run)

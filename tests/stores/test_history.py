@@ -8,7 +8,7 @@ import pytest
 from crawler.stores import RecordFilter, runs
 from crawler.stores.changes import changes, page_of_revisions, seen_by
 from crawler.stores.gone import note_answers
-from crawler.stores.history import RUNS_KEPT, Place, Sighting
+from crawler.stores.history import RUNS_KEPT, Place, Sighting, StoredRun
 from crawler.stores.merge import MergeRule
 from crawler.stores.visits import Page, merged
 from tests.support.databases import article, everything, moment
@@ -60,6 +60,56 @@ async def test_an_entry_that_new_ones_pushed_onto_a_failed_page_is_not_gone(stor
     await read(store, last, "one", "xya")
     await read(store, last, "two", "cde", "one")
     assert await end(store, last) == dict.fromkeys("fghi", "gone")
+
+
+async def test_what_went_while_a_listing_failed_is_unsure_until_a_run_reads_every_page(store):
+    async def night(second, tools, toys):
+        run = await begin(store, second)
+        await read(store, run, "tools", tools)
+        await (fail(store, run, "toys", "") if toys is None else read(store, run, "toys", toys))
+        await runs.end_run(store, "news", run, True)
+        found = await everything(changes(store, "news", run))
+        sure = await everything(changes(store, "news", run, only_sure=True))
+        unsure = {one.record.key for one in found if one.is_unsure}
+        return unsure, {one.record.key: one.change for one in sure}
+
+    await night(10, "abcd", "e")
+    assert await night(20, "ad", None) == ({"b", "c"}, {})
+    assert await night(30, "ad", None) == (set(), {})
+    assert await night(40, "a", "eb") == (set(), {"c": "gone", "d": "gone"})
+    assert await night(50, "a", "eb") == (set(), {})
+
+
+@pytest.mark.parametrize(
+    ("kinds", "baseline"),
+    [
+        ("good good", 1),
+        ("good good replay replay", 1),
+        ("good good replay good", 3),
+        ("good failed unended good", 1),
+        ("good failed good replay", 1),
+        ("good other failed good", 1),
+        ("failed good", 0),
+    ],
+)
+def test_a_run_is_compared_with_the_last_good_one_before_its_night(kinds, baseline):
+    known, latest = [], {}
+    for number, kind in enumerate(kinds.split(), 1):
+        series, counts = str(kind == "other"), None if kind == "unended" else {}
+        facts = {"is_replay": kind == "replay", "has_failed": kind == "failed"}
+        known.append(StoredRun(number, series, latest.get(series, 0), counts=counts, **facts))
+        latest[series] = number
+    assert runs.baseline_of(known, known[-1]) == baseline
+
+
+async def test_a_small_run_is_read_from_a_large_store(store):
+    await read(store, await begin(store, 10), "list", map(str, range(30)))
+    run = await begin(store, 20)
+    await read(store, run, "other", "1", title="Corrected", views=2**40)
+    counts = {"new": 0, "changed": 1, "unchanged": 0, "gone": 0}
+    assert await runs.end_run(store, "news", run, False) == counts
+    [change] = await everything(changes(store, "news", run))
+    assert change.fields["views"] == {"from": None, "to": 2**40}
 
 
 async def test_ending_a_run_again_gives_the_same_even_after_the_next_began(store):

@@ -149,6 +149,59 @@ def test_what_the_front_page_drops_is_not_gone_while_its_department_fails(shop, 
     assert shop.crawl() == {"b": "gone"}
 
 
+def diff_of(fleet, *arguments):
+    rows = fleet.json_lines("diff", "shop", *arguments)
+    return {row["key"]: row["change"] + "?" * row.get("unsure", False) for row in rows}
+
+
+def test_what_may_have_moved_to_a_failed_listing_is_not_gone_for_sure(shop, fleet, site):
+    shop.listing("/main", "", "/tools", "/toys")
+    shop.listing("/tools", "abcd")
+    shop.listing("/toys", "e")
+    for sku in "abcde":
+        shop.product(sku)
+    shop.crawl()
+    # b has moved to /toys, c has been removed, and d says so.
+    shop.listing("/tools", "ad")
+    site.script("/p/d", 404)
+    site.script("/toys", 503)
+    shop.crawl()
+    assert diff_of(fleet) == {"b": "gone?", "c": "gone?", "d": "gone"}
+    assert diff_of(fleet, "--sure") == {"d": "gone"}
+    shown = fleet.run("diff", "shop")
+    assert "gone?    b" in shown.stdout
+    assert "2 of those gone may have moved" in shown.stderr
+
+    shop.listing("/toys", "eb")
+    # A product's own page is no place to move to.
+    site.script("/p/a", 503)
+    shop.crawl()
+    assert diff_of(fleet) == {"b": "new"}
+    assert diff_of(fleet, "--sure") == {"c": "gone"}
+
+
+def test_the_default_diff_has_the_whole_night_after_a_replay_or_a_second_try(shop, fleet, site):
+    shop.listing("/main", "abc")
+    for sku in "abc":
+        shop.product(sku)
+    shop.crawl()
+    shop.product("a", 2)
+    site.script("/p/b", 403)
+    shop.crawl()
+    shop.product("b", 2)
+    assert fleet.run("dead", "replay", "shop", "--now").returncode == 0
+    assert diff_of(fleet) == {"a": "changed", "b": "changed"}
+    seen = fleet.json_lines("export", "shop", "--run", "last")
+    assert {row["sku"]: row["price"] for row in seen} == {"a": 2, "b": 2, "c": 1}
+
+    shop.product("c", 3)
+    site.script("/p/a", 403)
+    assert fleet.start_worker(FLEET_EXPECT={"min_records": 3}).wait() == 1
+    shop.product("a", 3)
+    shop.crawl()
+    assert diff_of(fleet) == {"a": "changed", "c": "changed"}
+
+
 def test_what_a_failed_page_last_had_or_led_to_is_not_gone(shop, site):
     inline = [{"sku": "i"}]
     shop.listing("/main", "", "/front", "/sale")

@@ -1,16 +1,23 @@
 """MongoDB's collections, and the documents in them."""
 
-import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from typing import Any
 
 import bson
+import msgspec
 from bson.errors import BSONError
 from bson.raw_bson import RawBSONDocument
 from pymongo import IndexModel
 
-from crawler.stores.record import COLUMNS, MAX_RECORD_BYTES, Quarantined, Record, Rejected
+from crawler.stores.record import (
+    COLUMNS,
+    MAX_RECORD_BYTES,
+    Quarantined,
+    Record,
+    Rejected,
+    from_json,
+)
 
 Document = Mapping[str, Any]
 
@@ -46,7 +53,7 @@ _ENTRY_FIELDS = [field.name for field in fields(Quarantined)]
 
 def to_document(spider: str, record: Record) -> Document:
     plain = {name: getattr(record, name) for name in _PLAIN_FIELDS}
-    return {"spider": spider, **plain, "data": json.loads(record.data)}
+    return {"spider": spider, **plain, "data": from_json(record.data)}
 
 
 def encode(spider: str, record: Record) -> RawBSONDocument | Rejected:
@@ -61,18 +68,26 @@ def encode(spider: str, record: Record) -> RawBSONDocument | Rejected:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, bson.Int64):
+        return int(value)
     # The driver takes any object with "$ref" and "$id" for a reference to another document.
     return value.as_doc() if isinstance(value, bson.DBRef) else str(value)
 
 
-_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=_plain).encode
+_to_json = msgspec.json.Encoder(enc_hook=_plain).encode
+
+
+def fields_in(document: Document) -> dict[str, Any]:
+    """The item's fields, in JSON's types."""
+    fields: dict[str, Any] = from_json(_to_json(document.get("data", {})))
+    return fields
 
 
 def from_document(document: Document) -> Record:
     # A document of format 1 lacks the fields about runs.
-    values: list[Any] = list(map(document.get, COLUMNS))
+    values: Iterable[Any] = map(document.get, COLUMNS)
     record = Record(*values)
-    record.data = _to_json(document.get("data", {}))
+    record.data = _to_json(document.get("data", {})).decode()
     return record
 
 

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+import msgspec
 import psycopg
 from psycopg import AsyncConnection, errors
 
@@ -13,7 +14,7 @@ from crawler.stores.base import PAGE, BatchRejected, guarded, pages
 from crawler.stores.merge import SEEN_COLUMNS, MergeRule, WritePlan, plan
 from crawler.stores.postgresql.connection import Connection, is_rejection
 from crawler.stores.postgresql.tables import COPY_ARTICLES, MIGRATIONS
-from crawler.stores.record import COLUMNS, Quarantined, Record, RecordFilter, WriteResult
+from crawler.stores.record import COLUMNS, Quarantined, Record, RecordFilter, Version, WriteResult
 from crawler.stores.sql import BY_KEYS, ENTRY_COLUMNS, SqlStore
 from crawler.stores.urls import describe
 from crawler.stores.visits import PAGE_FIELDS, Page, upsert_clause
@@ -21,8 +22,6 @@ from crawler.stores.visits import PAGE_FIELDS, Page, upsert_clause
 _MIGRATION_LOCK = 0x666C656574
 #: Indexing a large table takes longer than any other statement may.
 _MIGRATION_SECONDS = 3600
-# A database in SQL_ASCII takes any text as it comes, but none that is written as \u00e9.
-_to_json = json.JSONEncoder(ensure_ascii=False).encode
 #: How to select a column in the form that the other stores keep.
 _AS_TEXT = {"data": "data::text", "published_day": "to_char(published_day, 'YYYY-MM-DD')"} | {
     name: f"""to_char({name} AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')"""
@@ -33,6 +32,11 @@ _PAGE = ", ".join(PAGE_FIELDS)
 _GIVEN = "jsonb_populate_recordset(NULL::fleet_records, %s::jsonb) given"
 _SAME = "(r.spider, r.key, r.kind) = (%s, given.key, given.kind)"
 _BY_URLS = 'WHERE spider = ? AND source_url IN ? AND left(source_url, 400) COLLATE "C" IN ?'
+
+
+def _to_json(value: Any) -> str:
+    # A database in SQL_ASCII takes any text as it comes, but none that is written as \u00e9.
+    return msgspec.json.encode(value).decode()
 
 
 def _translate(query: str) -> str:
@@ -144,11 +148,12 @@ class PostgresStore(SqlStore):
             return query, [*values, *days * 2]
         return query, values
 
-    async def versions(self, spider: str, names: Sequence[tuple[str, str, int]]) -> list[Record]:
-        source = f"""fleet_revisions {BY_KEYS} AND (key, kind, revision)
-            IN (SELECT * FROM unnest(?::text[], ?::text[], ?::integer[]))"""
-        parts = [list(part) for part in zip(*names, strict=True)]
-        return await self._records(source, spider, parts[0], *parts) if names else []
+    def _named_revisions(self, spider: str, names: Sequence[Version]) -> tuple[str, list[Any]]:
+        # OFFSET keeps the planner from joining by a scan of the table.
+        source = """(SELECT r.* FROM jsonb_array_elements(?::jsonb) AS name, LATERAL (
+            SELECT * FROM fleet_revisions WHERE key = name->>0 AND spider = ? AND kind = name->>1
+            AND revision = (name->>2)::integer OFFSET 0) AS r) AS named"""
+        return source, [_to_json(names), spider]
 
     async def put_pages(self, spider: str, series: str, visits: Sequence[Page]) -> None:
         query = f"""INSERT INTO fleet_pages (spider, series, {_PAGE}) SELECT %s, %s, {_PAGE}

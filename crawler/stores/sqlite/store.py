@@ -8,15 +8,27 @@ from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequenc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import astuple
+from functools import lru_cache
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
+import msgspec
+
 from crawler.errors import ConfigError
 from crawler.stores.base import PAGE, BatchRejected, guarded, pages
 from crawler.stores.merge import SEEN_COLUMNS, MergeRule, plan
-from crawler.stores.record import COLUMNS, Quarantined, Record, RecordFilter, WriteResult
+from crawler.stores.record import (
+    COLUMNS,
+    Quarantined,
+    Record,
+    RecordFilter,
+    Version,
+    WriteResult,
+    from_json,
+)
 from crawler.stores.sql import BY_KEYS, ENTRY_COLUMNS, SqlStore
 from crawler.stores.sqlite.tables import KEYS, MIGRATIONS
 from crawler.stores.visits import PAGE_FIELDS, Page, upsert_clause
@@ -119,21 +131,14 @@ class SQLiteStore(SqlStore):
     def _put(
         self, table: str, columns: str, rows: Sequence[Sequence[Any]], changes: str = ""
     ) -> None:
-        names, key = columns.split(", "), KEYS[table]
-        # Not REPLACE, which deletes any other row that clashes in a unique index of the user's.
-        changes = changes or ", ".join(
-            f"{n} = excluded.{n}" for n in names if n not in key.split(", ")
-        )
-        width = len(names) + 1
+        if not rows:
+            return
+        width = len(rows[0])
         # Before SQLite 3.32, a statement takes only 999 values.
         most = min(PAGE, self._db.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // width)
         for page in pages(rows, most):
-            marks = ",".join([f"({','.join('?' * width)})"] * len(page))
-            self._db.execute(
-                f"INSERT INTO {table} (spider, {columns}) VALUES {marks} "
-                f"ON CONFLICT (spider, {key}) DO UPDATE SET {changes}",
-                [value for row in page for value in row],
-            )
+            statement = _upsert(table, columns, changes, len(page))
+            self._db.execute(statement, [*chain.from_iterable(page)])
 
     def _rows(self, names: Sequence[str], source: str, *given: Any) -> list[list[Any]]:
         columns, (source, values) = self._list(names), _translate(source, given)
@@ -145,7 +150,7 @@ class SQLiteStore(SqlStore):
             return [
                 list(row) for row in self._db.execute(f"SELECT {columns} FROM {source}", values)
             ]
-        return list(json.loads(rows))
+        return list(from_json(rows))
 
     @guarded
     async def _select(self, columns: Sequence[str], source: str, *values: Any) -> list[Any]:
@@ -215,12 +220,16 @@ class SQLiteStore(SqlStore):
         except self.driver_errors as error:
             raise self.unavailable(error) from None
 
-    async def versions(self, spider: str, names: Sequence[tuple[str, str, int]]) -> list[Record]:
-        source = """(SELECT r.* FROM json_each(?) AS name CROSS JOIN fleet_revisions AS r
-            WHERE r.spider = ? AND r.key = json_extract(name.value, '$[0]')
-            AND r.kind = json_extract(name.value, '$[1]')
-            AND r.revision = json_extract(name.value, '$[2]'))"""
-        return await self._records(source, list(names), spider) if names else []
+    def _named_revisions(self, spider: str, names: Sequence[Version]) -> tuple[str, list[Any]]:
+        keys: dict[str, dict[int, list[str]]] = {}
+        for key, kind, revision in names:
+            keys.setdefault(kind, {}).setdefault(revision, []).append(key)
+        source = """(SELECT r.* FROM json_each(?) AS kinds
+            CROSS JOIN json_each(kinds.value) AS numbers CROSS JOIN json_each(numbers.value) AS keys
+            CROSS JOIN fleet_revisions AS r
+            WHERE r.spider = ? AND r.key = keys.value AND r.kind = kinds.key
+            AND r.revision = CAST(numbers.key AS integer))"""
+        return source, [_to_json(keys), spider]
 
     async def put_pages(self, spider: str, series: str, visits: Sequence[Page]) -> None:
         rows = [(spider, series, *_page_values(visit)) for visit in visits]
@@ -245,10 +254,26 @@ class SQLiteStore(SqlStore):
             await self._change(self._put, "fleet_notes", "kind, key, value", rows)
 
 
+@lru_cache(maxsize=256)
+def _upsert(table: str, columns: str, changes: str, count: int) -> str:
+    names, key = columns.split(", "), KEYS[table]
+    # Not REPLACE, which deletes any other row that clashes in a unique index of the user's.
+    changes = changes or ", ".join(f"{n} = excluded.{n}" for n in names if n not in key.split(", "))
+    marks = ",".join([f"(?{',?' * len(names)})"] * count)
+    return (
+        f"INSERT INTO {table} (spider, {columns}) VALUES {marks} "
+        f"ON CONFLICT (spider, {key}) DO UPDATE SET {changes}"
+    )
+
+
+def _to_json(value: Any) -> str:
+    return msgspec.json.encode(value).decode()
+
+
 def _translate(query: str, values: Sequence[Any]) -> tuple[str, list[Any]]:
     """SQLite takes a list as JSON."""
     query = query.replace("IN ?", "IN (SELECT value FROM json_each(?))")
-    return query, [json.dumps(value) if isinstance(value, list) else value for value in values]
+    return query, [_to_json(value) if isinstance(value, list) else value for value in values]
 
 
 def _connect(path: Path | str) -> sqlite3.Connection:
