@@ -8,6 +8,7 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.link import Link
 
+from crawler.policy.urls import plain_url
 from crawler.scheduling.dupefilter import NOT_PLAIN
 from crawler.scheduling.job import current_source
 
@@ -25,19 +26,13 @@ def follow_new(
         source = None
     if not NOT_PLAIN.isdisjoint(options.get("meta") or ()) or (source and source.inherited):
         source = None
-    origin = response.urljoin("/")[:-1]
+    base = response.urljoin("/")
     for link in urls:
         href = _href(link)
         if href is None:
             continue
         if source is not None:
-            # Joining is most of the cost, and two common forms need none.
-            if href[:1] == "/" and href[1:2] != "/" and "/." not in href:
-                url = origin + href
-            elif href.startswith(("https://", "http://")) and "/." not in href:
-                url = href
-            else:
-                url = response.urljoin(href)
+            url = plain_url(base, href) or response.urljoin(href)
             if source.dupefilter.known.recall(url):
                 source.drop_known(url)
                 continue

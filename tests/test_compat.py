@@ -67,6 +67,9 @@ RELIED_ON = [
     (Downloader._get_slot, "self.per_slot_settings"),
     (Downloader._get_slot, "self.ip_concurrency or self.domain_concurrency"),
     (Downloader._get_slot, "self._delay"),
+    (Downloader._enqueue_request, "signal=signals.request_reached_downloader"),
+    (Downloader._wait_for_download, "await self._download(slot, request)"),
+    (Engine._download, "signal=signals.response_received"),
     (Downloader.fetch, "self.middleware.download_async("),
     (DownloaderMiddlewareManager.download_async, "self._process_exception(ex, request)"),
     (RetryMiddleware.process_response, "response.status in self.retry_http_codes"),
@@ -185,7 +188,10 @@ def test_every_private_name_that_compat_uses_is_checked():
     checked = {*" ".join(check.NAMES.values()).split(), "_download_handlers", "_binary"}
     checked.add("_cached_inc_value")  # Scrapy builds this name, as RELIED_ON shows.
     checked.add("_current_frames")  # Python documents it.
+    # Used only with the release of parsel that pages.py names.
+    checked |= {"_expr", "_text", "_huge_tree", "_default_namespaces"}
     ours = {
+        "_NOBODY",
         "_engine",
         "_scraper",
         "_scraper_slot",

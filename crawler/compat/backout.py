@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-from pydispatch import dispatcher
 from scrapy import signals
 from scrapy.crawler import Crawler
+
+from crawler.compat.signals import receivers
 
 
 def speak_for_scheduler(
@@ -24,5 +25,4 @@ def speak_for_scheduler(
 
 
 def awaits_empty_scheduler(crawler: Crawler) -> bool:
-    receivers = dispatcher.getAllReceivers(crawler, signals.scheduler_empty)
-    return any(True for _ in dispatcher.liveReceivers(receivers))
+    return bool(receivers(crawler, signals.scheduler_empty))

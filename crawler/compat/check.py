@@ -28,24 +28,33 @@ NAMES = {
     "scrapy.commands.crawl": "_create_crawler",
     "scrapy.crawler": "kwargs",
     "scrapy.core.engine": "_handle_downloader_output _slot _start nextcall closing running paused "
-    "_start_scheduled_request start_time needs_backout process_start _start_error",
+    "_start_scheduled_request start_time needs_backout process_start _start_error _download "
+    "add_request remove_request",
     "scrapy.core.scraper": "_scrape _check_if_closing handle_spider_output_async closing "
     "handle_spider_error add_response_request next_response_request_deferred finish_response "
     "spidermw start_itemproc_async scrape_response_async "
     "call_spider_async itemproc process_item_async",
-    "scrapy.core.downloader": "_delay per_slot_settings domain_concurrency ip_concurrency active "
+    "scrapy.core.downloader": "_get_slot _enqueue_request _download _process_queue lastseen "
+    "_delay per_slot_settings domain_concurrency ip_concurrency active "
     "slots _slot_gc middleware download_async",
-    "scrapy.core.downloader.middleware": "_process_exception methods",
+    "scrapy.core.downloader.middleware": "_process_request _process_response _handle_mw_method "
+    "_mw_methods_requiring_spider _spider _InvalidOutput _process_exception methods",
     "scrapy.core.downloader.handlers._aiohttp": "_make_ssl_context",
     "scrapy.core.downloader.handlers._base_streaming": "check_stop_download make_response "
     "get_dataloss_msg get_maxsize_msg get_warnsize_msg",
     "scrapy.downloadermiddlewares.cookies": "_get_request_cookies _debug_cookie _debug_set_cookie",
+    "scrapy.core.spidermw": "MutableAsyncChain methods",
+    "scrapy.http.request": "_url _body _encoding _meta _cookies _headers _cb_kwargs _flags",
     "scrapy.http.response.text": "_cached_selector",
     "scrapy.linkextractors.lxmlhtml": "_iter_links _nons _name_matches scan_tag scan_attr",
     "scrapy.middleware": "middlewares",
+    "scrapy.spidermiddlewares.base": "_get_processed",
+    "scrapy.spidermiddlewares.depth": "_init_depth",
     "scrapy.spiders.crawl": "_rules _callback _errback",
     "scrapy.statscollectors": "cached_name",
+    "scrapy.utils.defer": "_warn",
     "scrapy.utils.log": "_get_formatter",
+    "scrapy.utils.response": "_baseurl_cache",
     "aiohttp.connector": "_factory _release _conns connection_key set_response_params",
     "http.cookiejar": "_cookies _rest",
     "scrapy_playwright.handler": "_launch _maybe_launch_browser _create_page context_wrappers "

@@ -19,7 +19,9 @@ from scrapy.http import Response, TextResponse
 from scrapy.utils.defer import deferred_from_coro, ensure_awaitable
 from twisted.python.failure import Failure
 
-Downloaded = Response | Request | Failure
+from crawler.compat.downloads import DirectDownloads
+from crawler.compat.downloads import Downloaded as Downloaded
+from crawler.compat.stock import replace
 
 
 def spider_arguments(crawler: Crawler) -> dict[str, Any]:
@@ -31,10 +33,6 @@ def spider_arguments(crawler: Crawler) -> dict[str, Any]:
         ):
             return dict(frame.f_locals["kwargs"])
     return {}
-
-
-def _replace(component: object, **methods: Callable[..., object]) -> None:
-    vars(component).update(methods)
 
 
 class Scraper:
@@ -85,8 +83,12 @@ class Engine:
             completion = on_downloaded(request, result)
             return completion and deferred_from_coro(completion)
 
-        _replace(self._engine, _handle_downloader_output=handle)
-        _replace(self._scraper, handle_spider_output_async=on_output)
+        replace(self._engine, _handle_downloader_output=handle)
+        replace(
+            self._engine,
+            _start_scheduled_request=DirectDownloads(self._engine, on_downloaded).start,
+        )
+        replace(self._scraper, handle_spider_output_async=on_output)
         # One worker of the run executes start(), and only under a lease.
         self._engine._start = None
         # Permits pace the requests, so Scrapy's per-worker slots must not pace them again.
@@ -104,7 +106,7 @@ class Engine:
             if not (isinstance(error, CloseSpider) and on_close_spider(error.reason)):
                 handle_error(failure, request, response)
 
-        _replace(self._scraper, handle_spider_error=handle)
+        replace(self._scraper, handle_spider_error=handle)
 
     def guard_downloads(
         self, own: tuple[type[Exception], ...], on_ended: Callable[[Request], None]
@@ -130,7 +132,7 @@ class Engine:
                     return result
             raise exception
 
-        _replace(manager, download_async=guarded_download, _process_exception=guarded_exception)
+        replace(manager, download_async=guarded_download, _process_exception=guarded_exception)
 
     def shield_closing(self, when: Callable[[], bool]) -> None:
         """While ``when`` is true, a caller that is cancelled leaves the engine to go on closing."""
@@ -142,7 +144,7 @@ class Engine:
             tasks.append(asyncio.create_task(close(**how)))
             await asyncio.shield(tasks[-1])
 
-        _replace(
+        replace(
             self._engine,
             close_spider_async=partial(shielded, self._engine.close_spider_async),
             stop_async=partial(shielded, self._engine.stop_async),
@@ -175,10 +177,6 @@ class Engine:
         if not self.is_running or self.is_closing or self._engine.paused:
             return False
         return not self._scraper_slot.needs_backout()
-
-    @property
-    def spider_middlewares(self) -> tuple[Any, ...]:
-        return tuple(self._scraper.spidermw.middlewares)
 
     async def start(self) -> AsyncIterator[Any]:
         """A new pass of the spider's ``start()``, through the spider middlewares."""

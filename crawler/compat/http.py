@@ -1,10 +1,11 @@
 """aiohttp's connections without its HTTP: names, TLS, tunnels and keep-alive, then plain bytes."""
 
 import asyncio
+import copy
 import socket
 from collections import deque
 from contextvars import ContextVar
-from functools import partial
+from functools import lru_cache, partial
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from ssl import SSLObject
 from typing import Any, cast
@@ -26,6 +27,7 @@ BindAddress = str | tuple[str, int] | None
 _bind_to: ContextVar[BindAddress] = ContextVar("bind_to")
 # The handler's timeout covers the whole download.
 _NO_TIMEOUT = aiohttp.ClientTimeout()
+_PLACES = 256
 
 
 class Stream(ResponseHandler):
@@ -146,8 +148,15 @@ class Connections:
             socket_factory=_new_socket,
         )
         self.connector._factory = cast(Any, partial(Stream, loop=self.loop))
+        self.remembered_place = lru_cache(_PLACES)(self.new_place)
 
     def place(
+        self, origin: str, proxy: str | None, login: bytes | None, bind_to: BindAddress
+    ) -> Place:
+        make = self.new_place if bind_to else self.remembered_place
+        return make(origin, proxy, login, bind_to or None)
+
+    def new_place(
         self, origin: str, proxy: str | None, login: bytes | None, bind_to: BindAddress
     ) -> Place:
         try:
@@ -176,6 +185,7 @@ class Connections:
 
     async def connect_anew(self, place: Place) -> Connection:
         """A new connection, for when the kept ones are in doubt."""
+        place = copy.copy(place)
         place.group = object()
         connection = await self.connect(place)
         stream_of(connection).is_for_one_request = True

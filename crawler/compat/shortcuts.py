@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 from urllib import parse
 
@@ -12,20 +12,29 @@ from scrapy.downloadermiddlewares import httpcompression
 from scrapy.http import request, response
 from scrapy.http.response import text
 from scrapy.linkextractors import lxmlhtml
-from scrapy.utils import gz
+from scrapy.spidermiddlewares import referer
+from scrapy.utils import gz, httpobj
 from scrapy.utils import url as scrapy_url
 from w3lib import url as w3lib
 
 _GZIP = 16 + isal_zlib.MAX_WBITS
 _Damaged: Any = isal_zlib.error  # Its stub calls the class an instance.
 _every_link = lxmlhtml.LxmlParserLinkExtractor._iter_links
+# Each link of a page has the same referrer.
+strip_url = lru_cache(16)(scrapy_url.strip_url)
 
 
-def install(urljoin: Callable[..., str], safe_url_string: Callable[..., str]) -> None:
+def install(
+    urljoin: Callable[..., str],
+    safe_url_string: Callable[..., str],
+    urlparse: Callable[[str], parse.ParseResult],
+) -> None:
     """For the whole process. What another tool has replaced is left as it is."""
     replacements: tuple[tuple[Any, ...], ...] = (
         (parse.urljoin, urljoin, response, text, lxmlhtml),
         (w3lib.safe_url_string, safe_url_string, request, lxmlhtml),
+        (parse.urlparse, urlparse, httpobj, referer),
+        (scrapy_url.strip_url, strip_url, referer),
         (scrapy_url.url_has_any_extension, has_any_extension, lxmlhtml),
         (_every_link, links_in_wanted_tags, lxmlhtml.LxmlParserLinkExtractor),
         (gz.gunzip, gunzip, httpcompression),

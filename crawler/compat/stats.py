@@ -1,9 +1,26 @@
-"""Hears of changes to Scrapy's stats, which send no signal."""
+"""Hears of changes to Scrapy's stats, which send no signal, and makes counting cheap."""
 
 from collections.abc import Callable, Container
 from typing import Any
 
-from scrapy.statscollectors import StatsCollector
+from scrapy.statscollectors import MemoryStatsCollector, StatsCollector
+
+from crawler.compat.stock import is_stock
+
+
+class QuickStats(MemoryStatsCollector):
+    """Scrapy's default collector, less the hook that it runs on every access to an attribute.
+
+    All that the hook does is to warn of a deprecated ``spider`` argument.
+    """
+
+    __getattribute__ = object.__getattribute__
+
+
+def quicken_stats(stats: StatsCollector) -> None:
+    """In place, since every component has the collector already. A project's own is left alone."""
+    if type(stats) is MemoryStatsCollector and is_stock(type(stats), "inc_value"):
+        stats.__class__ = QuickStats
 
 
 def watch_stats(

@@ -5,7 +5,8 @@ aiohttp's parser refuses many an answer that Scrapy reads, and its writer takes 
 
 import re
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from scrapy import Request
 from scrapy.exceptions import DownloadFailedError, ResponseDataLossError
@@ -30,19 +31,28 @@ def request_head(request: Request, target: str, host: str, proxy_login: bytes | 
     line = f"{request.method} {target} HTTP/1.1"
     if not _REQUEST_LINE.fullmatch(line):
         raise ValueError(f"Invalid method or URL in {line!r}")
-    # Twisted checks the names, gives them their usual case, and takes line breaks out of values.
-    headers = TwistedHeaders(request.headers)
-    headers.removeHeader(b"Proxy-Authorization")
+    headers: dict[bytes, bytes] = {}
+    for name, values in dict.items(request.headers):
+        name, lines = _header(name, *values)
+        headers[name] = lines
+    headers.pop(b"Proxy-Authorization", None)
     if proxy_login:
-        headers.addRawHeader(b"Proxy-Authorization", proxy_login)
-    if not headers.hasHeader(b"Host"):
-        headers.addRawHeader(b"Host", host)
-    lines = [line.encode()]
+        headers[b"Proxy-Authorization"] = _header(b"Proxy-Authorization", proxy_login)[1]
+    if b"Host" not in headers:
+        headers[b"Host"] = _header(b"Host", host)[1]
+    length = b""
     if request.body or request.method in {"POST", "PUT"}:
-        headers.removeHeader(b"Content-Length")
-        lines.append(b"Content-Length: %d" % len(request.body))
-    lines += [name + b": " + one for name, values in headers.getAllRawHeaders() for one in values]
-    return b"\r\n".join(lines) + b"\r\n\r\n"
+        headers.pop(b"Content-Length", None)
+        length = b"Content-Length: %d\r\n" % len(request.body)
+    return b"".join((line.encode(), b"\r\n", length, *headers.values(), b"\r\n"))
+
+
+@lru_cache(512)
+def _header(name: bytes, *values: Any) -> tuple[bytes, bytes]:
+    """Its name as it is sent, and its lines."""
+    # Twisted checks the name, gives it its usual case, and takes line breaks out of values.
+    ((name, clean),) = TwistedHeaders({name: values}).getAllRawHeaders()
+    return name, b"".join(b"%s: %s\r\n" % (name, one) for one in clean)
 
 
 class Head(NamedTuple):

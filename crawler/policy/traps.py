@@ -23,7 +23,7 @@ _LONGEST_MEMORY, _MOST_WORDS, _HOSTS = 100, 200_000, 10_000
 #: A path grows if it repeats a segment this often or is this deep, and deeper ones keep coming.
 _TWINS, _DEEP, _GROWTHS = 3, 16, 4
 
-_TAG = re.compile(rb"<(?!img\b)[^<>]*>")
+_TAG = re.compile(rb"<(?!img\b)[^<>]*+>")
 #: Turns all but letters and digits into spaces, which is far quicker than a pattern for words.
 _SPACES = bytes(n if n > 127 or chr(n).isalnum() else ord(" ") for n in range(256))
 
@@ -137,7 +137,9 @@ def _words(url: SplitResult, body: bytes) -> set[int]:
         text = text.replace(query, b" ").replace(query.replace(b"&", b"&amp;"), b" ")
     # A number may be all that tells one product from the next.
     echoes = {word for word in query.translate(_SPACES).split() if not word.isdigit()}
-    return set(map(hash, set(text.translate(_SPACES).split()) - echoes))
+    words = set(map(hash, text.translate(_SPACES).split()))
+    words.difference_update(map(hash, echoes))
+    return words
 
 
 def _origin(url: SplitResult) -> str:

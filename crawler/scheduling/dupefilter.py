@@ -78,6 +78,8 @@ class DupeFilter(FromCrawler, BaseDupeFilter):
         self.known = BoundedSet(KNOWN_LINKS)
         #: Whether a known link may be dropped before the spider middlewares see it.
         self.drops_early = False
+        #: Whether one that has passed them may be dropped without Scrapy's signals.
+        self.drops_unsignalled = False
         #: Links dropped as known, not yet added to the stats.
         self.dropped = 0
 

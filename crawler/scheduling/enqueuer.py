@@ -80,6 +80,11 @@ class Enqueuer:
 
     def schedule(self, request: Request, source: Source) -> None:
         """Send a request through the engine, whose signals may veto it, to ``add``."""
+        dupefilter = source.dupefilter
+        is_link = not (request.dont_filter or source.inherited or source.id == START)
+        if is_link and dupefilter.drops_unsignalled and dupefilter.knows_plain(request):
+            source.drop_known(request.url)
+            return
         self._source = source
         try:
             self._engine.crawl(request)

@@ -79,6 +79,13 @@ class SpiderOutput:
         """Returns, or raises what ``output`` raised, once every item has left the pipelines."""
         item_response.set(result if isinstance(result, Response) else None)
         running: set[asyncio.Task[None]] = set()
+        # Most pages have one item, and end without awaiting. Then it needs no task of its own.
+        first: list[Any] = []
+
+        def start_first() -> None:
+            if first:
+                running.add(asyncio.create_task(self._process(*first.pop())))
+
         frontier, made, turn_ends = self._frontier, 0, monotonic() + FIRST_TURN
         is_complete = False
         try:
@@ -95,10 +102,15 @@ class SpiderOutput:
                         made = 0
                         await self._wait_for_redis()
                 elif one is not None:
+                    start_first()
                     if len(running) >= self._most_items:
                         done, running = await asyncio.wait(running, return_when=FIRST_COMPLETED)
                         await self._finish(done, source)
-                    running.add(asyncio.create_task(self._process(one, result, source.items)))
+                    first.append((one, result, source.items))
+                    if running or result is None:
+                        start_first()
+                    else:
+                        asyncio.get_running_loop().call_soon(start_first)
                     source.items += 1
             is_complete = True
         except CloseSpider as error:
@@ -107,10 +119,14 @@ class SpiderOutput:
                 self.on_close_spider(error.reason)
             raise
         except asyncio.CancelledError:
+            first.clear()
             for task in running:
                 task.cancel()
             raise
         finally:
+            if first and is_complete:
+                await self._process_in_place(source, *first.pop())
+            start_first()
             await self._finish(running, source)
             if source.after_items:
                 await source.after_items(source, is_complete)
@@ -130,6 +146,16 @@ class SpiderOutput:
             await self._engine.process_item(item, result)
         finally:
             place.clear()
+
+    async def _process_in_place(
+        self, source: Source, item: Any, result: Response | Failure | None, position: int
+    ) -> None:
+        try:
+            await self._process(item, result, position)
+        except (Exception, asyncio.CancelledError) as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            note_exception(source, error, "pipeline_error")
 
     @staticmethod
     async def _finish(running: set["asyncio.Task[None]"], source: Source) -> None:

@@ -28,6 +28,7 @@ class Scheduler(FromCrawler, BaseScheduler):
 
     def open(self, spider: Spider) -> Deferred[None]:
         tuning.install_shortcuts()
+        tuning.quicken(self._crawler)
         self.worker = Worker(self._crawler)
         return deferred_from_coro(self._open())
 

@@ -134,15 +134,15 @@ class Worker:
             high_water = HighWater(frontier, values.FLEET_HIGH_WATER, self.config.terms.pools)
         start = StartRunner(crawler, engine, frontier, enqueuer, output, high_water)
         self._queue_watch = QueueWatch(crawler, engine, frontier, start, plans)
-        speak_for_scheduler(
-            crawler, self._queue_watch.has_enough, self._has_request_or_none_is_queued
-        )
         self.processor = processor = Processor(crawler, engine, frontier, jobs, enqueuer, self.stop)
         #: Each is told when a request leaves the downloader middlewares, however it does.
         self.download_observers = [self.permits.end_download]
         engine.guard_downloads((HandBack, JobFailed), self._download_ended)
         engine.take_over(processor.on_downloaded, output.of_callback)
-        enqueuer.dupefilter.drops_early = tuning.may_drop_links_early(crawler, engine)
+        speak_for_scheduler(
+            crawler, self._queue_watch.has_enough, self._has_request_or_none_is_queued
+        )
+        tuning.drop_known_links(crawler, enqueuer.dupefilter)
         self.membership = membership = Membership(
             crawler,
             frontier,

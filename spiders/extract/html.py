@@ -9,6 +9,8 @@ from lxml import etree
 from lxml.html import HtmlElement, HTMLParser
 from w3lib.url import safe_url_string
 
+from crawler.policy.urls import plain_url
+
 UNSEEN = frozenset({"head", "iframe", "noscript", "script", "style", "svg", "template", "title"})
 _OF_THE_HEAD = frozenset(
     {"base", "link", "meta", "noscript", "script", "style", "template", "title"}
@@ -22,11 +24,6 @@ BLOCKS = frozenset(
 )  # fmt: skip
 # Databases refuse NUL and lone surrogates, and a reader sees none of these.
 INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\ud800-\udfff\ufeff]")
-_PLAIN_LINK = re.compile(
-    r"(?P<link>(?:https?://(?P<host>[\w.:-]+)|(?=/))(?:/(?![./])[\w.~%,+=@:-]*)*"
-    r"(?:\?[\w.~%,+=@:&/-]+)?)(?:#[\w/-]*)?",
-    re.ASCII,
-)
 
 
 def parse_html(text: str) -> HtmlElement:
@@ -120,13 +117,9 @@ def links_of(root: HtmlElement, url: str, xpath: str = "//a/@href | //area/@href
 def web_urls(url: str, base_href: str | None, hrefs: Iterable[str]) -> list[str]:
     """``web_url`` of each of a page's links, without repeats."""
     base = web_url(url, base_href) or url
-    origin = (web_url(base, "/") or "")[:-1]
     found: dict[str | None, None] = {}
     for href in dict.fromkeys(hrefs):
         # Joining is most of a link's cost, and leaves most links as they are.
-        plain = _PLAIN_LINK.fullmatch(href)
-        if plain and plain["host"]:
-            found[plain["link"] if _is_host(plain["host"]) else None] = None
-        else:
-            found[origin + plain["link"] if plain and origin else web_url(base, href)] = None
+        plain = plain_url(base, href.partition("#")[0])
+        found[plain if plain and _is_host(plain.split("/", 3)[2]) else web_url(base, href)] = None
     return [link for link in found if link]

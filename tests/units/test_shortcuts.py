@@ -12,9 +12,11 @@ import pytest
 from scrapy import Request
 from scrapy.http import HtmlResponse, Response
 from scrapy.linkextractors import LinkExtractor, lxmlhtml
-from scrapy.utils import gz
+from scrapy.spidermiddlewares.referer import DefaultReferrerPolicy
+from scrapy.utils import gz, httpobj, trackref
 
 from crawler.compat import shortcuts
+from crawler.compat.stock import is_stock
 from crawler.policy import urls
 from crawler.scheduling.tuning import install_shortcuts
 from tests.support.servers import CHECKOUT
@@ -27,6 +29,7 @@ ORIGINS = [
     "ftp://a.test", "//c.test", "http:", "http://", "http://[bad",
 ]  # fmt: skip
 TIDY = ["/a", "/news", "/B_2", "/x-y.html", "/", "/f.PDF", "/1,2", "/k=v", "/~u", "/a.", "/a..b"]
+TIDY += ["/@u:1+2", "/%c3%A9%2F", "/%41", "?a=1&b=/..%2e+@:", "?%"]
 UNTIDY = [
     "/.", "/..", "/.a", "//", ";p", "?", "?q=1", "?q=é&r", "#", "#top", "%2e", "%zz", " ", "\n",
     "\t", "\\", "é", "[", "|", "@", ":", "a", "..", "+", "'", "mailto:x", "x" * 300,
@@ -38,6 +41,9 @@ EXTRACTORS = [
     {"tags": "*", "attrs": "*", "deny_tags": ["area"]},
     {"deny_tags": ["area"], "restrict_css": "a, nav", "deny": "news", "allow_domains": "a.test"},
 ]
+FOLLOWS = [{"meta": {"a": 1}, "priority": 2}, {"encoding": "cp1252"}, {"callback": "parse"}]
+EDGES = [b""] * 12 + [b" \n", b"\xef\xbb\xbf", b"\xff\xfe", b"\xc2\xa0", b"\x1c", b"\0", b"\xe2"]
+ODD = [b""] * 6 + [b"\0", b"\xff", b"\xed\xa0\x80", b"\xe2\x82", b"<meta charset=gbk>", b"\r\n"]
 TAGS = ["<a href=%s>t</a>", "<area href=%s>", "<img src=%s>", "<nav><A HREF=%s rel=nofollow></nav>"]
 
 
@@ -48,7 +54,8 @@ def some_link(chance):
 
 def outcome(function, *arguments):
     try:
-        return repr(function(*arguments))
+        result = function(*arguments)
+        return repr((result, result.to_dict()) if isinstance(result, Request) else result)
     except (EOFError, OSError, TypeError, ValueError, zlib.error) as error:
         return repr(error)
 
@@ -72,6 +79,29 @@ def outcomes():
         yield outcome(lambda page: list(page.follow_all(css="a")), page)
         for extractor in extractors:
             yield outcome(extractor.extract_links, page)
+        for link in links[:10]:
+            yield outcome(lambda url: httpobj.urlparse_cached(Response(url)), url + link)
+            yield outcome(DefaultReferrerPolicy().referrer, url, link)
+            for options in FOLLOWS:
+                yield outcome(partial(page.follow, **options), link)
+    yield from readings(chance)
+
+
+def readings(chance):
+    """What selectors make of pages with every kind of start, end and damage."""
+    for _ in range(300):
+        filler = chance.choice("aé€😀").encode() * chance.choice([0, 4070, 4080, 9000])
+        odd = b"".join(chance.choices(ODD, k=2))
+        middle = b'<p>%s<base href="/b/">%s<a href=x>t</a>' % (filler, odd)
+        body = chance.choice(EDGES) + middle + chance.choice(EDGES)
+        charset = chance.choice(["; charset=utf-8"] * 5 + ["", "; charset=cp1252"])
+        page = HtmlResponse(
+            "http://a.test/", body=body, headers={"Content-Type": f"text/html{charset}"}
+        )
+        yield repr(page.follow("x"))
+        yield repr((page.selector.get(), page.selector.root.base_url, page.selector.response))
+        for found in (*page.css("a::attr(href)"), *page.xpath("count(//a)"), *page.css("a")):
+            yield repr((found, found.get(), found.namespaces, found.response, found.xpath(".")))
 
 
 @pytest.mark.timeout(120)
@@ -81,6 +111,7 @@ def test_requests_and_links_equal_scrapys_over_untidy_urls():
     scrapys = subprocess.check_output([sys.executable, "-c", program], cwd=CHECKOUT, text=True)
     install_shortcuts()
     assert lxmlhtml.urljoin is urls.urljoin
+    assert not any(is_stock(HtmlResponse, name) for name in ("follow", "selector"))
     assert [ascii(line) for line in outcomes()] == scrapys.splitlines()
 
 
@@ -91,6 +122,8 @@ def test_a_followed_link_is_a_request_of_its_own():
     first.meta["changed"] = first.dont_filter = True
     second = page.follow("/a?b=1")
     assert (type(second), second.meta, second.dont_filter) == (Request, {}, False)
+    assert all(hasattr(second, slot) for slot in Request.__slots__)
+    assert second in set(trackref.iter_all("Request"))
 
 
 def test_a_gzipped_body_is_read_as_in_scrapy_however_it_is_damaged():

@@ -1,0 +1,161 @@
+"""Quicker ways from a response to its selector, its links' text and their requests.
+
+Each handles the usual case, with Scrapy's result, and leaves every other to Scrapy.
+"""
+
+import codecs
+import weakref
+from collections.abc import Callable
+from functools import wraps
+from time import monotonic_ns
+from typing import Any
+
+import parsel
+from scrapy import Request
+from scrapy.http import HtmlResponse, Response, TextResponse
+from scrapy.http.response import text
+from scrapy.selector import Selector, unified
+from scrapy.utils import response as scrapy_response
+from scrapy.utils.trackref import live_refs
+from w3lib import html
+
+from crawler.compat.stock import is_stock
+
+#: The releases of parsel whose ``Selector`` is known. Another's is left as it is.
+PARSEL = "1.12."
+#: Scrapy looks for ``<base>`` and a meta refresh in this many characters.
+_HEAD = 4096
+_PIECE = 8192
+#: How byte order marks begin.
+_MARKS = {b"\xef\xbb", b"\xff\xfe", b"\xfe\xff", b"\0\0"}
+_stock_base_url = scrapy_response.get_base_url
+_base_urls = scrapy_response._baseurl_cache
+
+
+def install(plain_url: Callable[[str, str, str], str | None]) -> None:
+    """``plain_url`` gives the URL of a link's request, by its base and encoding, or else None."""
+    for user in (text, unified):
+        if vars(user)["get_base_url"] is _stock_base_url:
+            vars(user)["get_base_url"] = get_base_url
+    if (
+        is_stock(HtmlResponse, "follow", "urljoin", "encoding")
+        and is_stock(Response, "follow")
+        and is_stock(Request, "__new__", "__init__", "_set_url")
+    ):
+        HtmlResponse.follow = _quick_follow(plain_url)  # type: ignore[method-assign]
+    if (
+        parsel.__version__.startswith(PARSEL)
+        and is_stock(HtmlResponse, "selector", "text")
+        and is_stock(Selector, "__new__", "__init__", "get")
+        and is_stock(parsel.Selector, "__init__")
+    ):
+        HtmlResponse.selector = property(_selector)  # type: ignore[assignment, method-assign]
+        _quicken_results()
+
+
+def head_of(response: TextResponse) -> str:
+    """``response.text[:4096]``, without decoding the rest of a page in UTF-8."""
+    if type(response) is HtmlResponse and _is_declared_utf8(response):
+        for size in (_HEAD + 512, 4 * _HEAD):
+            try:
+                head = codecs.utf_8_decode(response.body[:size])[0]
+            except UnicodeDecodeError:
+                break
+            if len(head) >= _HEAD:
+                return head[:_HEAD]
+    return response.text[:_HEAD]
+
+
+def _is_declared_utf8(response: TextResponse) -> bool:
+    """And without a byte order mark of any kind."""
+    return response.encoding == "utf-8" and response.body[:2] not in _MARKS
+
+
+def get_base_url(response: TextResponse) -> str:
+    if (base := _base_urls.get(response)) is None:
+        base = html.get_base_url(head_of(response), response.url, response.encoding)
+        _base_urls[response] = base
+    return base
+
+
+def _selector(response: HtmlResponse) -> Selector:
+    """lxml reads UTF-8, so a body in it need not be decoded and encoded again."""
+    if response._cached_selector is not None:
+        return response._cached_selector
+    if type(response) is HtmlResponse and _is_declared_utf8(response):
+        body = response.body.strip()
+        # Text has more kinds of white space to strip than bytes have.
+        if body[:1] == b"<" and body[-1:] == b">" and _is_utf8(body):
+            selector = Selector(type="html", body=body, base_url=get_base_url(response))
+            selector.response, response._cached_selector = response, selector
+            return selector
+    return TextResponse.selector.fget(response)  # type: ignore[attr-defined]
+
+
+def _is_utf8(body: bytes) -> bool:
+    """In pieces, because one wide character makes the decoding of all around it slow."""
+    at, view = 0, memoryview(body)
+    try:
+        while at < len(body):
+            end = at + _PIECE
+            at += codecs.utf_8_decode(view[at:end], None, end >= len(body))[1]
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _quicken_results() -> None:
+    """A query makes a Selector of each text, whose ``get`` learns what it is by an exception."""
+    stock_init, stock_get = Selector.__init__, Selector.get
+
+    @wraps(stock_init)
+    def init(self: Any, *arguments: Any, **named: Any) -> None:
+        if arguments or len(named) != 4 or type(named.get("root")) is not str:
+            return stock_init(self, *arguments, **named)
+        try:
+            self._expr, self.type = named["_expr"], named["type"]
+            self.namespaces = self._default_namespaces | named["namespaces"]
+        except (KeyError, TypeError):
+            return stock_init(self, **named)
+        if self.type != "html":
+            return stock_init(self, **named)
+        self.root, self._huge_tree = named["root"], True
+        self.response = self._text = None
+        return None
+
+    @wraps(stock_get)
+    def get(self: Selector) -> Any:
+        return self.root if type(self.root) is str else stock_get(self)
+
+    Selector.__init__, Selector.get = init, get  # type: ignore[assignment, method-assign]
+
+
+def _quick_follow(plain_url: Callable[[str, str, str], str | None]) -> Any:
+    stock = HtmlResponse.follow
+    live_requests = live_refs.setdefault(Request, weakref.WeakKeyDictionary())
+    #: The response that was last asked, with its base and encoding.
+    latest: tuple[Callable[[], object], str, str] = (lambda: None, "", "")
+
+    @wraps(stock)
+    def follow(self: HtmlResponse, url: Any, callback: Any = None, *more: Any, **named: Any) -> Any:
+        nonlocal latest
+        if more or type(url) is not str or type(self) is not HtmlResponse:
+            return stock(self, url, callback, *more, **named)
+        page, base, encoding = latest
+        if page() is not self:
+            _, base, encoding = latest = weakref.ref(self), get_base_url(self), self.encoding
+        if named.get("encoding") is not None or not (whole := plain_url(base, url, encoding)):
+            return stock(self, url, callback, **named)
+        if named or not (callback is None or callable(callback)):
+            named["encoding"] = encoding
+            return Request(whole, callback, **named)
+        request = object.__new__(Request)
+        live_requests[request] = monotonic_ns()
+        request._url, request._encoding, request._body = whole, encoding, b""
+        request.callback, request.method, request.priority = callback, "GET", 0
+        request.dont_filter = False
+        request.errback = request._meta = request._cookies = request._headers = None
+        request._cb_kwargs = request._flags = None
+        return request
+
+    return follow
