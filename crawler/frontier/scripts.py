@@ -18,11 +18,29 @@ def _read(path: str) -> str:
     return files("crawler.frontier").joinpath(f"lua/{path}.lua").read_text(encoding="utf-8")
 
 
+def _parts(names: str) -> str:
+    return "\n".join(_expand(f"parts/{name}") for name in names.split())
+
+
+def _lazy(name: str, parts: str) -> str:
+    source = _parts(parts)
+    functions = re.findall(r"^local function (\w+)", source, flags=re.MULTILINE)
+    fields = ", ".join(f"{function} = {function}" for function in functions)
+    return (
+        f"local function {name}()\n{source}\n"
+        f"local built = {{{fields}}}\n{name} = function() return built end\nreturn built\nend"
+    )
+
+
 def _expand(path: str) -> str:
-    """A line ``--@include a b`` stands for the files ``parts/a.lua`` and ``parts/b.lua``."""
+    """A line ``--@include a b`` stands for the files ``parts/a.lua`` and ``parts/b.lua``.
+
+    Redis builds a script's functions anew at every call. With ``--@lazy name: a b`` only a call
+    that needs those of the two files builds them, and it reaches them as ``name().function``.
+    """
     return re.sub(
-        r"^--@include (.+)$",
-        lambda match: "\n".join(_expand(f"parts/{part}") for part in match[1].split()),
+        r"^--@(?:include|lazy (\w+):) (.+)$",
+        lambda match: _lazy(match[1], match[2]) if match[1] else _parts(match[2]),
         _read(path),
         flags=re.MULTILINE,
     )

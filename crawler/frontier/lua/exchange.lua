@@ -13,18 +13,20 @@
 --   full   Redis is out of memory: the tenure is renewed and nothing else was done; with known
 --   lost   the tenure expired, or Redis forgot some of its calls. Its jobs are no longer its own
 --   stale  a later run has begun
---@include call keys counts sets enter queues limits permits trouble feedback fates followers enqueue settle lease
+--@include call keys counts sets enter queues deliveries
+--@lazy rare: letters fates followers claims outcomes
+--@include enqueue settle limits permits trouble feedback lease
 check_outcomes(call.answers)
 -- A tenure is one owner's record: its last call, and the answer to it.
 local tenure = key.tenure(call.owner)
 
 local function renew()
-  redis.call('ZADD', key.owners, now + call.lease, call.owner)
-  redis.call('SET', key.alive(call.owner), 1, 'PX', call.lease)
+  redis.call('ZADD', key.owners, digits(now + call.lease), call.owner)
+  redis.call('SET', key.alive(call.owner), '1', 'PX', digits(call.lease))
 end
 
 local function refuse(status)
-  end_tenure(call.owner, hand_back)
+  rare().end_tenure(call.owner, rare().hand_back)
   save_counts()
   return cmsgpack.pack({status = status, now = now})
 end
@@ -32,14 +34,14 @@ end
 local function answer(reply)
   reply.now = now
   local packed = cmsgpack.pack(reply)
-  redis.call('HSET', tenure, 'seq', call.seq, 'reply', packed)
+  redis.call('HSET', tenure, 'seq', digits(call.seq), 'reply', packed)
   return packed
 end
 
 -- A run that began with seeds can be planned later. Its workers hear of that by their heartbeat,
 -- which may come after the first jobs that need the arguments.
 local function note_planning()
-  if call.planned and #call.jobs > 0 then redis.call('HSET', key.level, 'planned', call.run) end
+  if call.planned and #call.jobs > 0 then redis.call('HSET', key.level, 'planned', digits(call.run)) end
 end
 
 local function lacks_arguments()
@@ -48,10 +50,9 @@ end
 
 -- The positions of the jobs that need no memory, because `enqueue` would find them known.
 local function already_known(jobs)
-  local kinds = {[0] = open_set(key.seen(call.generation), call.bloom), open_set(key.once(call.run))}
   local known = {}
   for position, new in ipairs(jobs) do
-    local set, extras = kinds[new[2]], new[8] or {}
+    local set, extras = set_of(new[2]), new[8] or {}
     local is_wanted = extras.follower or (extras.claim and contains(set, extras.claim))
     if not is_wanted and contains(set, new[1]) then known[#known + 1] = position - 1 end
   end
@@ -62,7 +63,7 @@ end
 -- goes on, since it frees memory. The DEL is a first write that always passes.
 local full = false
 if #call.jobs > 0 then
-  local result = redis.pcall('SET', key.room, 1)
+  local result = redis.pcall('SET', key.room, '1')
   if result.err and not string.find(result.err, 'OOM') then return result end
   full = result.err ~= nil
 end
@@ -81,22 +82,29 @@ if full then return answer({status = 'full', known = already_known(call.jobs)}) 
 
 math.randomseed(call.random)
 note_planning()
+-- Most calls find none of these, and one command says so.
+local is_plain = redis.call('EXISTS', key.replayed, key.local_owners, key.run_ends, key.paused, key.garbage) == 0
+local any_replayed = not is_plain and redis.call('EXISTS', key.replayed) == 1
 local reply = {status = 'ok', asked = {}, holds = {}, leased = leased}
-reply.known, reply.hung = enqueue(call.jobs)
-for _, report in ipairs(call.releases) do release(report) end
-settle(call.answers)
+reply.known, reply.hung = enqueue(call.jobs, any_replayed)
+if #call.releases > 0 then release_all(call.releases) end
+if #call.answers > 0 then settle(call.answers, any_replayed) end
 -- A call that waited out an outage finds every worker late.
 if call.reap and not call.is_repeat then reap() end
-note_locals()
-settle_followers()
+if call.has_locals or not is_plain then note_locals() end
+if (count_following() or 0) > 0 then rare().settle_followers() end
 if call.ending then redis.call('SET', key.run_ends, call.run, 'PX', 2000) end
-promote_due(call.ending and '+inf' or now)
+local first_delayed = promote_due(call.ending and math.huge or now)
 
-local pools = redis.call('SMEMBERS', key.pools)
-for name in pairs(hosts) do wake(name, pools) end
+local pools = (call.want > 0 or next(hosts)) and redis.call('SMEMBERS', key.pools)
+wake(pools)
 for i, request in ipairs(call.asks) do reply.asked[i] = ask(request[1], request[2]) end
-if call.want > 0 then
-  if lacks_arguments() then reply.withheld = call.run else lease(reply, pools) end
+if call.want > 0 and lacks_arguments() then
+  reply.withheld = call.run
+elseif call.want > 0 then
+  local succeeded, failure = pcall(lease, reply, pools, first_delayed, is_plain)
+  save_leases()
+  if not succeeded then error(failure, 0) end
 end
 if #call.waiting > 0 then
   for i, score in ipairs(redis.call('ZMSCORE', key.holds, unpack(call.waiting))) do
@@ -104,7 +112,7 @@ if #call.waiting > 0 then
   end
 end
 
-sweep_sets()
+if not is_plain then sweep_sets() end
 save_sets()
 save_hosts()
 save_counts()

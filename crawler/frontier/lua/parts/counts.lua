@@ -2,13 +2,14 @@
 local changes = {level = {}, tally = {}}
 
 local function count(hash, field, by)
-  changes[hash][field] = (changes[hash][field] or 0) + by
+  local fields = changes[hash]
+  fields[field] = (fields[field] or 0) + by
 end
 
 local function save_counts()
   for hash, fields in pairs(changes) do
     for field, by in pairs(fields) do
-      if by ~= 0 then redis.call('HINCRBY', key[hash], field, by) end
+      if by ~= 0 then redis.call('HINCRBY', key[hash], field, digits(by)) end
     end
   end
 end

@@ -2,30 +2,13 @@
 -- member is new to the seen set (kind 0) or to the run's set of unfiltered jobs (kind 1).
 -- Extras: mark (a member that lets `why` know the URL), job_id, tally, front, dead (a class),
 -- follower (see followers.lua), revisit (the job is known while its next visit is recorded),
--- claim (see is_claimed).
+-- claim (see claims.lua).
 -- Returns the positions, from 0, of the jobs that were already known, and of those that `has_hung`.
 local function is_new(set, member, extras)
   if not add(set, member) then return false end
   if extras.revisit and redis.call('HEXISTS', key.revisits, member) == 1 then return false end
   return not extras.job_id
          or redis.call('SET', key.job_id(extras.job_id), 1, 'NX', 'PX', call.job_id_ttl)
-end
-
--- For a request that its worker keeps, so nothing is queued. The claim is a member that stands for
--- it and its parent: to that parent it stays new, however often the parent runs.
--- `target` is its id, if it is filtered and so may have followers.
-local function is_claimed(set, member, claim, target)
-  if not add(set, member) then return contains(set, claim) end
-  add(set, claim)
-  if target then set_fate(call.generation, target, {'local'}) end
-  return true
-end
-
--- Its parent runs again for the sake of the others, and must not hang the next worker with it.
-local function has_hung(id)
-  local packed = redis.call('HGET', key.dead, id)
-  local letter = packed and cmsgpack.unpack(packed)
-  return letter and letter[6] == 'hung' and letter[5] >= call.run
 end
 
 local function note_extras(set, extras)
@@ -37,22 +20,30 @@ local function note_extras(set, extras)
   if extras.tally then count('tally', extras.tally, 1) end
 end
 
-local function enqueue(jobs)
+local function set_of(kind)
+  return kind == 0 and open_set(key.seen(call.generation), call.bloom) or open_set(key.once(call.run))
+end
+
+local function enqueue(jobs, any_replayed)
   if #jobs == 0 then return {} end
-  local kinds = {[0] = open_set(key.seen(call.generation), call.bloom), open_set(key.once(call.run))}
+  local kinds = {}
   local known, none, header = {}, {}, make_entry('', now, 0, '')
   local hung = {}
   -- A host's jobs in a row with one pool and priority are pushed by one command.
   local gathered = {}
-  -- A replayed job may come from an earlier run, so this run's sets would not know it.
-  local any_replayed = redis.call('EXISTS', key.replayed) == 1
-  for position, new in ipairs(jobs) do
+  for position = 1, #jobs do
+    local new = jobs[position]
     local set, host, extras = kinds[new[2]], new[3], new[8] or none
+    if not set then
+      set = set_of(new[2])
+      kinds[new[2]] = set
+    end
+    -- A replayed job may come from an earlier run, so this run's sets would not know it.
     local is_replayed = any_replayed and redis.call('HEXISTS', key.replayed, new[6]) == 1
-    if extras.claim and has_hung(new[6]) then
+    if extras.claim and rare().has_hung(new[6]) then
       known[#known + 1], hung[#hung + 1] = position - 1, position - 1
     elseif extras.claim then
-      if is_claimed(set, new[1], extras.claim, new[2] == 0 and new[6]) then
+      if rare().is_claimed(set, new[1], extras.claim, new[2] == 0 and new[6]) then
         note_extras(set, extras)
       else
         known[#known + 1] = position - 1
@@ -60,7 +51,7 @@ local function enqueue(jobs)
     elseif is_new(set, new[1], extras) and not is_replayed then
       local entry, row = new[6] .. header .. new[7], gathered[host]
       if extras.dead then
-        bury({host, new[4], new[5], entry}, extras.dead)
+        rare().bury({host, new[4], new[5], entry}, extras.dead)
       elseif extras.front then
         push({host, new[4], new[5], entry}, true)
       elseif row and row[POOL] == new[4] and row[PRIORITY] == new[5] then
@@ -75,7 +66,7 @@ local function enqueue(jobs)
     end
     if extras.follower then
       local is_queued = known[#known] ~= position - 1
-      note_redirect({host, new[4], new[5], new[6] .. header .. new[7]}, extras.follower, is_queued)
+      rare().note_redirect({host, new[4], new[5], new[6] .. header .. new[7]}, extras.follower, is_queued)
     end
   end
   for _, row in pairs(gathered) do push_all(row, row.entries, call.lifo) end

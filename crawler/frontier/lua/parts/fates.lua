@@ -6,9 +6,6 @@
 -- `fleet dead purge` adds {'purged', class, time} under the URL's own id.
 -- Fates are spread over many hashes, which Redis then keeps packed.
 local FATE_PARTS = 8192
--- A delivery costs a write and 8 bytes, so beyond this many, only a crawl that has had a
--- follower records them.
-local DELIVERIES_KEPT = 1000
 
 local function fate_part(generation, id)
   return key.fates(generation) .. ':' .. struct.unpack('>I2', id) % FATE_PARTS

@@ -35,6 +35,7 @@ local function judge_health(host, report)
   -- Answers to requests from before the breaker opened say nothing new.
   if state.open_until and not report.probe then return end
   if not report.strike then
+    if not (state.strikes or state.open_until) then return end
     state.strikes, state.open_until, state.cooldown, state.down, state.gave_up = nil
     state.failures, state.failure, state.probes = nil
     return
@@ -68,8 +69,8 @@ local function judge_pace(host, report)
 end
 
 -- A report gives back a permit, or else tells of a Crawl-delay or of a robots.txt.
-local function release(report)
-  local host = load_host(report.host)
+local function release(name, report)
+  local host = load_host(name)
   local state = host.state
   if report.crawl_delay then
     if report.crawl_delay >= (state.crawl_delay or 0) then
@@ -92,4 +93,12 @@ local function release(report)
       state.undo = nil
     end
   end
+end
+
+-- In place of a report may stand its host alone, for a success with nothing else to tell.
+local function release_all(reports)
+  local names, success = {}, {answered = true, ok = true}
+  for i = 1, #reports do names[i] = type(reports[i]) == 'table' and reports[i].host or reports[i] end
+  fetch_hosts(names, #names)
+  for i = 1, #reports do release(names[i], reports[i] == names[i] and success or reports[i]) end
 end

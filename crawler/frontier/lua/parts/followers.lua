@@ -9,21 +9,6 @@
 -- Those that wait are members of one sorted set, each headed by its target's id.
 local FOLLOWERS_A_CALL, MOST_HOPS = 500, 20
 
-local following
--- How many wait, or false in a crawl that has never had one.
-local function count_following(by)
-  if following == nil then following = tonumber(redis.call('HGET', key.level, 'following')) or false end
-  if by then
-    following = (following or 0) + by
-    redis.call('HSET', key.level, 'following', following)
-  end
-  return following
-end
-
-local function deliveries() return open_set(key.delivered(call.generation), call.bloom) end
--- As much of an id as Lua's numbers hold exactly.
-local function short_member(id) return string.format('%.0f', struct.unpack('>I6', id, 3)) end
-
 local function followers_of(id, most)
   return redis.call('ZRANGEBYLEX', key.followers, '[' .. id, '[' .. id .. '\255', 'LIMIT', 0, most)
 end
@@ -93,9 +78,7 @@ local function note_ending(id, outcome, details)
     set_fate(call.generation, id, {'again'})
   elseif outcome == 'done' then
     if details.row then clear_fate(call.generation, id) end
-    if count_following() or deliveries().size < DELIVERIES_KEPT then
-      add(deliveries(), short_member(id))
-    end
+    if records_deliveries() then add(deliveries(), short_member(id)) end
   elseif outcome == 'dead' or outcome == 'skip' or outcome == 'moved' then
     set_fate(call.generation, id, {outcome, details.moved_to or details.label, now})
   else
@@ -111,15 +94,6 @@ local function take_follower(member)
   return cmsgpack.unpack(string.sub(member, 9))
 end
 
--- A local request can be a target too, and may have no parent on its shard. A dead owner counts
--- until another has had time to make its requests again.
-local function note_locals()
-  if not call.has_locals then return redis.call('ZREM', key.local_owners, call.owner) end
-  redis.call('ZREMRANGEBYSCORE', key.local_owners, '-inf', now)
-  redis.call('ZADD', key.local_owners, now + 2 * call.lease, call.owner)
-  redis.call('PEXPIRE', key.local_owners, 2 * call.lease)
-end
-
 local function has_open_jobs()
   local level = redis.call('HMGET', key.level, 'queued', 'leased')
   local open = (tonumber(level[1]) or 0) + (changes.level.queued or 0)
@@ -129,7 +103,6 @@ end
 
 -- Settles some of those whose targets have ended.
 local function settle_followers()
-  if (count_following() or 0) == 0 then return end
   local left = FOLLOWERS_A_CALL
   while left > 0 do
     local target = redis.call('SRANDMEMBER', key.followers_due)

@@ -1,6 +1,8 @@
 -- The scripts' side of keys.py. KEYS[1] is the crawl's prefix on one shard.
 local crawl = KEYS[1]
 local shard = string.match(crawl, '^[^}]*}:')
+-- Lua turns numbers into text slowly.
+local queue_prefixes = {}
 local key = {
   alive = function(owner) return shard .. 'alive:' .. owner end,
   host = function(host) return shard .. 'host:' .. host end,
@@ -14,7 +16,8 @@ local key = {
   once = function(run) return crawl .. 'once:' .. run end,
   policies = function(of_crawl) return of_crawl .. 'policies' end,
   queue = function(pool, host, priority)
-    return crawl .. 'queue:' .. priority .. '|' .. pool .. '|' .. host
+    queue_prefixes[priority] = queue_prefixes[priority] or crawl .. 'queue:' .. priority .. '|'
+    return queue_prefixes[priority] .. pool .. '|' .. host
   end,
   ready = function(pool) return crawl .. 'ready:' .. pool end,
   drift = function(host, schema) return crawl .. 'drift:' .. schema .. '|' .. host end,
@@ -24,10 +27,28 @@ local key = {
   job_id = function(digest) return crawl .. 'job_id:' .. digest end,
   seen = function(generation) return crawl .. 'seen:' .. generation end,
   tenure = function(owner) return crawl .. 'session:' .. owner end,
+
+  dead = crawl .. 'dead',
+  delayed = crawl .. 'delayed',
+  drainer = crawl .. 'drainer',
+  followers = crawl .. 'followers',
+  followers_due = crawl .. 'followers_due',
+  garbage = crawl .. 'garbage',
+  level = crawl .. 'level',
+  local_owners = crawl .. 'local_owners',
+  owners = crawl .. 'owners',
+  paused = crawl .. 'paused',
+  pools = crawl .. 'pools',
+  replayed = crawl .. 'replayed',
+  revisit_due = crawl .. 'revisit_due',
+  revisits = crawl .. 'revisits',
+  room = crawl .. 'room',
+  run = crawl .. 'run',
+  run_ends = crawl .. 'run_ends',
+  skips = crawl .. 'skips',
+  tally = crawl .. 'tally',
+  visits = crawl .. 'visits',
+  visits_turn = crawl .. 'visits_turn',
+  worker_info = crawl .. 'worker_info',
+  workers = crawl .. 'workers',
 }
-for _, name in ipairs({'dead', 'delayed', 'drainer', 'followers', 'followers_due',
-                       'garbage', 'level', 'local_owners', 'owners', 'paused',
-                       'pools', 'replayed', 'revisit_due', 'revisits', 'room', 'run', 'run_ends',
-                       'skips', 'tally', 'visits', 'visits_turn', 'worker_info', 'workers'}) do
-  key[name] = crawl .. name
-end

@@ -6,7 +6,7 @@ local live_policies, default_limits = {}, {}
 
 local function policies_of(of_crawl)
   if not live_policies[of_crawl] then
-    live_policies[of_crawl] = redis.call('ZRANGEBYSCORE', key.policies(of_crawl), now, '+inf')
+    live_policies[of_crawl] = redis.call('ZRANGEBYSCORE', key.policies(of_crawl), now_digits, '+inf')
   end
   return live_policies[of_crawl]
 end
@@ -31,12 +31,18 @@ local function limits_in(id, host)
   return default_limits[id][1]
 end
 
-local function strictest(host, crawls)
+-- The limits of every host that only this crawl uses, if none of its policies names a host or domain.
+local common
+
+local function strictest(host, crawls, is_shared)
+  if common and not is_shared then return common end
+  local is_common = not is_shared
   local all = {delay = 0, concurrency = math.huge, jitter = 1, interval = 0, burst = math.huge}
   for of_crawl in pairs(crawls) do
     for _, id in ipairs(policies_of(of_crawl)) do
       local one = limits_in(id, host)
       if one then
+        is_common = is_common and not default_limits[id][2]
         all.delay = math.max(all.delay, one[1])
         all.concurrency = math.min(all.concurrency, one[2])
         all.jitter = math.min(all.jitter, one[3])
@@ -46,16 +52,18 @@ local function strictest(host, crawls)
       end
     end
   end
+  if is_common then common = all end
   return all
 end
 
 -- False if the caller's policy is gone and must be sent again.
 local function renew_policy()
-  for name, limits in pairs(call.limits or {}) do
-    redis.call('HSET', key.policy(call.policy), name, cmsgpack.pack(limits))
+  local policy, policies = key.policy(call.policy), key.policies(crawl)
+  if call.limits then
+    for name, limits in pairs(call.limits) do redis.call('HSET', policy, name, cmsgpack.pack(limits)) end
   end
   -- A leaving worker's policy stays a moment, until others that share it have renewed it.
-  redis.call('ZADD', key.policies(crawl), now + (call.leave and 1500 or call.lease), call.policy)
-  redis.call('ZREMRANGEBYSCORE', key.policies(crawl), '-inf', now)
-  return redis.call('PEXPIRE', key.policy(call.policy), call.lease + POLICY_TTL) == 1
+  redis.call('ZADD', policies, digits(now + (call.leave and 1500 or call.lease)), call.policy)
+  if call.limits or call.leave then redis.call('ZREMRANGEBYSCORE', policies, '-inf', now_digits) end
+  return redis.call('PEXPIRE', policy, digits(call.lease + POLICY_TTL)) == 1
 end

@@ -13,44 +13,73 @@ local HOST_TTL = 3600000
 local function is_address(name) return string.sub(name, -2) == '.@' end
 
 local hosts, alive = {}, {[call.owner] = true}
+-- By host, its state as Redis has it, or false.
+local fetched = {}
+
+-- Reads the states of the first `count` of `names` with one command, ahead of `load_host`.
+local function fetch_hosts(names, count)
+  local keys, wanted, found = {}, {}, 0
+  for i = 1, count do
+    local name = names[i]
+    -- Lua can pass a command only some thousand arguments.
+    if fetched[name] == nil and found < 2000 then
+      found = found + 1
+      fetched[name], keys[found], wanted[found] = false, key.host(name), name
+    end
+  end
+  if found == 0 then return end
+  local states = redis.call('MGET', unpack(keys))
+  for i = 1, found do fetched[wanted[i]] = states[i] end
+end
 
 local function load_host(name)
   if hosts[name] then return hosts[name] end
-  local packed = redis.call('GET', key.host(name))
+  local packed = fetched[name]
+  if packed == nil then packed = redis.call('GET', key.host(name)) end
   local state = packed and cmsgpack.unpack(packed) or {holders = {}, crawls = {}, grants = 0}
-  local busy = 0
-  for owner, held in pairs(state.holders) do
+  local busy, is_shared = 0, false
+  for owner, held in next, state.holders do
     if alive[owner] == nil then alive[owner] = redis.call('EXISTS', key.alive(owner)) == 1 end
     if alive[owner] then busy = busy + held else state.holders[owner] = nil end
   end
-  for of_crawl, until_time in pairs(state.crawls) do
-    if until_time < now then state.crawls[of_crawl] = nil end
+  for of_crawl, until_time in next, state.crawls do
+    if until_time < now then
+      state.crawls[of_crawl] = nil
+    elseif of_crawl ~= crawl then
+      is_shared = true
+    end
   end
   state.crawls[crawl] = now
-  if (state.crawl_delay_until or 0) < now then state.crawl_delay = nil end
-  if (state.auto_until or 0) < now then state.auto = nil end
+  -- Lua makes room for a field even to set it to nil.
+  if state.crawl_delay and (state.crawl_delay_until or 0) < now then state.crawl_delay = nil end
+  if state.auto and (state.auto_until or 0) < now then state.auto = nil end
   if call.auto and not is_address(name) then
     state.auto, state.auto_until = state.auto or call.auto.start, now + 120000
   end
-  hosts[name] = {name = name, state = state, busy = busy, limits = strictest(name, state.crawls)}
-  return hosts[name]
+  local host = {name = name, state = state, busy = busy, limits = strictest(name, state.crawls, is_shared)}
+  hosts[name] = host
+  return host
 end
 
 local function delay_of(host)
   local state = host.state
+  if not (state.crawl_delay or state.slow or state.auto) then return host.limits.delay end
   return math.max(host.limits.delay, state.crawl_delay or 0, state.slow or 0, state.auto or 0)
 end
 
 local function held_until(host)
-  return math.max(host.state.paused_until or 0, host.state.open_until or 0)
+  local paused, open = host.state.paused_until or 0, host.state.open_until or 0
+  return paused > open and paused or open
 end
 
 -- Jitter moves a start off the grid but not the grid, so gaps vary and the rate stays exact.
 local function next_start(host)
   local state, limits, at = host.state, host.limits, now
   if state.last then
-    at = math.max(at, state.grid + delay_of(host) * (1 + state.phase * limits.jitter),
-                  state.last + (state.crawl_delay or 0))
+    local on_grid = state.grid + delay_of(host) * (1 + state.phase * limits.jitter)
+    local after_last = state.last + (state.crawl_delay or 0)
+    if on_grid > at then at = on_grid end
+    if after_last > at then at = after_last end
   end
   if limits.interval > 0 and state.tat then
     at = math.max(at, state.tat - (limits.burst - 1) * limits.interval)
@@ -58,17 +87,17 @@ local function next_start(host)
   return at
 end
 
--- Takes the host's next start. Returns {wait, gap, number of the grant, whether it is a probe}.
+-- Takes the host's next start, `at`. Returns {wait, gap, number of the grant, whether it is a probe}.
 -- Where some URLs fail there follow: true, for its report to name the URL, and whether the probe
 -- is best made with a URL that worked.
-local function take_start(host)
-  local state, limits = host.state, host.limits
-  local at, spacing = next_start(host), delay_of(host)
+local function take_start(host, at)
+  local state, limits, spacing = host.state, host.limits, delay_of(host)
   state.undo = {grid = state.grid, phase = state.phase, last = state.last, tat = state.tat}
   state.grid = at - spacing * (state.phase or 0) * limits.jitter
   state.phase, state.last, state.grants = math.random(), at, state.grants + 1
   if limits.interval > 0 then state.tat = math.max(state.tat or 0, at) + limits.interval end
-  local permit = {at - now, math.max(spacing, limits.interval), state.grants, state.open_until ~= nil}
+  local gap = spacing > limits.interval and spacing or limits.interval
+  local permit = {at - now, gap, state.grants, state.open_until ~= nil}
   if state.sections or state.open_until then
     permit[5], permit[6] = true, permit[4] and (state.probes or 0) % 2 == 0
   end
@@ -100,8 +129,8 @@ local function take_permit(host, taker, rivals)
   local mine = state.holders[call.owner] or 0
   if mine >= concurrency / rivals then return nil, now end
   state.holders[call.owner], host.busy, state.served = mine + 1, host.busy + 1, taker
-  if not promised then state.turn = nil end
-  return take_start(host)
+  if state.turn and not promised then state.turn = nil end
+  return take_start(host, at)
 end
 
 local function free_permit(host)
@@ -112,9 +141,14 @@ local function free_permit(host)
 end
 
 local function save_hosts()
+  local usual_ttl = digits(HOST_TTL)
   for name, host in pairs(hosts) do
-    local wait = math.ceil(math.max(next_start(host), held_until(host)) - now)
-    host.state.crawls[crawl] = now + wait + 60000
-    redis.call('SET', key.host(name), cmsgpack.pack(host.state), 'PX', wait + HOST_TTL)
+    local state, at, held = host.state, next_start(host), held_until(host)
+    local wait = (at > now or held > now) and math.ceil(math.max(at, held) - now) or 0
+    state.crawls[crawl] = now + wait + 60000
+    -- Only a permit that is still held can give its start back.
+    if host.busy == 0 and state.undo then state.undo = nil end
+    local ttl = wait == 0 and usual_ttl or digits(wait + HOST_TTL)
+    redis.call('SET', key.host(name), cmsgpack.pack(state), 'PX', ttl)
   end
 end

@@ -23,9 +23,9 @@ local function push_all(job, entries, front)
   if expiries > SUSPECT_AFTER then redis.call('SET', key.solo_wait, 1, 'NX', 'PX', SOLO_WAIT) end
   local queue = key.queue(pool, host, priority)
   if redis.call(front and 'LPUSH' or 'RPUSH', queue, unpack(entries)) == #entries then
-    redis.call('ZADD', key.lanes(pool, host), -priority, priority)
+    redis.call('ZADD', key.lanes(pool, host), digits(-priority), digits(priority))
     -- The host may be waiting only because all its other jobs are set aside.
-    if redis.call('ZADD', key.ready(pool), 'LT', now, host) == 1 then
+    if redis.call('ZADD', key.ready(pool), 'LT', now_digits, host) == 1 then
       redis.call('SADD', key.pools, job[POOL])
     end
   end
@@ -36,7 +36,13 @@ end
 local function push(job, front) push_all(job, {job[ENTRY]}, front) end
 
 local function top_priority(pool, host)
-  return tonumber(redis.call('ZRANGE', key.lanes(pool, host), 0, 0)[1])
+  return tonumber(redis.call('ZRANGE', key.lanes(pool, host), '0', '0')[1])
+end
+
+-- For a lane that has run empty. Returns the next priority, if there is one.
+local function close_lane(pool, host, priority)
+  redis.call('ZREM', key.lanes(pool, host), digits(priority))
+  return top_priority(pool, host)
 end
 
 -- Returns the entry and the priority of the job after it, if there is one.
@@ -44,8 +50,7 @@ local function pop(pool, host, priority)
   local queue = key.queue(pool, host, priority)
   local entry = redis.call('LPOP', queue)
   if redis.call('EXISTS', queue) == 1 then return entry, priority end
-  redis.call('ZREM', key.lanes(pool, host), priority)
-  return entry, top_priority(pool, host)
+  return entry, close_lane(pool, host, priority)
 end
 
 local function delay(job, wait)
@@ -56,29 +61,12 @@ local function delay(job, wait)
 end
 
 -- Due jobs go to the front: behind a long queue they would miss their deadline.
+-- Returns when the first of the others is due.
 local function promote_due(by)
-  local due = redis.call('ZRANGEBYSCORE', key.delayed, '-inf', by, 'LIMIT', 0, 500)
+  local first = lowest_score(key.delayed)
+  if not first or first > by then return first end
+  local due = redis.call('ZRANGEBYSCORE', key.delayed, '-inf', by, 'LIMIT', '0', '500')
   for i = #due, 1, -1 do push(cmsgpack.unpack(due[i]), true) end
-  if #due > 0 then redis.call('ZREMRANGEBYRANK', key.delayed, 0, #due - 1) end
-end
-
--- A dead letter and a remembered skip are the job, then the time and the class or reason.
-local function ending(job, label)
-  return cmsgpack.pack({job[HOST], job[POOL], job[PRIORITY], job[ENTRY], now, label})
-end
-
-local SKIPS_KEPT = 10000
-
-local function remember_skip(job, reason)
-  count('tally', 'skipped', 1)
-  count('tally', 'skipped:' .. reason, 1)
-  redis.call('LPUSH', key.skips, ending(job, reason))
-  redis.call('LTRIM', key.skips, 0, SKIPS_KEPT - 1)
-end
-
-local function bury(job, failure)
-  redis.call('HSET', key.dead, id_of(job[ENTRY]), ending(job, failure))
-  redis.call('HDEL', key.replayed, id_of(job[ENTRY]))
-  count('tally', 'dead', 1)
-  count('tally', 'dead:' .. failure, 1)
+  redis.call('ZREMRANGEBYRANK', key.delayed, 0, #due - 1)
+  return lowest_score(key.delayed)
 end

@@ -4,8 +4,6 @@
 -- Exact: linear hashing over Redis's packed integer sets. A part not yet split holds twice the
 -- mean, which must stay below the 512 members up to which Redis packs.
 local MEAN_PART = 200
--- Bloom: one bitmap of 64 KiB, less the string's header, holds all bits of a member.
-local PART_BITS = (65536 - 16) * 8
 
 local sets = {}
 
@@ -21,7 +19,10 @@ local function open_set(name, bloom)
 end
 
 -- Lua's numbers are doubles, so take only as many digits as stay exact.
-local function spread(member) return math.abs(tonumber(string.sub(member, -15))) end
+local function spread(member)
+  local number = string.sub(member, -15) + 0
+  return number < 0 and -number or number
+end
 
 local function round_size(parts)
   local _, exponent = math.frexp(parts)
@@ -50,55 +51,17 @@ local function split(set)
   set.parts, set.round = set.parts + 1, nil
 end
 
--- Each layer takes twice the members at half the error, so the errors sum to less than the stated.
-local function bloom_layers(set)
-  if not set.layers or set.size >= set.room then
-    local capacity, error, first = set.capacity, set.error / 2, 0
-    set.layers, set.room = {}, 0
-    repeat
-      local parts = math.ceil(-capacity * math.log(error) / math.log(2) ^ 2 / PART_BITS)
-      local probes = math.ceil(-math.log(error) / math.log(2))
-      table.insert(set.layers, {first = first, parts = parts, probes = probes})
-      set.room, first = set.room + capacity, first + parts
-      capacity, error = capacity * 2, error / 2
-    until set.room > set.size
-    set.parts = first
-  end
-  return set.layers
-end
-
-local function bloom_bits(set, layer, member, write)
-  local digest = redis.sha1hex(member)
-  local function word(i) return tonumber(string.sub(digest, i * 8 + 1, i * 8 + 8), 16) end
-  local part = set.name .. ':' .. (layer.first + word(0) % layer.parts)
-  local position, step, fields = word(1), word(2), {}
-  for i = 1, layer.probes do
-    position, step = (position + step) % PART_BITS, step + i
-    local n = #fields
-    fields[n + 1], fields[n + 2], fields[n + 3] = write and 'SET' or 'GET', 'u1', position
-    if write then fields[n + 4] = 1 end
-  end
-  -- Made at full size, since Redis doubles a string that grows.
-  if write and redis.call('EXISTS', part) == 0 then redis.call('SETBIT', part, PART_BITS - 1, 0) end
-  for _, bit in ipairs(redis.call(write and 'BITFIELD' or 'BITFIELD_RO', part, unpack(fields))) do
-    if bit == 0 then return false end
-  end
-  return true
-end
+--@lazy filter: bloom
 
 local function contains(set, member)
-  if not set.capacity then return redis.call('SISMEMBER', exact_part(set, member), member) == 1 end
-  for _, layer in ipairs(bloom_layers(set)) do
-    if bloom_bits(set, layer, member) then return true end
-  end
-  return false
+  if set.capacity then return filter().bloom_contains(set, member) end
+  return redis.call('SISMEMBER', exact_part(set, member), member) == 1
 end
 
 -- True if the member is new.
 local function add(set, member)
   if set.capacity then
-    if contains(set, member) then return false end
-    bloom_bits(set, set.layers[#set.layers], member, true)
+    if not filter().bloom_add(set, member) then return false end
   else
     if redis.call('SADD', exact_part(set, member), member) == 0 then return false end
     if set.size > set.parts * MEAN_PART then split(set) end
@@ -115,7 +78,7 @@ end
 local function save_sets()
   for name, set in pairs(sets) do
     if set.changed then
-      redis.call('HSET', name, 'size', set.size, 'parts', set.parts)
+      redis.call('HSET', name, 'size', digits(set.size), 'parts', digits(set.parts))
       if set.capacity then redis.call('HSET', name, 'capacity', set.capacity, 'error', set.error) end
     end
   end
@@ -125,7 +88,7 @@ end
 local function sweep_sets()
   local allowed = 200
   while allowed > 0 do
-    local name = redis.call('LINDEX', key.garbage, 0)
+    local name = redis.call('LINDEX', key.garbage, '0')
     if not name then return end
     local parts = tonumber(redis.call('HGET', name, 'parts')) or 0
     local left = math.max(parts - allowed, 0)

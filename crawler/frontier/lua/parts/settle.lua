@@ -1,131 +1,67 @@
--- The end of a lease.
-local MAX_EXPIRIES, NONE = SUSPECT_AFTER + 2, {}
-
-local function expire(job)
-  local entry = job[ENTRY]
-  local expiries = expiries_of(entry) + 1
-  job[ENTRY] = make_entry(id_of(entry), born_of(entry), expiries, payload_of(entry))
-  count('tally', 'expired', 1)
-  if expiries >= MAX_EXPIRIES then
-    note_ending(id_of(entry), 'dead', {label = 'lease_expired'})
-    return bury(job, 'lease_expired')
-  end
-  -- Spread out, so that a page that kills workers meets other batch mates next time.
-  delay(job, 1 + math.min(call.lease / 4, 1000) * 2 ^ (expiries - 1) * math.random())
-end
-
--- The interval counts from `since`, or from now if that is 0.
-local function record_visit(job, member, id, payload, interval, since)
-  job[ENTRY] = make_entry(id, now, 0, payload)
-  redis.call('HSET', key.revisits, member, cmsgpack.pack(job))
-  redis.call('ZADD', key.revisit_due, (since > 0 and since or now) + interval, member)
-end
-
-local OUTCOMES = {done = 1, skip = 1, dead = 1, retry = 1, back = 1, expire = 1, moved = 1}
+-- The end of a lease. Each answer is {token, outcome, details}: a LeaseOutcome and a Settlement of
+-- leases.py. A job that is simply done ends here, and any other in outcomes.lua.
 
 -- Call this before any write, since Redis does not roll back a script that fails.
 local function check_outcomes(answers)
-  for _, answer in ipairs(answers) do
-    if not OUTCOMES[answer[2]] then
-      error({err = 'ERR unknown lease outcome: ' .. tostring(answer[2])})
+  local outcomes = {done = 1, skip = 1, dead = 1, retry = 1, back = 1, expire = 1, moved = 1}
+  for i = 1, #answers do
+    if not outcomes[answers[i][2]] then
+      error({err = 'ERR unknown lease outcome: ' .. tostring(answers[i][2])})
     end
   end
 end
 
--- The run in which a replayed job ends has met it, though no link may have led to it yet.
-local function forget_replay(id)
-  local member = redis.call('HGET', key.replayed, id)
-  if not member then return end
-  redis.call('HDEL', key.replayed, id)
-  add(open_set(key.seen(call.generation), call.bloom), member)
-  add(open_set(key.once(call.run)), member)
+local function count_details(details, visits)
+  visits[#visits + 1] = details.visit
+  if details.tallies then
+    for name, by in pairs(details.tallies) do count('tally', name, by) end
+  end
+  if details.tally then count('tally', details.tally, 1) end
+  if details.records then count('tally', 'records', details.records) end
 end
 
-local GOES_ON = {retry = 1, back = 1, expire = 1}
-
-local function forget_earlier_letter(id)
-  local letter = redis.call('HGET', key.dead, id)
-  if letter and cmsgpack.unpack(letter)[5] < call.run then redis.call('HDEL', key.dead, id) end
-end
-
--- Each answer is {token, outcome, details}: a LeaseOutcome and a Settlement of leases.py.
-local function settle(answers)
-  local leases = key.leases(call.owner)
-  local any_dead = #answers > 0 and redis.call('EXISTS', key.dead) == 1
-  local any_replayed = #answers > 0 and redis.call('EXISTS', key.replayed) == 1
-  local visits = {}
-  for _, answer in ipairs(answers) do
-    local packed = redis.call('HGET', leases, answer[1])
-    local outcome, details = answer[2], answer[3] or {}
-    if packed then
-      redis.call('HDEL', leases, answer[1])
-      count('level', 'leased', -1)
-    end
-    local job = packed and cmsgpack.unpack(packed) or details.row
-    if job then
-      job[POOL] = details.pool or job[POOL]
-      local id = id_of(job[ENTRY])
-      if details.payload then job[ENTRY] = make_entry(id, born_of(job[ENTRY]), 0, details.payload) end
-      if any_replayed and not GOES_ON[outcome] then forget_replay(id) end
-      note_ending(id, outcome, details)
-      visits[#visits + 1] = details.visit
-      for name, by in pairs(details.tallies or NONE) do count('tally', name, by) end
-      if details.tally then count('tally', details.tally, 1) end
-      if details.records then count('tally', 'records', details.records) end
-      if outcome == 'done' then
-        count('tally', 'done', 1)
-        -- A letter from an earlier run is answered by this success.
+-- Settles the answers from `first` to `last`, and adds to `visits` what they tell of their pages.
+local function settle_some(answers, first, last, any_replayed, visits)
+  local leases, tokens, is_answered, none = key.leases(call.owner), {}, {}, {}
+  for i = first, last do tokens[i - first + 1] = digits(answers[i][1]) end
+  local held = redis.call('HMGET', leases, unpack(tokens))
+  local any_dead = redis.call('EXISTS', key.dead) == 1
+  local is_simple = not any_replayed and (count_following() or 0) == 0
+  local needs_ids, done = any_dead or records_deliveries(), 0
+  for i = 1, #tokens do
+    local answer = answers[first + i - 1]
+    local outcome, details = answer[2], answer[3] or none
+    local packed = not is_answered[tokens[i]] and held[i]
+    is_answered[tokens[i]] = true
+    if packed or details.row then
+      if details ~= none then count_details(details, visits) end
+      if outcome == 'done' then done = done + 1 end
+      if outcome ~= 'done' or not is_simple or details.row or details.revisit or details.unshared then
+        local job = packed and cmsgpack.unpack(packed) or details.row
+        rare().end_lease(job, outcome, details, any_dead, any_replayed)
+      elseif needs_ids then
+        local id = id_of(cmsgpack.unpack(packed)[ENTRY])
+        if records_deliveries() then add(deliveries(), short_member(id)) end
         if any_dead then redis.call('HDEL', key.dead, id) end
-        if details.revisit then record_visit(job, unpack(details.revisit)) end
-      elseif outcome == 'skip' then
-        remember_skip(job, details.label)
-        for _, member in ipairs(details.unseen or NONE) do
-          remove(open_set(key.seen(call.generation), call.bloom), member)
-        end
-        -- The reason outlasts the history.
-        for _, mark in ipairs(details.marks or {}) do add(open_set(key.once(call.run)), mark) end
-      elseif outcome == 'dead' then
-        if details.origin then job[ENTRY] = details.origin .. string.sub(job[ENTRY], 9) end
-        bury(job, details.label)
-      elseif outcome == 'retry' then
-        count('tally', 'retried:' .. details.label, 1)
-        delay(job, details.wait)
-      elseif outcome == 'back' then
-        delay(job, details.wait or 0)
-      elseif outcome == 'expire' then
-        expire(job)
-      elseif any_dead then
-        -- 'moved': it goes on under another id, which is already queued, and may die there anew.
-        forget_earlier_letter(id)
       end
     end
+  end
+  count('tally', 'done', done)
+  -- Last, so that a script that fails on the way loses no job.
+  count('level', 'leased', -redis.call('HDEL', leases, unpack(tokens)))
+end
+
+local function settle(answers, any_replayed)
+  local visits = {}
+  -- Lua can pass a command only some thousand arguments.
+  for first = 1, #answers, 1000 do
+    settle_some(answers, first, math.min(first + 999, #answers), any_replayed, visits)
   end
   if #visits > 0 then redis.call('XADD', key.visits, '*', 'visits', table.concat(visits)) end
 end
 
--- Any job of a worker with local requests may be their parent. An expiry tells its next worker not
--- to drop the links that it remembers, and one alone makes no job a suspect.
-local function hand_back(job)
-  local entry = job[ENTRY]
-  local has_locals = call.has_locals or redis.call('ZSCORE', key.local_owners, call.owner)
-  if has_locals and expiries_of(entry) == 0 then
-    job[ENTRY] = make_entry(id_of(entry), born_of(entry), 1, payload_of(entry))
-  end
-  push(job, true)
-end
-
--- Ends an owner, whose later calls are then refused, and passes each of its jobs to `rescue`.
-local function end_tenure(owner, rescue)
-  for _, packed in ipairs(redis.call('HVALS', key.leases(owner))) do
-    count('level', 'leased', -1)
-    rescue(cmsgpack.unpack(packed))
-  end
-  redis.call('UNLINK', key.leases(owner), key.tenure(owner), key.alive(owner))
-  redis.call('ZREM', key.owners, owner)
-end
-
 local function reap()
-  for _, owner in ipairs(redis.call('ZRANGEBYSCORE', key.owners, '-inf', now, 'LIMIT', 0, 4)) do
-    end_tenure(owner, expire)
+  for _, owner in ipairs(redis.call('ZRANGEBYSCORE', key.owners, '-inf', now_digits, 'LIMIT', '0', '4')) do
+    rare().end_tenure(owner, rare().expire)
   end
 end
