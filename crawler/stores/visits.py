@@ -2,7 +2,8 @@
 
 import struct
 import zlib
-from base64 import b64decode, b64encode
+from base64 import b64decode
+from binascii import b2a_base64
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
@@ -58,8 +59,8 @@ def record_link(identity: Identity) -> str:
 
 
 def pack_links(urls: Iterable[str]) -> str:
-    hashes = set(map(zlib.crc32, map(str.encode, urls)))
-    return b64encode(struct.pack(f">{len(hashes)}I", *hashes)).decode()
+    hashes = list(map(zlib.crc32, map(str.encode, set(urls))))
+    return b2a_base64(struct.pack(f">{len(hashes)}I", *hashes), newline=False).decode()
 
 
 def unpack_links(links: str) -> Iterable[int]:

@@ -17,6 +17,8 @@ from crawler.stores.urls import describe
 #: The URL's own options win over these.
 _OPTIONS = {"application_name": "scrapy-fleet", "connect_timeout": 5, "client_encoding": "UTF8"}
 _SILENCE_SECONDS = 60
+_HAS_LZ4 = """SELECT 1 FROM pg_settings WHERE name = 'default_toast_compression'
+    AND 'lz4' = ANY(enumvals) AND source = 'default'"""
 # Classes of SQLSTATE: bad data, a constraint, a limit, and an exception that a trigger raised.
 _THE_RECORDS_FAULT = ("22", "23", "54", "P0")
 
@@ -38,6 +40,8 @@ class Connection:
             )
         self._db: AsyncConnection[Any] | None = None
         self._turn = asyncio.Lock()
+        #: What a transaction sets on the server that this connection leads to.
+        self._compression: str | None = None
 
     async def connect(self) -> AsyncConnection[Any]:
         """A new one, which the caller closes."""
@@ -53,7 +57,7 @@ class Connection:
     async def turn(self, silence: float | None = None) -> AsyncIterator[AsyncConnection[Any]]:
         async with self._turn:
             if self._db is None or self._db.closed:
-                self._db = await self.connect()
+                self._db, self._compression = await self.connect(), None
             # The driver has no timeout of its own for a server that stops answering.
             alarm = asyncio.get_running_loop().call_later(
                 silence or _SILENCE_SECONDS, _cut, self._db
@@ -72,13 +76,18 @@ class Connection:
     async def transaction(
         self, silence: float | None = None
     ) -> AsyncIterator[AsyncConnection[Any]]:
-        async with self.turn(silence) as db, db.transaction():
-            # A frozen worker must not keep its locks.
-            await db.execute(
-                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
-                "SET LOCAL idle_in_transaction_session_timeout = '30s'"
-            )
-            yield db
+        async with self.turn(silence) as db:
+            if self._compression is None:
+                # The default, pglz, is slow on long text. An administrator's own choice stays.
+                has_lz4 = await (await db.execute(_HAS_LZ4)).fetchone()
+                self._compression = "SET LOCAL default_toast_compression = lz4" if has_lz4 else ""
+            async with db.transaction():
+                # A frozen worker must not keep its locks.
+                await db.execute(
+                    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
+                    f"SET LOCAL idle_in_transaction_session_timeout = '30s';{self._compression}"
+                )
+                yield db
 
     async def close(self) -> None:
         if self._db is not None:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import asdict
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -28,6 +29,7 @@ _AS_TEXT = {"data": "data::text", "published_day": "to_char(published_day, 'YYYY
     for name in ("captured_at", "last_seen_at", "gone_at")
 }
 _COLUMNS = ", ".join(COLUMNS)
+_values_of = attrgetter(*COLUMNS)
 _PAGE = ", ".join(PAGE_FIELDS)
 _GIVEN = "jsonb_populate_recordset(NULL::fleet_records, %s::jsonb) given"
 _SAME = "(r.spider, r.key, r.kind) = (%s, given.key, given.kind)"
@@ -159,8 +161,7 @@ class PostgresStore(SqlStore):
         query = f"""INSERT INTO fleet_pages (spider, series, {_PAGE}) SELECT %s, %s, {_PAGE}
             FROM jsonb_populate_recordset(NULL::fleet_pages, %s::jsonb)
             ON CONFLICT (id, series, spider) DO UPDATE SET {upsert_clause("greatest")}"""
-        rows = [{name: getattr(visit, name) for name in PAGE_FIELDS} for visit in visits]
-        await self._query(query, spider, series, _to_json(rows))
+        await self._query(query, spider, series, _to_json(visits))
 
     async def quarantine(self, spider: str, entries: Sequence[Quarantined]) -> None:
         query = """INSERT INTO fleet_quarantine
@@ -218,8 +219,7 @@ async def _apply(db: AsyncConnection[Any], spider: str, writes: WritePlan) -> No
 
 def _rows(records: Sequence[Record], with_data: bool = True) -> str:
     """One JSON array, with each record's data spliced in as the text that it already is."""
-    rows = []
-    for record in records:
-        head = _to_json({name: getattr(record, name) for name in COLUMNS if name != "data"})
-        rows.append(f'{head[:-1]},"data":{record.data}}}' if with_data else head)
-    return f"[{','.join(rows)}]"
+    rows = [dict(zip(COLUMNS, _values_of(record), strict=True)) for record in records]
+    for row in rows:
+        row["data"] = msgspec.Raw(row["data"]) if with_data else None
+    return _to_json(rows)
