@@ -16,7 +16,7 @@ from crawler.config.receivers import is_webhook, receiver_name, unlogged
 from crawler.config.startup import startup_of
 from crawler.config.table import FleetSettings
 from crawler.frontier.history import Report
-from crawler.policy.secrets import is_secret
+from crawler.policy.secrets import without_secrets
 from crawler.policy.verdict import Verdict
 from crawler.runs.text import crawl_and_arguments, figure_lines, title
 from crawler.scheduling.scheduler import worker_opened
@@ -59,7 +59,7 @@ class Notices(FromCrawler):
         self._has_started = not self._crawler.stats.get_value("fleet/error")
 
     async def _run_ended(self, run: Report) -> None:
-        run = run | {name: _without_secrets(run[name]) for name in ("arguments", "given_arguments")}
+        run = run | {name: without_secrets(run[name]) for name in ("arguments", "given_arguments")}
         await self._send(run, f"{title(run)}: {run['verdict']}", figure_lines(run))
 
     def _drift_paused(self, host: str, reason: str) -> None:
@@ -70,7 +70,7 @@ class Notices(FromCrawler):
             "run": run.id,
             "crawl": self._worker.crawl.name,
             "spider": run.spider,
-            "arguments": _without_secrets(run.resolved or {}),
+            "arguments": without_secrets(run.resolved or {}),
             "verdict": Verdict.RUNNING,
             "reasons": [reason],
             "host": host,
@@ -101,7 +101,7 @@ class Notices(FromCrawler):
             "run": run,
             "crawl": worker.crawl.name if worker else crawl_name(crawler.settings, spider),
             "spider": spider,
-            "arguments": _without_secrets({name: str(value) for name, value in given.items()}),
+            "arguments": without_secrets({name: str(value) for name, value in given.items()}),
             "verdict": Verdict.FAILED,
             "reasons": [error],
         }
@@ -139,10 +139,6 @@ class Notices(FromCrawler):
                     await asyncio.sleep(pause)
                     pause = min(pause * 2, _LONGEST_PAUSE)
         return f"{problem}, for {self._deadline:g} s"
-
-
-def _without_secrets(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {name: "(hidden)" if is_secret(name) else value for name, value in arguments.items()}
 
 
 async def _post(url: str, notice: dict[str, Any]) -> None:

@@ -180,7 +180,9 @@ class RunTracker:
             place = Place(visit.page.hex(), visit.parent.hex(), visit.records, visit.position)
             visit.records += 1
             visit.urls.append(record_link(identity))
-        return Sighting(await self.stored_run(self._worker.membership.run), place)
+        run = self._worker.membership.run
+        begun = self._begun.get((run.id, self._series_of(run)))
+        return Sighting(begun or await self.stored_run(run), place)
 
     def _describe(self, job: Job, outcome: LeaseOutcome, details: Settlement) -> bytes | None:
         visit = job.visit
