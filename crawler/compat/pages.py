@@ -5,13 +5,14 @@ Each handles the usual case, with Scrapy's result, and leaves every other to Scr
 
 import codecs
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from time import monotonic_ns
 from typing import Any
 
 import parsel
 from scrapy import Request
+from scrapy.downloadermiddlewares import redirect
 from scrapy.http import HtmlResponse, Response, TextResponse
 from scrapy.http.response import text
 from scrapy.selector import Selector, unified
@@ -37,6 +38,8 @@ def install(plain_url: Callable[[str, str, str], str | None]) -> None:
     for user in (text, unified):
         if vars(user)["get_base_url"] is _stock_base_url:
             vars(user)["get_base_url"] = get_base_url
+    if vars(redirect)["get_meta_refresh"] is scrapy_response.get_meta_refresh:
+        vars(redirect)["get_meta_refresh"] = get_meta_refresh
     if (
         is_stock(HtmlResponse, "follow", "urljoin", "encoding")
         and is_stock(Response, "follow")
@@ -78,6 +81,12 @@ def get_base_url(response: TextResponse) -> str:
     return base
 
 
+def get_meta_refresh(response: TextResponse, ignore_tags: Iterable[str]) -> tuple[Any, Any]:
+    if "http-equiv" not in (head := head_of(response)).lower():
+        return None, None
+    return html.get_meta_refresh(head, get_base_url(response), response.encoding, ignore_tags)
+
+
 def _selector(response: HtmlResponse) -> Selector:
     """lxml reads UTF-8, so a body in it need not be decoded and encoded again."""
     if response._cached_selector is not None:
@@ -94,6 +103,8 @@ def _selector(response: HtmlResponse) -> Selector:
 
 def _is_utf8(body: bytes) -> bool:
     """In pieces, because one wide character makes the decoding of all around it slow."""
+    if body.isascii():
+        return True
     at, view = 0, memoryview(body)
     try:
         while at < len(body):
@@ -109,19 +120,27 @@ def _quicken_results() -> None:
     stock_init, stock_get = Selector.__init__, Selector.get
 
     @wraps(stock_init)
-    def init(self: Any, *arguments: Any, **named: Any) -> None:
-        if arguments or len(named) != 4 or type(named.get("root")) is not str:
-            return stock_init(self, *arguments, **named)
-        try:
-            self._expr, self.type = named["_expr"], named["type"]
-            self.namespaces = self._default_namespaces | named["namespaces"]
-        except (KeyError, TypeError):
-            return stock_init(self, **named)
-        if self.type != "html":
-            return stock_init(self, **named)
-        self.root, self._huge_tree = named["root"], True
+    def init(
+        self: Any,
+        response: Any = None,
+        text: Any = None,
+        type: Any = None,
+        root: Any = unified._NOT_SET,
+        *,
+        _expr: Any = None,
+        namespaces: Any = None,
+        **named: Any,
+    ) -> None:
+        is_result = response is None and text is None and namespaces and not named
+        if not (is_result and type == "html" and isinstance(root, str)):
+            stock_init(
+                self, response, text, type, root, _expr=_expr, namespaces=namespaces, **named
+            )
+            return
+        self.root, self.type, self._expr = root, type, _expr
+        self.namespaces = {**self._default_namespaces, **namespaces}
         self.response = self._text = None
-        return None
+        self._huge_tree = True
 
     @wraps(stock_get)
     def get(self: Selector) -> Any:

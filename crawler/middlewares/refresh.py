@@ -6,7 +6,6 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import HtmlResponse, Response
 from scrapy.utils.response import get_meta_refresh
 
-from crawler.compat.pages import head_of
 from crawler.frontier.jobs import canonical
 
 #: A page that reloads within this many seconds may be setting a cookie, so it is asked once more.
@@ -17,9 +16,6 @@ class RefreshMiddleware(MetaRefreshMiddleware):
     """Scrapy's meta refresh middleware, for which a page that reloads itself is a page."""
 
     def process_response(self, request: Request, response: Response) -> Request | Response:  # type: ignore[override]
-        # Scrapy would decode the whole page to look at its start.
-        if not isinstance(response, HtmlResponse) or "http-equiv" not in head_of(response).lower():
-            return response
         try:
             result: Request | Response = super().process_response(request, response)
         except IgnoreRequest:

@@ -10,6 +10,7 @@ from functools import partial
 
 import pytest
 from scrapy import Request
+from scrapy.downloadermiddlewares import redirect
 from scrapy.http import HtmlResponse, Response
 from scrapy.linkextractors import LinkExtractor, lxmlhtml
 from scrapy.spidermiddlewares.referer import DefaultReferrerPolicy
@@ -44,6 +45,7 @@ EXTRACTORS = [
 FOLLOWS = [{"meta": {"a": 1}, "priority": 2}, {"encoding": "cp1252"}, {"callback": "parse"}]
 EDGES = [b""] * 12 + [b" \n", b"\xef\xbb\xbf", b"\xff\xfe", b"\xc2\xa0", b"\x1c", b"\0", b"\xe2"]
 ODD = [b""] * 6 + [b"\0", b"\xff", b"\xed\xa0\x80", b"\xe2\x82", b"<meta charset=gbk>", b"\r\n"]
+ODD += [b'<meta HTTP-EQUIV="&#114;efresh" content="1; url=next">'] * 3
 TAGS = ["<a href=%s>t</a>", "<area href=%s>", "<img src=%s>", "<nav><A HREF=%s rel=nofollow></nav>"]
 
 
@@ -98,6 +100,7 @@ def readings(chance):
         page = HtmlResponse(
             "http://a.test/", body=body, headers={"Content-Type": f"text/html{charset}"}
         )
+        yield repr(redirect.get_meta_refresh(page, ignore_tags=["noscript"]))
         yield repr(page.follow("x"))
         yield repr((page.selector.get(), page.selector.root.base_url, page.selector.response))
         for found in (*page.css("a::attr(href)"), *page.xpath("count(//a)"), *page.css("a")):
