@@ -1,6 +1,7 @@
 """How much one call to Redis may carry."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 from crawler.frontier.jobs import NewJob
 from crawler.frontier.overflow import Answer
@@ -33,3 +34,8 @@ def fitting(sizes: Iterable[int], beside: int = 0) -> int:
             break
         count += 1
     return count
+
+
+def jobs_in_call(jobs: list[NewJob], most: int) -> int:
+    """How many of the first ``most`` jobs go into one call."""
+    return fitting(map(job_bytes, islice(jobs, min(most, JOBS_A_CALL))))

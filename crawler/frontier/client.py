@@ -11,16 +11,14 @@ import math
 import random
 import uuid
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass, field
-from itertools import islice
 from time import monotonic
 from typing import Any, Unpack
 
-from crawler.frontier.batches import JOB_BYTES, JOBS_A_CALL, answer_bytes, fitting, job_bytes
+from crawler.frontier.batches import JOB_BYTES, JOBS_A_CALL, job_bytes, jobs_in_call
 from crawler.frontier.budget import PageBudget
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.jobs import NewJob, StoredJob
-from crawler.frontier.keys import Keys, shard_index
+from crawler.frontier.keys import shard_index
 from crawler.frontier.leases import (
     Lease,
     LeaseHolder,
@@ -30,14 +28,14 @@ from crawler.frontier.leases import (
     Settlement,
     Terms,
 )
-from crawler.frontier.overflow import Answer, Overflow
+from crawler.frontier.overflow import Overflow
 from crawler.frontier.replies import ExchangeReply
 from crawler.frontier.runs import Run
+from crawler.frontier.shards import FASTEST_POLL, IDLE_POLL, Shard
 
 logger = logging.getLogger(__name__)
 
 LEASES_A_CALL = 1000
-FASTEST_POLL, IDLE_POLL = 0.005, 0.1
 #: How often a worker with unused permits asks whether their hosts were paused.
 HOLD_POLL = 0.04
 #: A permit is not used on older news than this.
@@ -49,24 +47,6 @@ LARGE_BACKLOG, LARGEST_BACKLOG = 2**20, 32 * 2**20
 ROOM_FOR = 30
 
 Divert = Callable[[list[NewJob]], Awaitable[list[NewJob]]]
-
-
-@dataclass(eq=False)
-class _Shard:
-    keys: Keys
-    seq: int = 0
-    confirmed: int = 0
-    jobs: list[NewJob] = field(default_factory=list)
-    #: New jobs that Redis had no memory for.
-    refused: list[NewJob] = field(default_factory=list)
-    releases: list[dict[str, Any]] = field(default_factory=list)
-    answers: list[Answer] = field(default_factory=list)
-    asks: list[tuple[str, bool, "asyncio.Future[Permit | Refusal]"]] = field(default_factory=list)
-    synced_at: float = -math.inf
-    #: When the call was sent that last brought news of its hosts' holds.
-    news_at: float = -math.inf
-    poll_at: float = 0
-    poll_pause: float = FASTEST_POLL
 
 
 class FrontierClient:
@@ -109,11 +89,13 @@ class FrontierClient:
         self.budget: PageBudget | None = None
         self._terms = terms
         self._wire = terms.wire(len(crawl.shards))
-        self._shards = [_Shard(keys) for keys in crawl.shards]
+        self._shards = [Shard(keys) for keys in crawl.shards]
         self._heartbeat = min(terms.lease_seconds / 4, 1)
         self._woken = asyncio.Event()
         self._flushes: list[asyncio.Future[bool]] = []
         self._refreshes: list[asyncio.Future[None]] = []
+        #: How many of each shard's answers have all their jobs in Redis since the last round.
+        self._cleared: dict[Shard, int] = {}
         self._sent_bytes = 0
         self._refused_at = -math.inf
         self._draining_until = 0.0
@@ -135,7 +117,7 @@ class FrontierClient:
         for shard in self._shards:
             shard.seq = int(await redis.hget(shard.keys[f"session:{owner}"], "seq") or 0)
 
-    def _shard(self, host: str) -> _Shard:
+    def _shard(self, host: str) -> Shard:
         shards = self._shards
         return shards[0] if len(shards) == 1 else shards[shard_index(host, len(shards))]
 
@@ -187,8 +169,7 @@ class FrontierClient:
     def release(self, permit: Permit, **report: Any) -> None:
         """Give a permit back. ``report`` is what ``lua/parts/feedback.lua`` reads."""
         if permit.owner == self.owner:
-            report |= {"host": permit.host, "grant": permit.grant, "probe": permit.probe}
-            self._shard(permit.host).releases.append(report)
+            self._shard(permit.host).release(permit, report)
             self._woken.set()
 
     def note(self, host: str, **report: Any) -> None:
@@ -299,13 +280,13 @@ class FrontierClient:
         is_crammed = self.noted_bytes - self._sent_bytes > LARGEST_BACKLOG
         return 0 if self._leaving or is_crammed else self.holder.want()
 
-    def _waiting(self) -> dict[_Shard, list[str]]:
-        waiting: dict[_Shard, list[str]] = {}
+    def _waiting(self) -> dict[Shard, list[str]]:
+        waiting: dict[Shard, list[str]] = {}
         for host in self.holder.waiting_hosts():
             waiting.setdefault(self._shard(host), []).append(host)
         return waiting
 
-    def _sync_due(self, shard: _Shard, waiting: Collection[_Shard]) -> float:
+    def _sync_due(self, shard: Shard, waiting: Collection[Shard]) -> float:
         """When the shard needs a call, whether or not it has work to give."""
         if shard.jobs or shard.answers or shard.releases or shard.asks:
             return 0
@@ -315,7 +296,7 @@ class FrontierClient:
         has_jobs = self.holder.has_jobs()
         return shard.synced_at + (self._heartbeat if has_jobs else self._terms.lease_seconds / 4)
 
-    def _due(self, shard: _Shard, wanting: bool, waiting: Collection[_Shard]) -> float:
+    def _due(self, shard: Shard, wanting: bool, waiting: Collection[Shard]) -> float:
         due = self._sync_due(shard, waiting)
         return min(due, shard.poll_at) if wanting else due
 
@@ -323,6 +304,7 @@ class FrontierClient:
         # Counted at one instant: these answers wait for exactly these jobs.
         owed = {shard: len(shard.jobs) for shard in self._shards}
         answerable = {shard: len(shard.answers) for shard in self._shards}
+        cleared, self._cleared = self._cleared, {}
         self._has_locals = self.holder.has_local_requests() or (
             self._has_locals and self.backlog > 0
         )
@@ -330,13 +312,15 @@ class FrontierClient:
             owed = await self._divert(owed, self.budget.admit)
         if self.divert:
             owed = await self._divert(owed, self.divert)
+        if not everywhere and self._can_overlap(owed):
+            return await self._send_overlapped(owed, answerable, cleared)
         if self.is_full:
             statuses = set(await asyncio.gather(*map(self._send_refused, self._shards)))
             if statuses - {b"ok", b"full"}:
                 return statuses
             # A flush that has waited for these jobs must hear from every shard.
             everywhere = everywhere or not self.is_full
-        while ahead := {s: _batch(s.jobs, n) for s, n in owed.items() if n}:
+        while ahead := {s: jobs_in_call(s.jobs, n) for s, n in owed.items() if n}:
             # With one shard, the last jobs can share an atomic call with the answers.
             if len(self._shards) == 1 and ahead == owed and self.overflow is None:
                 break
@@ -362,7 +346,34 @@ class FrontierClient:
             return {await calls[0]}
         return set(await asyncio.gather(*calls))
 
-    async def _send_local_ends(self, answerable: dict[_Shard, int]) -> set[bytes]:
+    def _can_overlap(self, owed: dict[Shard, int]) -> bool:
+        """Whether another round is sure to follow, and no answer needs more care than usual."""
+        if len(owed) == 1 or self.overflow is not None or self._has_locals or not self._want():
+            return False
+        return any(owed.values()) and all(
+            jobs_in_call(shard.jobs, count) == count and not shard.has_local_ends()
+            for shard, count in owed.items()
+        )
+
+    async def _send_overlapped(
+        self, owed: dict[Shard, int], answerable: dict[Shard, int], cleared: dict[Shard, int]
+    ) -> set[bytes]:
+        """One call a shard instead of two: this round's jobs, with the last round's answers."""
+        want, waiting, now = self._want(), self._waiting(), monotonic()
+        due = [s for s in self._shards if self._due(s, want > 0, waiting) <= now]
+        share = min(math.ceil(want / len(due)), LEASES_A_CALL)
+        sent = {s: s.answers_in_call(cleared.get(s, 0), owed[s]) for s in due}
+        calls = [
+            self._send(s, owed[s], sent[s], share)
+            if self._sync_due(s, waiting) <= now
+            else self._poll(s, share)
+            for s in due
+        ]
+        if (statuses := set(await asyncio.gather(*calls))) == {b"ok"}:
+            self._cleared = {s: answerable[s] - sent[s] for s in due}
+        return statuses
+
+    async def _send_local_ends(self, answerable: dict[Shard, int]) -> set[bytes]:
         """Send these answers before their parents', which may go to other shards.
 
         Takes them off ``answerable``. Returns any statuses that are not "ok".
@@ -376,24 +387,23 @@ class FrontierClient:
                 calls.append(self._send_rest(shard, 0, len(ends), 0))
         return set(await asyncio.gather(*calls)) - {b"ok"}
 
-    async def _send_refused(self, shard: _Shard) -> bytes:
+    async def _send_refused(self, shard: Shard) -> bytes:
         """One job first, to see whether there is room."""
         status, most = b"ok", 1
         while shard.refused and status == b"ok":
-            status = await self._send(shard, _batch(shard.refused, most), queue=shard.refused)
+            status = await self._send(shard, jobs_in_call(shard.refused, most), queue=shard.refused)
             most = JOBS_A_CALL
         return status
 
-    async def _send_rest(self, shard: _Shard, jobs: int, answers: int, want: int) -> bytes:
+    async def _send_rest(self, shard: Shard, jobs: int, answers: int, want: int) -> bytes:
         while True:
-            sizes = map(answer_bytes, islice(shard.answers, answers))
-            count = fitting(sizes, beside=sum(map(job_bytes, islice(shard.jobs, jobs))))
+            count = shard.answers_in_call(answers, jobs)
             status = await self._send(shard, jobs, count, want if count == answers else 0)
             if count == answers or status != b"ok":
                 return status
             jobs, answers = 0, answers - count
 
-    async def _poll(self, shard: _Shard, want: int) -> bytes:
+    async def _poll(self, shard: Shard, want: int) -> bytes:
         """Ask for work. An idle worker first looks, without a write, whether there is any."""
         if shard.poll_pause == IDLE_POLL and not (self.holder.has_jobs() or self.skips_as):
             assert self.run is not None
@@ -404,7 +414,7 @@ class FrontierClient:
                 return b"ok"
         return await self._send(shard, want=want)
 
-    async def _divert(self, owed: dict[_Shard, int], divert: Divert) -> dict[_Shard, int]:
+    async def _divert(self, owed: dict[Shard, int], divert: Divert) -> dict[Shard, int]:
         """Offer each shard's first ``owed`` jobs to ``divert``. Returns how many of them stay."""
         if not any(owed.values()):
             return owed
@@ -420,7 +430,7 @@ class FrontierClient:
 
     async def _send(
         self,
-        shard: _Shard,
+        shard: Shard,
         job_count: int = 0,
         answer_count: int = 0,
         want: int = 0,
@@ -481,7 +491,7 @@ class FrontierClient:
             shard.poll_at = 0
         return status
 
-    async def _call(self, shard: _Shard, **arguments: Any) -> ExchangeReply:
+    async def _call(self, shard: Shard, **arguments: Any) -> ExchangeReply:
         assert self.run is not None
         shard.seq += 1
         arguments |= self._wire
@@ -495,7 +505,7 @@ class FrontierClient:
             ExchangeReply, "exchange", [shard.keys.crawl], arguments, durable
         )
 
-    def _take_leases(self, shard: _Shard, reply: ExchangeReply, now: float, doubt: float) -> None:
+    def _take_leases(self, shard: Shard, reply: ExchangeReply, now: float, doubt: float) -> None:
         leases = []
         for token, row, granted, mark in reply["leased"]:
             job = StoredJob.read(row)
@@ -506,11 +516,7 @@ class FrontierClient:
         self.withheld_run = reply.get("withheld", self.withheld_run)
         if reply.get("drain"):
             self._draining_until = now + 3 * IDLE_POLL
-        shard.poll_pause = FASTEST_POLL if leases else min(shard.poll_pause * 2, IDLE_POLL)
-        due = reply.get("due", math.inf) / 1000
-        # A host that is due and gave nothing is being left to other workers.
-        wait = min(due, shard.poll_pause) if due > 0 or leases else shard.poll_pause
-        shard.poll_at = now + wait
+        shard.plan_poll(now, reply.get("due", math.inf) / 1000, gave_jobs=bool(leases))
         if self.overflow is not None:
             self.overflow.note_leases(leases)
         if leases:
@@ -522,7 +528,7 @@ class FrontierClient:
             self.overflow.note_sent(jobs)
 
     def _keep_refused(
-        self, shard: _Shard, queue: list[NewJob], jobs: list[NewJob], known: Collection[int]
+        self, shard: Shard, queue: list[NewJob], jobs: list[NewJob], known: Collection[int]
     ) -> None:
         """Redis had no memory for ``jobs``, the first of ``queue``. It had the ``known`` ones."""
         if self.overflow is None:
@@ -588,8 +594,3 @@ class FrontierClient:
         if self.overflow is not None:
             self.overflow.forget_leases()
         self._begin()
-
-
-def _batch(jobs: list[NewJob], most: int) -> int:
-    """How many of the first ``most`` jobs go into one call."""
-    return fitting(map(job_bytes, islice(jobs, min(most, JOBS_A_CALL))))
