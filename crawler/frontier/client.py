@@ -10,6 +10,7 @@ import logging
 import math
 import random
 import uuid
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
 from time import monotonic
 from typing import Any, Unpack
@@ -45,6 +46,8 @@ FRESH_FOR = 0.25
 LARGE_BACKLOG, LARGEST_BACKLOG = 2**20, 32 * 2**20
 #: A Redis that is full again within this time has been full all along.
 ROOM_FOR = 30
+#: A full Redis that has taken no job and no answer for this long is said to hold the crawl.
+STILL_FOR = 10
 
 Divert = Callable[[list[NewJob]], Awaitable[list[NewJob]]]
 
@@ -98,6 +101,7 @@ class FrontierClient:
         self._cleared: dict[Shard, int] = {}
         self._sent_bytes = 0
         self._refused_at = -math.inf
+        self._moved_at, self._still_for = 0.0, STILL_FOR
         self._draining_until = 0.0
         self._late_at = math.inf
         self._leaving = False
@@ -329,6 +333,8 @@ class FrontierClient:
                 return statuses
             owed = {shard: n - ahead.get(shard, 0) for shard, n in owed.items()}
         if self.overflow is not None:
+            if statuses := await self._send_paid(self.overflow.take_paid_jobs()):
+                return statuses
             self.overflow.release()
             answerable = {shard: len(shard.answers) for shard in self._shards}
         if len(self._shards) > 1 and (statuses := await self._send_local_ends(answerable)):
@@ -395,6 +401,18 @@ class FrontierClient:
             most = JOBS_A_CALL
         return status
 
+    async def _send_paid(self, paid: list[NewJob]) -> set[bytes]:
+        """Send these refused jobs past ``maxmemory``. Returns any status that is not "ok"."""
+        ids = set(map(id, paid))
+        for shard, count in Counter(self._shard(job.host) for job in paid).items():
+            shard.refused.sort(key=lambda job: id(job) not in ids)
+            rest = len(shard.refused) - count
+            while jobs := jobs_in_call(shard.refused, len(shard.refused) - rest):
+                status = await self._send(shard, jobs, queue=shard.refused, is_paid=True)
+                if status != b"ok":
+                    return {status}
+        return set()
+
     async def _send_rest(self, shard: Shard, jobs: int, answers: int, want: int) -> bytes:
         while True:
             count = shard.answers_in_call(answers, jobs)
@@ -435,6 +453,7 @@ class FrontierClient:
         answer_count: int = 0,
         want: int = 0,
         queue: list[NewJob] | None = None,
+        is_paid: bool = False,
     ) -> bytes:
         """One call. Its jobs are the first of ``queue``, by default of the shard's new ones."""
         queue = shard.jobs if queue is None else queue
@@ -443,6 +462,7 @@ class FrontierClient:
         reply = await self._call(
             shard,
             jobs=[job.wire() for job in jobs],
+            paid=is_paid,
             answers=shard.answers[:answer_count],
             releases=releases,
             asks=[ask[:2] for ask in asks],
@@ -467,6 +487,10 @@ class FrontierClient:
         self.round_trip = min(self.round_trip * 1.05 + 0.0001, now - sent_at)
         doubt = now - sent_at - self.round_trip
         self._note_sent(jobs)
+        if jobs or answer_count:
+            self._moved_at = now
+        if jobs and not is_paid and self.overflow is not None:
+            self.overflow.note_room()
         del queue[:job_count], shard.answers[:answer_count]
         del shard.releases[: len(releases)], shard.asks[: len(asks)]
         self.placed_jobs += sum(job.is_placed for job in jobs)
@@ -532,7 +556,7 @@ class FrontierClient:
     ) -> None:
         """Redis had no memory for ``jobs``, the first of ``queue``. It had the ``known`` ones."""
         if self.overflow is None:
-            self._begin_overflow()
+            self.overflow = self._begin_overflow()
         self._refused_at = monotonic()
         for position in known:
             jobs[position].was_known = True
@@ -540,27 +564,40 @@ class FrontierClient:
         self.placed_jobs += sum(jobs[position].is_placed for position in known)
         self._note_sent([jobs[position] for position in known])
         refused = [job for position, job in enumerate(jobs) if position not in known]
+        self.overflow.note_refused(refused)
         if queue is shard.refused:
             queue[: len(jobs)] = refused
         else:
             del queue[: len(jobs)]
             shard.refused += refused
 
-    def _begin_overflow(self) -> None:
+    def _begin_overflow(self) -> Overflow:
         logger.error(
             "Redis at %s is full. This worker keeps the new jobs, and goes on with the queued ones "
             "to make room. If the crawl stands still, raise maxmemory, or free memory with "
             "`fleet reset` or `fleet dead purge`.",
             self.crawl.redis.address,
         )
-        self.overflow = Overflow(job for shard in self._shards for job in shard.jobs)
+        overflow = Overflow(job for shard in self._shards for job in shard.jobs)
         for shard in self._shards:
             for answer in shard.answers:
-                self.overflow.hold(answer, None, shard.answers)
+                overflow.hold(answer, None, shard.answers)
             shard.answers.clear()
         self.holder.on_full()
+        self._moved_at, self._still_for = monotonic(), STILL_FOR
+        return overflow
 
     def _note_room(self) -> None:
+        if self.is_full and (still_for := monotonic() - self._moved_at) > self._still_for:
+            # Later each time, or a slow host would have it said after every page.
+            self._still_for *= 4
+            logger.error(
+                "This worker has finished nothing for %d s: Redis has no memory for %d new jobs, "
+                "and none of the jobs that it has would free any. Nothing is lost, and it goes on "
+                "once there is room. Raise maxmemory, or free memory with `fleet dead purge`.",
+                still_for,
+                sum(len(shard.refused) for shard in self._shards),
+            )
         is_calm = self.overflow is not None and monotonic() - self._refused_at > ROOM_FOR
         if is_calm and not (self.is_full or len(self.overflow or ())):
             logger.info("Redis has room again.")

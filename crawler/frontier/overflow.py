@@ -1,27 +1,59 @@
-"""Which answers may go to a Redis that has refused new jobs."""
+"""Which answers, and which new jobs, may go to a Redis that has refused new jobs."""
 
+import heapq
+from collections import deque
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 from crawler.frontier.jobs import NewJob
-from crawler.frontier.leases import Lease
+from crawler.frontier.leases import Lease, LeaseOutcome
 
 #: A lease's token, outcome and details, as ``lua/parts/settle.lua`` reads them.
 Answer = list[Any]
+
+#: Bytes of Redis beside a job's payload, roughly: while it is queued, for good once it was, and
+#: for a host that may be new.
+QUEUED_BYTES, LASTING_BYTES, HOST_BYTES = 24, 24, 1024
+#: Another worker may have filled what this one freed, so it counts on no more than this.
+MOST_CREDIT = 512 * 1024
+
+
+@dataclass(order=True)
+class _HeldAnswer:
+    """An answer that waits for the jobs that it ``needs``."""
+
+    outbox: list[Answer] = field(compare=False)
+    answer: Answer = field(compare=False)
+    needs: list[NewJob] = field(compare=False)
+    host: str = field(compare=False)
+    #: The bytes that Redis gets back with it.
+    frees: int = field(compare=False)
+    #: By how much it would grow Redis together with its jobs, once all of those were refused.
+    growth: int = 0
 
 
 class Overflow:
     """The answers that wait for new jobs which Redis does not have yet.
 
     Usually an answer waits for every job that was noted before it. On a full Redis that would stop
-    all work, so from the first refusal each answer waits only for its own job's children.
+    all work, so from the first refusal each answer waits only for its own job's children. Those
+    are let in past ``maxmemory`` if finished jobs, their parent among them, free as much.
     """
 
     def __init__(self, unsent: Iterable[NewJob]) -> None:
         self._unsent = {id(job): job for job in unsent}
+        self._refused: set[int] = set()
         #: Only for the leases whose every child is known.
         self._children: dict[Lease, list[NewJob]] = {}
-        self._held: list[tuple[list[Answer], Answer, list[NewJob]]] = []
+        self._held: list[_HeldAnswer] = []
+        #: Those that could pay for their jobs: before their growth is known, and then as a heap.
+        self._unpriced: list[_HeldAnswer] = []
+        self._priced: list[_HeldAnswer] = []
+        #: Those whose children are not known. Each needs all that the one before it does.
+        self._vague: deque[_HeldAnswer] = deque()
+        #: The bytes that were freed since Redis last had room, and not yet spent.
+        self._credit = 0
 
     def __len__(self) -> int:
         return len(self._held)
@@ -39,24 +71,94 @@ class Overflow:
         elif parent and parent in self._children:
             self._children[parent].append(job)
 
+    def note_refused(self, jobs: Iterable[NewJob]) -> None:
+        self._refused.update(map(id, jobs))
+
     def note_sent(self, jobs: Iterable[NewJob]) -> None:
         for job in jobs:
             self._unsent.pop(id(job), None)
+            self._refused.discard(id(job))
+
+    def note_room(self) -> None:
+        """Redis took new jobs by itself, into the memory that was freed."""
+        self._credit = 0
 
     def hold(self, answer: Answer, lease: Lease | None, outbox: list[Answer]) -> None:
         """Keep ``answer`` until ``release`` can put it in ``outbox``."""
         children = self._children.pop(lease, None) if lease else None
         needs = list(self._unsent.values()) if children is None else children
-        self._held.append((outbox, answer, needs))
+        host, frees = (lease.job.host, _freed_by(answer, lease)) if lease else ("", 0)
+        self._held.append(held := _HeldAnswer(outbox, answer, needs, host, frees))
+        if children is None:
+            self._vague.append(held)
+        elif frees and children:
+            self._unpriced.append(held)
+
+    def take_paid_jobs(self) -> list[NewJob]:
+        """Refused jobs that finished ones make room for. Send them before the next ``release``."""
+        self._price()
+        paid: dict[int, NewJob] = {}
+        while self._priced and self._priced[0].growth <= self._credit:
+            held = heapq.heappop(self._priced)
+            if jobs := {id(job): job for job in held.needs if id(job) in self._unsent}:
+                paid |= jobs
+                self._credit -= held.growth
+                held.frees = 0
+        while self._vague and self._pay_in_turn(self._vague[0], paid):
+            self._vague.popleft()
+        return list(paid.values())
+
+    def _pay_in_turn(self, held: _HeldAnswer, paid: dict[int, NewJob]) -> bool:
+        """Add its jobs to ``paid``, if there is credit for all of them."""
+        jobs, left = {}, self._credit + held.frees
+        for job in reversed(held.needs):
+            if id(job) in self._unsent and id(job) not in paid:
+                left -= _taken_by([job], held.host)
+                if left < 0 or id(job) not in self._refused:
+                    return False
+                jobs[id(job)] = job
+        paid |= jobs
+        self._credit, held.frees = left, 0
+        return True
+
+    def _price(self) -> None:
+        unpriced, self._unpriced = self._unpriced, []
+        for held in unpriced:
+            held.needs = [job for job in held.needs if id(job) in self._unsent]
+            # Any other has yet to pass the budget, and may be one that Redis knows.
+            if not all(id(job) in self._refused for job in held.needs):
+                self._unpriced.append(held)
+            elif held.needs:
+                held.growth = _taken_by(held.needs, held.host) - held.frees
+                heapq.heappush(self._priced, held)
 
     def release(self) -> None:
-        for outbox, answer, needs in self._held:
-            while needs and id(needs[-1]) not in self._unsent:
-                needs.pop()
-            if not needs:
-                outbox.append(answer)
-        self._held = [held for held in self._held if held[2]]
+        for held in self._held:
+            while held.needs and id(held.needs[-1]) not in self._unsent:
+                held.needs.pop()
+            if not held.needs:
+                held.outbox.append(held.answer)
+                self._credit, held.frees = self._credit + held.frees, 0
+        self._credit = min(self._credit, MOST_CREDIT)
+        self._held = [held for held in self._held if held.needs]
+        if len(self._priced) > 2 * len(self._held):
+            self._priced = sorted(held for held in self._priced if held.needs)
 
     def forget_leases(self) -> None:
         self._children.clear()
-        self._held.clear()
+        self._vague.clear()
+        self._held, self._unpriced, self._priced, self._credit = [], [], [], 0
+
+
+def _freed_by(answer: Answer, lease: Lease) -> int:
+    details = answer[2] if len(answer) > 2 else {}
+    leaves = answer[1] in (LeaseOutcome.DONE, LeaseOutcome.SKIP, LeaseOutcome.MOVED)
+    if not leaves or lease.is_local or "revisit" in details:
+        return 0
+    return len(lease.job.payload) + QUEUED_BYTES
+
+
+def _taken_by(jobs: list[NewJob], parents_host: str) -> int:
+    hosts = {job.host for job in jobs} - {parents_host}
+    own = sum(len(job.payload) + QUEUED_BYTES + LASTING_BYTES for job in jobs)
+    return own + len(hosts) * HOST_BYTES

@@ -1,6 +1,7 @@
 """However much a spider yields, the worker and Redis hold a bounded part of it."""
 
 import json
+from contextlib import contextmanager
 
 import pytest
 
@@ -55,6 +56,36 @@ def test_a_full_redis_is_crawled_until_it_has_room(fleet, site, small_redis):
     assert worker.wait() == 0
     assert len(fleet.stored_urls()) == len(site.hits()) - 1 == 300
     assert worker.log.count("is full") == 1
+
+
+@contextmanager
+def planned_and_full(fleet, server, **settings):
+    fleet.write_spider(project_file("fleet/chains"), CONCURRENT_REQUESTS=1, **settings)
+    fleet.crawl(FLEET_ROLE="plan")
+    try:
+        for node in server.primaries:
+            node.ask("CONFIG SET", "maxmemory", 1)
+        yield
+    finally:
+        for node in server.primaries:
+            node.ask("CONFIG SET", "maxmemory", 0)
+
+
+def test_a_full_redis_takes_new_links_in_place_of_larger_jobs(fleet, site, any_redis):
+    with planned_and_full(fleet, any_redis, SHRINK=1000):
+        assert "is full" in fleet.crawl().log
+    assert len(fleet.stored_urls()) == len(site.hits()) == 100
+
+
+def test_a_crawl_that_can_free_nothing_says_so_and_loses_nothing(fleet, site, small_redis):
+    with planned_and_full(fleet, small_redis, SHRINK=0):
+        worker = fleet.start_worker(FLEET_LEASE_SECONDS=3)
+        worker.wait_for_log("Redis has no memory for 20 new jobs")
+        status = crawls.status(fleet)
+        assert (status["done"], status["leased"], len(site.hits())) == (0, 20, 20)
+        worker.kill()
+    fleet.crawl()
+    assert len(fleet.stored_urls()) == crawls.status(fleet)["done"] == 100
 
 
 def test_an_endless_start_pauses_at_the_mark_and_goes_on_as_there_is_room(fleet, site):

@@ -29,7 +29,7 @@ async def test_on_a_full_redis_an_answer_waits_only_for_its_own_children(server)
         await frontier.exchange()
         early, leaf, links_back, parent, vague = holder.leases
         frontier.enqueue(known := job("early"), links_back)
-        frontier.enqueue(job("second child"), parent)
+        frontier.enqueue(job("second child" * 100), parent)
         for lease in (early, leaf, links_back, parent):
             frontier.settle(lease, "done")
         frontier.enqueue(job("anybody's child"))
@@ -44,6 +44,39 @@ async def test_on_a_full_redis_an_answer_waits_only_for_its_own_children(server)
         assert await send(frontier)
         figures = await crawl.figures()
         assert (figures.tally["done"], figures.level["queued"], frontier.backlog) == (5, 3, 0)
+
+
+async def test_a_full_redis_takes_only_as_much_as_finished_jobs_free(server):
+    async with crawl_on(server.url) as crawl:
+        frontier, holder = await holding(crawl, job("early"))
+        await Owner(crawl).enqueue([job(letter * 2000) for letter in "abcde"])
+        server.ask("CONFIG SET", "maxmemory", 1)
+        frontier.enqueue(job("first child"), holder.leases[0])
+        await frontier.exchange()
+        holder.wanted = 10
+        frontier.refresh()
+        await frontier.exchange()
+        holder.wanted = 0
+        _, shrinks, grows, grows_more, handed_back, leaf = holder.leases
+
+        async def done_and_queued():
+            for _ in range(3):
+                await frontier.exchange()
+            figures = await crawl.figures()
+            return figures.tally["done"], figures.level["queued"]
+
+        for parent, size in ((grows_more, 3800), (grows, 3500), (shrinks, 1500)):
+            frontier.enqueue(job("x" * size), parent)
+            frontier.settle(parent, "done")
+        frontier.enqueue(job("x"), handed_back)
+        frontier.settle(handed_back, "back")
+        assert await done_and_queued() == (1, 1)
+        frontier.settle(leaf, "done")
+        assert await done_and_queued() == (3, 2)
+        leased = await crawl.redis.client.hgetall(crawl.home.leases(frontier.owner))
+        assert {grows_more.token, handed_back.token} < set(map(int, leased))
+        server.ask("CONFIG SET", "maxmemory", 0)
+        assert await done_and_queued() == (4, 6)
 
 
 async def test_an_idle_client_writes_nothing_and_still_finds_new_work(server):

@@ -6,6 +6,7 @@
 -- planned           whether the caller knows that run to have been given its spider arguments
 -- ending            whether it knows that run to be ending early
 -- has_locals        whether it has local requests whose end Redis has yet to hear
+-- paid              whether the answers that follow these jobs free as much memory as they take
 -- jobs, releases, answers, asks, want, waiting (hosts with permits not yet used), reap
 --
 -- Answers with a status:
@@ -62,7 +63,7 @@ end
 -- Redis checks its memory only at a script's first write. New jobs must pass that check; all else
 -- goes on, since it frees memory. The DEL is a first write that always passes.
 local full = false
-if #call.jobs > 0 then
+if #call.jobs > 0 and not call.paid then
   local result = redis.pcall('SET', key.room, '1')
   if result.err and not string.find(result.err, 'OOM') then return result end
   full = result.err ~= nil
