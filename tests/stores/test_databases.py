@@ -138,6 +138,27 @@ async def test_a_postgresql_that_stops_answering_is_an_outage(postgresql, monkey
         assert await store.write("news", [article(1)], RULE) == [WriteResult.NEW]
 
 
+@pytest.mark.parametrize("chosen", ["", "pglz"])
+async def test_postgresql_compresses_with_lz4_unless_told_otherwise(postgresql, chosen):
+    url = postgresql.new_database() + (chosen and f"%20-cdefault_toast_compression%3D{chosen}")
+    async with opened(url) as store:
+        await store.write("news", [article(1, body="The sea is late. " * 1000)], RULE)
+    with psycopg.connect(url) as db:
+        offered = "SELECT enumvals FROM pg_settings WHERE name = 'default_toast_compression'"
+        best = "lz4" if "lz4" in db.execute(offered).fetchone()[0] else "pglz"
+        used = db.execute("SELECT pg_column_compression(data) FROM fleet_records").fetchall()
+    assert used == [(chosen or best,)]
+
+
+async def test_a_postgresql_that_has_lost_its_compression_rejects_no_record(postgresql):
+    async with opened(postgresql.new_database()) as store:
+        # As when a pooler keeps our connection, and leads it to a server of another build.
+        store._connection._compression = "SET LOCAL default_toast_compression = missing"
+        with pytest.raises(StoreUnavailable):
+            await store.write("news", [article(1)], RULE)
+        assert await store.write("news", [article(1)], RULE) == [WriteResult.NEW]
+
+
 def database_in(encoding, postgresql):
     name = encoding.lower()
     with psycopg.connect(postgresql.url(), autocommit=True) as db:

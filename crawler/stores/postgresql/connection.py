@@ -19,6 +19,9 @@ _OPTIONS = {"application_name": "scrapy-fleet", "connect_timeout": 5, "client_en
 _SILENCE_SECONDS = 60
 _HAS_LZ4 = """SELECT 1 FROM pg_settings WHERE name = 'default_toast_compression'
     AND 'lz4' = ANY(enumvals) AND source = 'default'"""
+# The timeout is for a frozen worker, which must not keep its locks.
+_PREAMBLE = """SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL idle_in_transaction_session_timeout = '30s'"""
 # Classes of SQLSTATE: bad data, a constraint, a limit, and an exception that a trigger raised.
 _THE_RECORDS_FAULT = ("22", "23", "54", "P0")
 
@@ -82,11 +85,11 @@ class Connection:
                 has_lz4 = await (await db.execute(_HAS_LZ4)).fetchone()
                 self._compression = "SET LOCAL default_toast_compression = lz4" if has_lz4 else ""
             async with db.transaction():
-                # A frozen worker must not keep its locks.
-                await db.execute(
-                    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
-                    f"SET LOCAL idle_in_transaction_session_timeout = '30s';{self._compression}"
-                )
+                try:
+                    await db.execute(f"{_PREAMBLE};{self._compression}")
+                except psycopg.errors.InvalidParameterValue as error:
+                    # No record's fault: a pooler has led us to a server that lacks lz4.
+                    raise psycopg.OperationalError(str(error)) from None
                 yield db
 
     async def close(self) -> None:
