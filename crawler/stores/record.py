@@ -1,7 +1,6 @@
 """The values that stores take and give back."""
 
 import hashlib
-import json
 from dataclasses import dataclass, field, fields
 from datetime import UTC, date, datetime
 from enum import StrEnum
@@ -119,7 +118,7 @@ class Quarantined:
     schema_version: str | None
     captured_at: str
     reason: str
-    #: The item as JSON text. That of a huge item is cut short.
+    #: The item as JSON text. That of a huge item is cut short, and a bad message's is anything.
     item: str
 
     @property
@@ -128,8 +127,8 @@ class Quarantined:
 
     def as_dict(self) -> dict[str, Any]:
         try:
-            item = json.loads(self.item)
-        except ValueError:
+            item = from_json(self.item)
+        except (msgspec.DecodeError, RecursionError):
             item = self.item
         return {
             "source_url": self.source_url,

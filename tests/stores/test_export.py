@@ -1,6 +1,7 @@
 import argparse
 import asyncio
 import csv
+import hashlib
 import io
 import json
 import subprocess
@@ -14,8 +15,9 @@ from scrapy.settings import Settings
 
 from crawler.commands.export import Command
 from crawler.stores.export import EXPORTERS
+from crawler.stores.items import Capture, refuse
 from crawler.stores.merge import MergeRule
-from tests.support.databases import article, loose, opened
+from tests.support.databases import article, loose, moment, opened
 from tests.support.fleet import clean_environment
 
 
@@ -49,6 +51,35 @@ def export(capsys):
 
 def lines(printed):
     return [json.loads(line) for line in printed.out.splitlines()]
+
+
+def test_awkward_values_keep_their_hash_and_come_out_of_every_store(store_url, export):
+    values = {
+        "nan": (float("nan"), None),
+        "long": (2**63 - 1, 2**63 - 1),
+        "tiny": (5e-324, 5e-324),
+        "half": ("a\ud83d", "a\ufffd"),
+        "bytes": (b"\xff", "data:;base64,/w=="),
+        "time": (datetime(2025, 1, 2, tzinfo=UTC), "2025-01-02T00:00:00Z"),
+    }
+    fill(store_url, loose({name: given for name, (given, _) in values.items()}))
+    fields = {name: stored for name, (_, stored) in values.items()}
+    [row] = lines(export(store_url))
+    assert {name: row[name] for name in values} == fields
+    text = json.dumps(fields, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+    assert row["content_hash"] == hashlib.sha256(text.encode()).hexdigest()
+
+
+def test_an_integer_of_any_size_is_exported_exactly(url, export):
+    fill(url, loose({"n": 10**30 + 1}))
+    assert lines(export(url))[0]["n"] == 10**30 + 1
+    assert f",{10**30 + 1}," in "," + export(url, "--format", "csv").out.splitlines()[1]
+
+
+@pytest.mark.parametrize("text", [r'{"a": "\ud83d"}', '{"a": NaN}', "[1e999]", "[" * 5000], ids=len)
+def test_a_refused_message_that_is_no_strict_json_is_exported_as_text(url, export, text):
+    fill(url, refused=[refuse(text, "not a record", Capture(moment(0)), None)])
+    assert [row["item"] for row in lines(export(url, "--quarantine"))] == [text]
 
 
 def test_export_filters_and_gives_revisions_from_every_store(store_url, export):
