@@ -40,22 +40,19 @@ async def changes(
     With ``only_sure``, a record that may have moved is gone only once a run has confirmed that.
     """
     since = run.previous if since is None else since
-    doubts = Doubts(store, spider, run.series, await list_runs(store, spider))
+    doubts = Doubts(run.series, await list_runs(store, spider))
     first = doubts.first_open_after(since) if only_sure else since + 1
     wanted = RecordFilter(noted_since=first, changed_since=first, after=after)
     async with aclosing(store.records(spider, wanted)) as stream:
         async for page in stream:
-            records, trails = [], []
-            for record in page:
-                if trail := trail_of(record.history, run.series):
-                    records.append(record)
-                    trails.append(trail)
-            sure = await doubts.without_doubts(trails)
             found: list[tuple[Change, Span]] = []
             outdated = []
-            for record, trail, sure_trail in zip(
-                records, sure if only_sure else trails, sure, strict=True
-            ):
+            for record in page:
+                if not (trail := trail_of(record.history, run.series)):
+                    continue
+                sure_trail = doubts.without_doubts(trail)
+                if only_sure:
+                    trail = sure_trail
                 old, new = trail.at(since), trail.at(run.id)
                 if not (kind := change_between(old, new)):
                     continue

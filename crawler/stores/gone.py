@@ -149,22 +149,27 @@ class Sweep:
             if page := next((p for p in own if p and _confirms(p, record, run)), None):
                 sighting = Sighting(run, None, Finding.CONFIRMED)
                 writes.append(_found(record, sighting, page.answered_at))
-            elif await self._is_gone(record, trail, own):
-                writes.append(_found(record, Sighting(run, None, Finding.GONE), now))
+            elif finding := await self._how_gone(record, trail, own):
+                writes.append(_found(record, Sighting(run, None, finding), now))
         await self._store.write(self._spider, writes, MergeRule())
 
     def _missed(self, trail: Trail) -> bool:
         latest = trail.spans[-1]
         return bool(latest.revision) and latest.last < self._run.id
 
-    async def _is_gone(self, record: Record, trail: Trail, own: list[Page | None]) -> bool:
+    async def _how_gone(
+        self, record: Record, trail: Trail, own: list[Page | None]
+    ) -> Finding | None:
+        """None if nothing shows that it is."""
         if not (trail.places and all([await self._has_left(p, trail) for p in trail.places])):
-            return False
+            return None
         if all(page and page.not_found == self._run.id for page in own):
-            return True
+            return Finding.GONE
         # Its places leave out a page that had already failed when it was last seen.
         links = await self._unfollowed_links()
-        return not (links and _has(links, url_hash(record_link(record.identity))))
+        if links and _has(links, url_hash(record_link(record.identity))):
+            return None
+        return Finding.ABSENT
 
     async def _has_left(self, place: Place, trail: Trail) -> bool:
         run, last_seen = self._run.id, trail.spans[-1].last

@@ -66,7 +66,10 @@ class Finding(Enum):
     CAPTURED = auto()
     #: Its page answered 304.
     CONFIRMED = auto()
+    #: Its page answered 404 or 410.
     GONE = auto()
+    #: It is gone from the pages on which the run would have met it.
+    ABSENT = auto()
     #: Release 0.1 stored it in this run.
     INHERITED = auto()
 
@@ -98,6 +101,8 @@ class Trail(NamedTuple):
     places: list[Place]
     #: Oldest first.
     spans: list[Span]
+    #: Of the runs that found it gone, those that had no 404 or 410 to go by.
+    absent: tuple[int, ...] = ()
 
     def at(self, run: int) -> Span | None:
         """What was known of the record after ``run``."""
@@ -158,7 +163,7 @@ def note(history: str | None, sighting: Sighting, now: Span, had: Span | None) -
         first = {run.series: ([sighting.place] if sighting.place else [], [now])}
         return Noted(msgspec.json.encode(first).decode(), True, not now.revision)
     trails = _read_all(history) if history else {}
-    places, spans = trails.pop(run.series, Trail([], [had] if had else []))
+    places, spans, absent = trails.pop(run.series, Trail([], [had] if had else []))
     if spans and spans[-1].last > run.id:
         return None
     is_again = bool(spans) and spans[-1].last == run.id
@@ -172,8 +177,13 @@ def note(history: str | None, sighting: Sighting, now: Span, had: Span | None) -
         spans[-1] = spans[-1]._replace(last=run.id)
     elif differs or now.revision:
         spans.append(now)
-    trails[run.series] = Trail(places, spans[-RUNS_KEPT - 1 :])
+    spans = spans[-RUNS_KEPT - 1 :]
+    if absent or sighting.finding is Finding.ABSENT:
+        runs = {*absent, run.id} if sighting.finding is Finding.ABSENT else {*absent} - {run.id}
+        absent = tuple(span.first for span in spans if span.first in runs)
+    trails[run.series] = Trail(places, spans, absent)
     if len(trails) > _MOST_SERIES:
         del trails[next(iter(trails))]
     is_gone = not now.revision and not any(t.spans[-1].revision for t in trails.values())
-    return Noted(msgspec.json.encode(trails).decode(), differs, is_gone)
+    parts = {series: trail if trail.absent else trail[:2] for series, trail in trails.items()}
+    return Noted(msgspec.json.encode(parts).decode(), differs, is_gone)

@@ -72,7 +72,7 @@ def _amend(stored: Record, as_read: Record, sighting: Sighting) -> Record:
     now, then = stored.history, as_read.history
     if now != then and trail_of(now, series) != trail_of(then, series):
         return stored
-    if sighting.finding is Finding.GONE:
+    if sighting.finding in (Finding.GONE, Finding.ABSENT):
         return _sighted(stored, stored, sighting, gone_at=as_read.captured_at)
     seen = stored.copy()
     seen.last_seen_at = max(stored.last_seen_at, as_read.captured_at)

@@ -7,7 +7,7 @@ import pytest
 
 from crawler.stores import RecordFilter, runs
 from crawler.stores.changes import changes, page_of_revisions, seen_by
-from crawler.stores.gone import note_answers
+from crawler.stores.gone import Sweep, note_answers
 from crawler.stores.history import RUNS_KEPT, Place, Sighting, StoredRun
 from crawler.stores.merge import MergeRule
 from crawler.stores.visits import Page, merged
@@ -78,6 +78,75 @@ async def test_what_went_while_a_listing_failed_is_unsure_until_a_run_reads_ever
     assert await night(30, "ad", None) == (set(), {})
     assert await night(40, "a", "eb") == (set(), {"c": "gone", "d": "gone"})
     assert await night(50, "a", "eb") == (set(), {})
+
+
+async def not_found(store, run, page):
+    answer = Page(page, answered_at=moment(run.id // 1000 - MARCH), visited=run.id)
+    await store.put_pages("news", run.series, [replace(answer, not_found=run.id)])
+    await note_answers(store, "news", run, {page: f"https://news.test/{page}"})
+
+
+async def sure_end(store, run):
+    await runs.end_run(store, "news", run, True)
+    found = await everything(changes(store, "news", run, only_sure=True))
+    return {one.record.key: one.change for one in found}
+
+
+async def test_what_was_surely_gone_is_new_when_it_turns_up_on_another_page(store):
+    await read(store, await begin(store, 10), "old", "a")
+    run = await begin(store, 20)
+    await not_found(store, run, "old")
+    await fail(store, run, "toys", "")
+    assert await sure_end(store, run) == {"a": "gone"}
+    run = await begin(store, 30)
+    await read(store, run, "toys", "a")
+    assert await sure_end(store, run) == {"a": "new"}
+
+
+async def doubt(store, **arguments):
+    """Two runs, of which the second misses b while a listing fails."""
+    await read(store, await begin(store, 10, **arguments), "tools", "ab")
+    run = await begin(store, 20, **arguments)
+    await read(store, run, "tools", "a")
+    await fail(store, run, "toys", "")
+    assert await sure_end(store, run) == {}
+
+
+@on_sqlite
+async def test_what_was_unsure_is_confirmed_though_its_page_has_gone_since(store):
+    await doubt(store)
+    run = await begin(store, 30)
+    await not_found(store, run, "tools")
+    assert await sure_end(store, run) == {"a": "gone", "b": "gone"}
+
+
+@on_sqlite
+async def test_a_failed_run_confirms_nothing(store):
+    await doubt(store)
+    run = replace(await begin(store, 30), has_failed=True)
+    await not_found(store, run, "home")
+    assert await sure_end(store, run) == {}
+    run = await begin(store, 40)
+    await read(store, run, "tools", "a")
+    assert await sure_end(store, run) == {"b": "gone"}
+
+
+@on_sqlite
+async def test_a_run_over_other_days_confirms_nothing(store):
+    await doubt(store, start="-1d", resolved={"start": "monday"})
+    run = await begin(store, 30, start="-1d", resolved={"start": "tuesday"})
+    assert await sure_end(store, run) == {}
+
+
+@on_sqlite
+async def test_what_a_run_found_absent_is_unsure_until_that_run_has_ended(store):
+    await read(store, await begin(store, 10), "tools", "ab")
+    run = await begin(store, 20)
+    await read(store, run, "tools", "a")
+    await fail(store, run, "toys", "")
+    await Sweep(store, "news", run).mark()
+    [change] = await everything(changes(store, "news", run))
+    assert (change.change, change.is_unsure) == ("gone", True)
 
 
 @pytest.mark.parametrize(
