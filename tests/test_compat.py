@@ -52,6 +52,7 @@ RELIED_ON = [
     (Engine.spider_is_idle, "scheduler.has_pending_requests()"),
     (engine._Slot, "self.closing = Deferred()"),
     (engine._Slot, "self.nextcall"),
+    (Engine.crawl, "self._slot.nextcall.schedule()"),
     (Scraper._scrape, "await self.handle_spider_output_async(output, request, result)"),
     (Scraper.enqueue_scrape, "self.slot.add_response_request(result, request)"),
     (Scraper.enqueue_scrape, "self.slot.finish_response(result, request)"),

@@ -29,7 +29,7 @@ NAMES = {
     "scrapy.crawler": "kwargs",
     "scrapy.core.engine": "_handle_downloader_output _slot _start nextcall closing running paused "
     "_start_scheduled_request start_time needs_backout process_start _start_error _download "
-    "add_request remove_request",
+    "add_request remove_request schedule",
     "scrapy.core.scraper": "_scrape _check_if_closing handle_spider_output_async closing "
     "handle_spider_error add_response_request next_response_request_deferred finish_response "
     "spidermw start_itemproc_async scrape_response_async "

@@ -6,6 +6,7 @@ Scrapy has no hook for "this request is finished", nor for "this came from that 
 import asyncio
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
+from contextvars import copy_context
 from functools import partial
 from inspect import currentframe
 from traceback import walk_stack
@@ -89,6 +90,7 @@ class Engine:
             _start_scheduled_request=DirectDownloads(self._engine, on_downloaded).start,
         )
         replace(self._scraper, handle_spider_output_async=on_output)
+        self.wake_in_clean_context()
         # One worker of the run executes start(), and only under a lease.
         self._engine._start = None
         # Permits pace the requests, so Scrapy's per-worker slots must not pace them again.
@@ -96,6 +98,12 @@ class Engine:
         self._downloader.per_slot_settings = {}
         self._downloader.domain_concurrency = sys.maxsize
         self._downloader.ip_concurrency = 0
+
+    def wake_in_clean_context(self) -> None:
+        """Or the next jobs would inherit the context variables of the job that woke the engine."""
+        nextcall, clean = self._slot.nextcall, copy_context()
+        schedule = nextcall.schedule
+        replace(nextcall, schedule=lambda delay=0: clean.copy().run(schedule, delay))
 
     def intercept_close_spider(self, on_close_spider: Callable[[str], bool]) -> None:
         """Scrapy does not hear of a callback's ``CloseSpider`` for whose reason this is true."""

@@ -22,6 +22,7 @@ from crawler.scheduling.classify import describe
 from crawler.scheduling.dropped_links import count_dropped_links
 from crawler.scheduling.enqueuer import Enqueuer
 from crawler.scheduling.job import HandBack, Source, current_source
+from crawler.scheduling.known_links import KnownLinkDrops
 from crawler.scheduling.origin import item_place, item_response
 from crawler.scheduling.turns import FIRST_TURN, next_turn
 
@@ -58,6 +59,7 @@ class SpiderOutput:
         self._engine = engine
         self._frontier = frontier
         self._enqueuer = enqueuer
+        self._drops = KnownLinkDrops(crawler, enqueuer.dupefilter)
         self._most_items = max(crawler.settings.getint("CONCURRENT_ITEMS"), 1)
         count_dropped_links(crawler)
         crawler.signals.connect(self._spider_error, signals.spider_error)
@@ -78,6 +80,7 @@ class SpiderOutput:
     async def consume(self, output: Any, source: Source, result: Response | Failure | None) -> None:
         """Returns, or raises what ``output`` raised, once every item has left the pipelines."""
         item_response.set(result if isinstance(result, Response) else None)
+        self._drops.review()
         running: set[asyncio.Task[None]] = set()
         # Most pages have one item, and end without awaiting. Then it needs no task of its own.
         first: list[Any] = []

@@ -2,35 +2,15 @@
 
 import gc
 
-from scrapy import signals
 from scrapy.crawler import Crawler
 
 from crawler.compat import pages, shortcuts
 from crawler.compat.downloads import quicken_downloader_middlewares
 from crawler.compat.exits import running_command
-from crawler.compat.signals import quicken_signals, receivers
-from crawler.compat.spider_middlewares import quicken_spider_middlewares, sees_requests
+from crawler.compat.signals import quicken_signals
+from crawler.compat.spider_middlewares import quicken_spider_middlewares
 from crawler.compat.stats import quicken_stats
 from crawler.policy import urls
-from crawler.scheduling.dupefilter import DupeFilter
-
-_HARMLESS = ("scrapy.", "crawler.")
-
-
-def drop_known_links(crawler: Crawler, dupefilter: DupeFilter) -> None:
-    """As soon as none of the project's code is left that would see, or change, such a request."""
-    watchers = [
-        getattr(receiver, "__self__", receiver)
-        for signal in (signals.request_scheduled, signals.request_dropped)
-        for receiver in receivers(crawler, signal)
-    ]
-    dupefilter.drops_unsignalled = _are_harmless(watchers)
-    middlewares = sees_requests(crawler.engine.scraper.spidermw)
-    dupefilter.drops_early = dupefilter.drops_unsignalled and _are_harmless(middlewares)
-
-
-def _are_harmless(components: list[object]) -> bool:
-    return all(str(component.__module__).startswith(_HARMLESS) for component in components)
 
 
 def settle_garbage_collector() -> None:

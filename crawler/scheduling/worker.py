@@ -142,7 +142,6 @@ class Worker:
         speak_for_scheduler(
             crawler, self._queue_watch.has_enough, self._has_request_or_none_is_queued
         )
-        tuning.drop_known_links(crawler, enqueuer.dupefilter)
         self.membership = membership = Membership(
             crawler,
             frontier,
