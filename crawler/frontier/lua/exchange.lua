@@ -87,34 +87,44 @@ note_planning()
 local is_plain = redis.call('EXISTS', key.replayed, key.local_owners, key.run_ends, key.paused, key.garbage) == 0
 local any_replayed = not is_plain and redis.call('EXISTS', key.replayed) == 1
 local reply = {status = 'ok', asked = {}, holds = {}, leased = leased}
-reply.known, reply.hung = enqueue(call.jobs, any_replayed)
-if #call.releases > 0 then release_all(call.releases) end
-if #call.answers > 0 then settle(call.answers, any_replayed) end
--- A call that waited out an outage finds every worker late.
-if call.reap and not call.is_repeat then reap() end
-if call.has_locals or not is_plain then note_locals() end
-if (count_following() or 0) > 0 then rare().settle_followers() end
-if call.ending then redis.call('SET', key.run_ends, call.run, 'PX', 2000) end
-local first_delayed = promote_due(call.ending and math.huge or now)
 
-local pools = (call.want > 0 or next(hosts)) and redis.call('SMEMBERS', key.pools)
-wake(pools)
-for i, request in ipairs(call.asks) do reply.asked[i] = ask(request[1], request[2]) end
-if call.want > 0 and lacks_arguments() then
-  reply.withheld = call.run
-elseif call.want > 0 then
-  local succeeded, failure = pcall(lease, reply, pools, first_delayed, is_plain)
-  save_leases()
-  if not succeeded then error(failure, 0) end
-end
-if #call.waiting > 0 then
-  for i, score in ipairs(redis.call('ZMSCORE', key.holds, unpack(call.waiting))) do
-    if score and tonumber(score) > now then table.insert(reply.holds, {call.waiting[i], score - now}) end
+local function serve()
+  reply.known, reply.hung = enqueue(call.jobs, any_replayed)
+  if #call.releases > 0 then release_all(call.releases) end
+  if #call.answers > 0 then settle(call.answers, any_replayed) end
+  -- A call that waited out an outage finds every worker late.
+  if call.reap and not call.is_repeat then reap() end
+  if call.has_locals or not is_plain then note_locals() end
+  if (count_following() or 0) > 0 then rare().settle_followers() end
+  if call.ending then redis.call('SET', key.run_ends, call.run, 'PX', 2000) end
+  local first_delayed = promote_due(call.ending and math.huge or now)
+
+  local pools = (call.want > 0 or next(hosts)) and redis.call('SMEMBERS', key.pools)
+  wake(pools)
+  for i, request in ipairs(call.asks) do reply.asked[i] = ask(request[1], request[2]) end
+  if call.want > 0 and lacks_arguments() then
+    reply.withheld = call.run
+  elseif call.want > 0 then
+    lease(reply, pools, first_delayed, is_plain)
   end
+  if #call.waiting > 0 then
+    for i, score in ipairs(redis.call('ZMSCORE', key.holds, unpack(call.waiting))) do
+      if score and tonumber(score) > now then table.insert(reply.holds, {call.waiting[i], score - now}) end
+    end
+  end
+  if not is_plain then sweep_sets() end
 end
 
-if not is_plain then sweep_sets() end
+-- Redis does not roll back a script that fails. What it did until then must be on record, or jobs
+-- would be nowhere, or the run would look finished. Its permits reach nobody, and are not saved.
+local succeeded, failure = pcall(serve)
+save_leases()
 save_sets()
-save_hosts()
 save_counts()
+if not succeeded then
+  -- Ends the tenure at its next call. A repeat would give this call's tokens to other jobs.
+  redis.call('HSET', tenure, 'seq', '-1')
+  error(failure, 0)
+end
+save_hosts()
 return answer(reply)

@@ -4,7 +4,7 @@ local HUNGRY_FOR, PAUSE_POLL = 300, 1000
 -- Bounds one answer, which Redis also keeps until the caller's next call.
 local bytes_left = 4 * 1024 * 1024
 -- `unsaved` has each token and its job, for `save_leases`.
-local leased, unsaved, any_paused = {}, {}, false
+local leased, unsaved, leased_by_pool, any_paused = {}, {}, {}, false
 
 -- Takes up to `quota` jobs of one host. Returns when it is next due, or nothing if it has no more.
 local function lease_from(pool, suffix, name, quota, rivals)
@@ -42,7 +42,7 @@ local function lease_from(pool, suffix, name, quota, rivals)
     local mark = is_doomed and 'doomed' or suffix == '' and '' or suffix == SOLO and 'solo' or 'suspect'
     total, bytes_left = total + 1, bytes_left - #job[ENTRY]
     unsaved[2 * total - 1], unsaved[2 * total] = digits(token), cmsgpack.pack(job)
-    leased[total] = {token, job, permit, mark}
+    leased[total], leased_by_pool[pool] = {token, job, permit, mark}, (leased_by_pool[pool] or 0) + 1
   end
   return priority and next_start(host)
 end
@@ -52,12 +52,9 @@ local function save_leases()
   for first = 1, #unsaved, 2000 do
     redis.call('HSET', key.leases(call.owner), unpack(unsaved, first, math.min(first + 1999, #unsaved)))
   end
-end
-
-local function count_leased(pool, jobs)
-  count('level', 'leased', jobs)
-  count('level', 'queued', -jobs)
-  count('level', 'queued:' .. pool, -jobs)
+  count('level', 'leased', #leased)
+  count('level', 'queued', -#leased)
+  for pool, jobs in pairs(leased_by_pool) do count('level', 'queued:' .. pool, -jobs) end
 end
 
 -- Shares `want` among the hosts that are due, in their order.
@@ -90,7 +87,6 @@ local function lease_round(pool, suffix, want, rivals)
   end
   if #scores > 0 then redis.call('ZADD', ready, unpack(scores)) end
   if #emptied > 0 then redis.call('ZREM', ready, unpack(emptied)) end
-  if #due > 0 then count_leased(pool, #leased - before) end
 end
 
 -- Workers that go short share each host, so that one does not keep all its permits to itself.

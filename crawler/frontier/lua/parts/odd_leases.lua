@@ -20,9 +20,7 @@ local function lease_to_skip(all_pools)
     for _, suffix in ipairs({'', SUSPECT, SOLO}) do
       for _, name in ipairs(redis.call('ZRANGE', key.ready(pool .. suffix), 0, call.want)) do
         if #leased >= call.want then return end
-        local before = #leased
-        local at = lease_from(pool, suffix, name, call.want - before)
-        count_leased(pool, #leased - before)
+        local at = lease_from(pool, suffix, name, call.want - #leased)
         if at then
           redis.call('ZADD', key.ready(pool .. suffix), at, name)
         else

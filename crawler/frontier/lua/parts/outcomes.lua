@@ -83,10 +83,9 @@ end
 
 -- Ends an owner, whose later calls are then refused, and passes each of its jobs to `rescue`.
 local function end_tenure(owner, rescue)
-  for _, packed in ipairs(redis.call('HVALS', key.leases(owner))) do
-    count('level', 'leased', -1)
-    rescue(cmsgpack.unpack(packed))
-  end
+  local held = redis.call('HVALS', key.leases(owner))
+  for _, packed in ipairs(held) do rescue(cmsgpack.unpack(packed)) end
+  count('level', 'leased', -#held)
   redis.call('UNLINK', key.leases(owner), key.tenure(owner), key.alive(owner))
   redis.call('ZREM', key.owners, owner)
 end
