@@ -30,6 +30,10 @@ class Client(JobWriter):
     def want(self):
         return self.appetite
 
+    def has_jobs(self):
+        """It stands for a busy worker, which always has some downloads under way."""
+        return bool(self.appetite)
+
     def on_leased(self, leases):
         for lease in leases:
             self.frontier.release(lease.permit, answered=True, ok=True)

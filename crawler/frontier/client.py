@@ -107,6 +107,8 @@ class FrontierClient:
         self._leaving = False
         #: It has local requests, or Redis may not have heard yet how they ended.
         self._has_locals = False
+        #: A suspect has ended since this round began, and Redis would still blame it for a crash.
+        self._suspect_ended = False
         self._begin()
 
     def _begin(self) -> None:
@@ -187,6 +189,7 @@ class FrontierClient:
         if lease.owner == self.owner:
             answer = [lease.token, outcome, details] if details else [lease.token, outcome]
             answers = self._shard(lease.job.host).answers
+            self._suspect_ended |= lease.solo or lease.suspect
             if self.overflow is None:
                 answers.append(answer)
             else:
@@ -282,7 +285,7 @@ class FrontierClient:
 
     def _want(self) -> int:
         is_crammed = self.noted_bytes - self._sent_bytes > LARGEST_BACKLOG
-        return 0 if self._leaving or is_crammed else self.holder.want()
+        return 0 if self._leaving or is_crammed or self._suspect_ended else self.holder.want()
 
     def _waiting(self) -> dict[Shard, list[str]]:
         waiting: dict[Shard, list[str]] = {}
@@ -309,6 +312,7 @@ class FrontierClient:
         owed = {shard: len(shard.jobs) for shard in self._shards}
         answerable = {shard: len(shard.answers) for shard in self._shards}
         cleared, self._cleared = self._cleared, {}
+        is_urgent, self._suspect_ended = everywhere or self._suspect_ended, False
         self._has_locals = self.holder.has_local_requests() or (
             self._has_locals and self.backlog > 0
         )
@@ -316,7 +320,7 @@ class FrontierClient:
             owed = await self._divert(owed, self.budget.admit)
         if self.divert:
             owed = await self._divert(owed, self.divert)
-        if not everywhere and self._can_overlap(owed):
+        if not is_urgent and self._can_overlap(owed, cleared):
             return await self._send_overlapped(owed, answerable, cleared)
         if self.is_full:
             statuses = set(await asyncio.gather(*map(self._send_refused, self._shards)))
@@ -352,13 +356,15 @@ class FrontierClient:
             return {await calls[0]}
         return set(await asyncio.gather(*calls))
 
-    def _can_overlap(self, owed: dict[Shard, int]) -> bool:
+    def _can_overlap(self, owed: dict[Shard, int], cleared: dict[Shard, int]) -> bool:
         """Whether another round is sure to follow, and no answer needs more care than usual."""
         if len(owed) == 1 or self.overflow is not None or self._has_locals or not self._want():
             return False
-        return any(owed.values()) and all(
-            jobs_in_call(shard.jobs, count) == count and not shard.has_local_ends()
-            for shard, count in owed.items()
+        # A worker with no jobs may be given one that must be its only lease.
+        if not (self.holder.has_jobs() and any(owed.values())):
+            return False
+        return all(
+            s.fits_a_call(owed[s], cleared.get(s, 0)) and not s.has_local_ends() for s in owed
         )
 
     async def _send_overlapped(
@@ -368,7 +374,7 @@ class FrontierClient:
         want, waiting, now = self._want(), self._waiting(), monotonic()
         due = [s for s in self._shards if self._due(s, want > 0, waiting) <= now]
         share = min(math.ceil(want / len(due)), LEASES_A_CALL)
-        sent = {s: s.answers_in_call(cleared.get(s, 0), owed[s]) for s in due}
+        sent = {s: cleared.get(s, 0) for s in due}
         calls = [
             self._send(s, owed[s], sent[s], share)
             if self._sync_due(s, waiting) <= now

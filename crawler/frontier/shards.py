@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from crawler.frontier.batches import answer_bytes, fitting, job_bytes
+from crawler.frontier.batches import answer_bytes, fitting, job_bytes, jobs_in_call
 from crawler.frontier.jobs import NewJob
 from crawler.frontier.keys import Keys
 from crawler.frontier.leases import Permit, Refusal
@@ -50,6 +50,12 @@ class Shard:
         """How many of the first ``most`` answers go into a call with the first ``jobs`` jobs."""
         sizes = map(answer_bytes, islice(self.answers, most))
         return fitting(sizes, beside=sum(map(job_bytes, islice(self.jobs, jobs))))
+
+    def fits_a_call(self, jobs: int, answers: int) -> bool:
+        """Whether so many of its first jobs and answers go into one call."""
+        return (
+            jobs_in_call(self.jobs, jobs) == jobs and self.answers_in_call(answers, jobs) == answers
+        )
 
     def plan_poll(self, now: float, due: float, gave_jobs: bool) -> None:
         """``due`` is the time until Redis expects to have more."""
