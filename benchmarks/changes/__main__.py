@@ -11,14 +11,18 @@ share one core, so that whatever slows the machine slows both alike, and their C
 
 import argparse
 import asyncio
+import contextlib
 import tempfile
 import time
 from pathlib import Path
+
+import psutil
 
 from benchmarks.changes import pairs, two_runs
 from benchmarks.stores import run_command
 from crawler.stores import runs
 from tests.support.databases import MongoServer, PostgresServer, opened
+from tests.support.servers import Server
 
 
 async def end_second_run(url: str, count: int) -> float:
@@ -30,27 +34,39 @@ async def end_second_run(url: str, count: int) -> float:
         return time.perf_counter() - started
 
 
-def diff(name: str, url: str, count: int) -> None:
+def cpu_of(server: Server | None) -> float:
+    """In seconds, with that of its processes, ended ones included. SQLite has no server."""
+    if server is None:
+        return 0
+    first, total = psutil.Process(server.process.pid), 0.0
+    for process in [first, *first.children(recursive=True)]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
+def diff(name: str, url: str, count: int, server: Server | None = None) -> None:
     two_runs.load(url, count)
     ending = asyncio.run(end_second_run(url, count))
+    before = cpu_of(server)
     seconds, cpu, peak = run_command(url, count, "diff", two_runs.SPIDER, "--json")
-    figures = f"{seconds:.1f} | {cpu:.1f} | {peak / 1e6:.0f} | {ending:.1f}"
-    print(f"| {name} | {count:,} | {figures} |", flush=True)
+    times = f"{seconds:.1f} | {cpu:.1f} | {cpu_of(server) - before:.1f}"
+    print(f"| {name} | {count:,} | {times} | {peak / 1e6:.0f} | {ending:.1f} |", flush=True)
 
 
 def diffs(stores: list[str], count: int) -> None:
-    print("| store | records | diff, s | its CPU, s | its peak, MB | the run's end, s |")
-    print("| --- | --- | --- | --- | --- | --- |")
+    print("| store | records | diff, s | its CPU, s | server CPU, s | peak, MB | run's end, s |")
+    print("| --- | --- | --- | --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(two_runs.check_against_crawls(f"sqlite:///{folder}/crawled.db"))
         if "sqlite" in stores:
             diff("SQLite", f"sqlite:///{folder}/records.db", count)
         if "mongodb" in stores:
             with MongoServer(Path(folder, "mongodb")) as server:
-                diff("MongoDB", server.new_database(), count)
+                diff("MongoDB", server.new_database(), count, server)
         if "postgresql" in stores:
             with PostgresServer() as server:
-                diff("PostgreSQL", server.new_database(), count)
+                diff("PostgreSQL", server.new_database(), count, server)
 
 
 def main() -> None:

@@ -70,8 +70,9 @@ def _tables(count: int) -> dict[str, Iterator[tuple]]:
 
 async def _begin_runs(url: str, count: int) -> None:
     async with opened(url) as store:
-        for run_id in _RUNS:
-            await runs.begin_run(store, SPIDER, run_id)
+        # The diff passes over a run that never ended.
+        await runs.end_run(store, SPIDER, await runs.begin_run(store, SPIDER, _RUNS[0]), True)
+        await runs.begin_run(store, SPIDER, _RUNS[1])
         visits = [Page(_page(n), visited=_RUNS[1]) for n in range(0, count, _ON_A_PAGE)]
         for batch in pages(visits):
             await store.put_pages(SPIDER, _SERIES, batch)
