@@ -15,6 +15,7 @@ from scrapy.settings import Settings
 
 from crawler.commands.export import Command
 from crawler.stores.export import EXPORTERS
+from crawler.stores.history import Sighting, StoredRun
 from crawler.stores.items import Capture, refuse
 from crawler.stores.merge import MergeRule
 from tests.support.databases import article, loose, moment, opened
@@ -68,6 +69,16 @@ def test_awkward_values_keep_their_hash_and_come_out_of_every_store(store_url, e
     assert {name: row[name] for name in values} == fields
     text = json.dumps(fields, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
     assert row["content_hash"] == hashlib.sha256(text.encode()).hexdigest()
+
+
+@pytest.mark.parametrize("format_", list(EXPORTERS))
+def test_the_record_of_a_run_is_exported_from_every_store(store_url, export, tmp_path, format_):
+    record, run = article(1), 1767225600113
+    record.sighting = Sighting(StoredRun(run, "series"))
+    fill(store_url, record)
+    export(store_url, "-o", path := tmp_path / f"records.{format_}")
+    text = str(pq.read_table(path).to_pylist()) if format_ == "parquet" else path.read_text()
+    assert text.count(str(run)) == 2
 
 
 def test_an_integer_of_any_size_is_exported_exactly(url, export):

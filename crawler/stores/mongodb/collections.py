@@ -1,6 +1,6 @@
 """MongoDB's collections, and the documents in them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
@@ -48,6 +48,7 @@ MIGRATIONS: list[dict[str, list[IndexModel]]] = [
     },
 ]
 _PLAIN_FIELDS = [name for name in COLUMNS if name != "data"]
+_RUN_FIELDS = [index for index, name in enumerate(COLUMNS) if name.endswith("_run")]
 _ENTRY_FIELDS = [field.name for field in fields(Quarantined)]
 
 
@@ -85,7 +86,10 @@ def fields_in(document: Document) -> dict[str, Any]:
 
 def from_document(document: Document) -> Record:
     # A document of format 1 lacks the fields about runs.
-    values: Iterable[Any] = map(document.get, COLUMNS)
+    values: list[Any] = [*map(document.get, COLUMNS)]
+    for index in _RUN_FIELDS:
+        # The driver gives its own subclass of int, which exports cannot encode.
+        values[index] = values[index] and int(values[index])
     record = Record(*values)
     record.data = _to_json(document.get("data", {})).decode()
     return record
