@@ -29,6 +29,11 @@ _HEAD = 4096
 _PIECE = 8192
 #: How byte order marks begin.
 _MARKS = {b"\xef\xbb", b"\xff\xfe", b"\xfe\xff", b"\0\0"}
+#: All that a request has. ``follow`` fills them in itself.
+_REQUEST_SLOTS = {
+    *("__weakref__", "_url", "_encoding", "_body", "_meta", "_cookies", "_headers", "_cb_kwargs"),
+    *("_flags", "callback", "errback", "method", "priority", "dont_filter"),
+}
 _stock_base_url = scrapy_response.get_base_url
 _base_urls = scrapy_response._baseurl_cache
 
@@ -44,6 +49,7 @@ def install(plain_url: Callable[[str, str, str], str | None]) -> None:
         is_stock(HtmlResponse, "follow", "urljoin", "encoding")
         and is_stock(Response, "follow")
         and is_stock(Request, "__new__", "__init__", "_set_url")
+        and set(Request.__slots__) == _REQUEST_SLOTS
     ):
         HtmlResponse.follow = _quick_follow(plain_url)  # type: ignore[method-assign]
     if (
@@ -98,7 +104,7 @@ def _selector(response: HtmlResponse) -> Selector:
             selector = Selector(type="html", body=body, base_url=get_base_url(response))
             selector.response, response._cached_selector = response, selector
             return selector
-    return TextResponse.selector.fget(response)  # type: ignore[attr-defined]
+    return super(HtmlResponse, response).selector
 
 
 def _is_utf8(body: bytes) -> bool:
@@ -150,21 +156,20 @@ def _quicken_results() -> None:
 
 
 def _quick_follow(plain_url: Callable[[str, str, str], str | None]) -> Any:
-    stock = HtmlResponse.follow
     live_requests = live_refs.setdefault(Request, weakref.WeakKeyDictionary())
     #: The response that was last asked, with its base and encoding.
     latest: tuple[Callable[[], object], str, str] = (lambda: None, "", "")
 
-    @wraps(stock)
+    @wraps(HtmlResponse.follow)
     def follow(self: HtmlResponse, url: Any, callback: Any = None, *more: Any, **named: Any) -> Any:
         nonlocal latest
         if more or type(url) is not str or type(self) is not HtmlResponse:
-            return stock(self, url, callback, *more, **named)
+            return super(HtmlResponse, self).follow(url, callback, *more, **named)
         page, base, encoding = latest
         if page() is not self:
             _, base, encoding = latest = weakref.ref(self), get_base_url(self), self.encoding
         if named.get("encoding") is not None or not (whole := plain_url(base, url, encoding)):
-            return stock(self, url, callback, **named)
+            return super(HtmlResponse, self).follow(url, callback, **named)
         if named or not (callback is None or callable(callback)):
             named["encoding"] = encoding
             return Request(whole, callback, **named)

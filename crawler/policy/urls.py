@@ -36,9 +36,10 @@ def _origin_of(base: str) -> str | None:
 
 @lru_cache(_REMEMBERED)
 def _stays_as_it_is(origin: str, encoding: str) -> bool:
-    """Only w3lib knows: it rewrites hosts such as ``0x7f.1``, and any URL of a UTF-16 page."""
+    """Only w3lib knows: it rewrites hosts such as ``0x7f.1``, and queries in some encodings."""
+    sample = f"{origin}/?Az09_.~,=+@:&/%-"
     try:
-        return w3lib.safe_url_string(f"{origin}/", encoding) == f"{origin}/"
+        return w3lib.safe_url_string(sample, encoding) == sample
     except ValueError:
         return False
 

@@ -6,15 +6,20 @@ import random
 import subprocess
 import sys
 import zlib
-from functools import partial
+from functools import partial, wraps
 
 import pytest
 from scrapy import Request
+from scrapy.core.downloader import Downloader
+from scrapy.core.engine import ExecutionEngine
 from scrapy.downloadermiddlewares import redirect
-from scrapy.http import HtmlResponse, Response
+from scrapy.http import HtmlResponse, Response, TextResponse
 from scrapy.linkextractors import LinkExtractor, lxmlhtml
+from scrapy.spidermiddlewares.depth import DepthMiddleware
 from scrapy.spidermiddlewares.referer import DefaultReferrerPolicy
 from scrapy.utils import gz, httpobj, trackref
+from twisted.internet.defer import inlineCallbacks
+from w3lib.url import safe_url_string
 
 from crawler.compat import shortcuts
 from crawler.compat.stock import is_stock
@@ -127,6 +132,51 @@ def test_a_followed_link_is_a_request_of_its_own():
     assert (type(second), second.meta, second.dont_filter) == (Request, {}, False)
     assert all(hasattr(second, slot) for slot in Request.__slots__)
     assert second in set(trackref.iter_all("Request"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "cp037", "shift_jis_2004", "utf-7", "cp1252"])
+def test_a_plain_query_is_in_its_pages_encoding(encoding):
+    install_shortcuts()
+    url = "http://a.test/a?b=~c+d"
+    page = HtmlResponse("http://a.test/", body=b"", encoding=encoding)
+    made = page.follow(url), Request(url, encoding=encoding)
+    assert {request.url for request in made} == {safe_url_string(url, encoding)}
+
+
+def test_a_base_class_after_html_response_keeps_its_methods():
+    class Own(TextResponse):
+        selector = "own selector"
+
+        def follow(self, url, callback=None):
+            return "own request"
+
+    class Page(HtmlResponse, Own):
+        pass
+
+    install_shortcuts()
+    page = Page("http://a.test/", body=b"<p>")
+    assert (page.follow("/a"), page.selector) == ("own request", "own selector")
+
+
+def test_a_method_is_not_stock_for_having_a_stock_decorator_or_a_stock_face():
+    class Proxy:
+        """As the wrappers of tracing tools, which pass on every attribute."""
+
+        def __getattr__(self, name):
+            return getattr(Downloader.fetch, name)
+
+    class Own(Downloader):
+        @inlineCallbacks
+        def fetch(self, request):
+            yield
+
+        wrapped = wraps(Downloader.fetch)(lambda: None)
+        traced = Proxy()
+
+    assert is_stock(Downloader, "fetch", "_enqueue_request", "_process_queue")
+    assert is_stock(ExecutionEngine, "_download", "_start_scheduled_request")
+    assert is_stock(DepthMiddleware(0, None), "process_spider_output_async", "_get_processed")
+    assert not any(is_stock(Own, name) for name in ("fetch", "wrapped", "traced", "absent"))
 
 
 def test_a_gzipped_body_is_read_as_in_scrapy_however_it_is_damaged():
