@@ -5,9 +5,11 @@ its copy is older than what the job's parent had seen.
 """
 
 import asyncio
+import logging
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from functools import partial
+from http.cookiejar import Cookie
 from urllib.parse import urlsplit
 
 from crawler.frontier.jobs import derive_id
@@ -16,7 +18,9 @@ from crawler.scheduling.worker import Worker
 from crawler.sessions.jar import Jar, StoredCookie, site_of
 from crawler.sessions.sealing import Sealer
 
-#: Bounds what a broad crawl keeps, in Redis and in each worker. The longest unchanged go first.
+logger = logging.getLogger(__name__)
+
+#: Bounds a broad crawl. Redis drops the longest unchanged, and a worker the longest unused.
 MOST_COOKIES = 100_000
 _COOKIE, _STORAGE = 0, 1
 
@@ -31,11 +35,13 @@ class CommonJars:
         #: Sites with changes that Redis may not have yet, and the number of the latest.
         self.unsaved: dict[str, int] = {}
         self._sealer = sealer
+        self._stats = worker.crawler.stats
         self._map = SharedMap(worker, f"cookies:{run}", ttl, MOST_COOKIES, self._take_news)
         self._jars: dict[str, Jar] = {}
         #: The site of each cookie (jar, domain, path, name) and local storage (jar, origin).
         self._places: OrderedDict[tuple[str, ...], str] = OrderedDict()
         self._changes = 0
+        self._has_warned = False
         self._has_caught_up_to = 0
         self.default = self.jar("")
 
@@ -45,7 +51,8 @@ class CommonJars:
 
     def jar(self, name: str) -> Jar:
         if name not in self._jars:
-            self._jars[name] = Jar(partial(self._on_cookie, name), partial(self._on_storage, name))
+            hooks = (self._on_cookie, self._on_storage, self._on_sent)
+            self._jars[name] = Jar(*(partial(hook, name) for hook in hooks))
         return self._jars[name]
 
     async def catch_up(self, version: int) -> None:
@@ -85,6 +92,18 @@ class CommonJars:
         self.sites[site] -= 1
         if not self.sites[site]:
             del self.sites[site]
+        self._stats.inc_value("fleet/cookies_dropped")
+        if not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "The crawl has over %d cookies outside sessions, so the longest unused are "
+                "dropped. Keep a sign-in in a session, with meta['session_key'].",
+                MOST_COOKIES,
+            )
+
+    def _on_sent(self, jar: str, cookie: Cookie) -> None:
+        if (place := (jar, cookie.domain, cookie.path, cookie.name)) in self._places:
+            self._places.move_to_end(place)
 
     def _on_cookie(self, jar: str, cookie: StoredCookie) -> None:
         value = partial(self._sealer.seal, [_COOKIE, jar, cookie])

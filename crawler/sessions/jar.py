@@ -79,6 +79,15 @@ def _is_mere_renewal(old: Cookie, new: Cookie) -> bool:
     return (new.expires - now) * 0.75 <= old.expires - now <= new.expires - now
 
 
+class _WatchedPolicy(cookiejar.DefaultCookiePolicy):
+    on_sent: Callable[[Cookie], None]
+
+    def return_ok(self, cookie: Cookie, request: Any) -> bool:
+        if is_sent := super().return_ok(cookie, request):
+            self.on_sent(cookie)
+        return is_sent
+
+
 class _Watched(cookiejar.CookieJar):
     on_change: Callable[[StoredCookie], None]
 
@@ -113,8 +122,10 @@ class Jar(CookieJar):
         self,
         on_cookie: Callable[[StoredCookie], None],
         on_storage: Callable[[str, dict[str, str]], None],
+        on_sent: Callable[[Cookie], None] = lambda cookie: None,
     ) -> None:
-        super().__init__()
+        super().__init__(policy := _WatchedPolicy())
+        policy.on_sent = on_sent
         self.jar = _Watched(self.policy)
         self.jar.on_change = on_cookie
         #: By origin.

@@ -21,6 +21,19 @@ def test_slots_cookies_and_robots_rules_do_not_pile_up(fleet, site):
     assert (worker.stat("kept/parsers"), worker.stat("kept/domains")) == (2, 10)
 
 
+def test_a_cookie_that_is_in_use_outlasts_other_sites_newer_ones(fleet, site):
+    site.script("/account", Answer(body="<p>Welcome</p>", headers={"Set-Cookie": "user=1"}))
+    site.script("/", Answer(body="<p>A page</p>", headers={"Set-Cookie": "visitor=1"}))
+    site.script("*", Answer(body="<p>Your account</p>"))
+    urls = [site.url("/", host) for host in range(1, 11)]
+    fleet.write_spider(project_file("fleet/signed_in"), ACCOUNT=site.url("/account"), URLS=urls)
+    worker = fleet.crawl()
+    visits = [hit for at in range(1, 11) for hit in site.hits(f"/account/{at}")]
+    assert [hit.headers["Cookie"] for hit in visits] == ["user=1"] * 10
+    assert worker.stat("fleet/cookies_dropped") == 6
+    assert worker.log.count("cookies outside sessions") == 1
+
+
 def test_many_failures_have_their_old_cycles_collected():
     class Cycle(Exception):
         pass
