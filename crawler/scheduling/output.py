@@ -21,10 +21,10 @@ from crawler.policy.failures import FailureReason
 from crawler.scheduling.classify import describe
 from crawler.scheduling.dropped_links import count_dropped_links
 from crawler.scheduling.enqueuer import Enqueuer
-from crawler.scheduling.job import HandBack, Source, current_source
+from crawler.scheduling.job import HandBack, Job, Source, current_source
 from crawler.scheduling.known_links import KnownLinkDrops
 from crawler.scheduling.origin import item_place, item_response
-from crawler.scheduling.turns import FIRST_TURN, next_turn
+from crawler.scheduling.turns import FIRST_TURN, LARGE_JOB, LONGEST_REST, LargeJobs, next_turn
 
 #: Each time that a source has made this many bytes of jobs, it waits for Redis to keep up.
 BYTES_A_STRETCH = 128 * 1024
@@ -91,6 +91,7 @@ class SpiderOutput:
 
         frontier, made, turn_ends = self._frontier, 0, monotonic() + FIRST_TURN
         is_complete = False
+        large: LargeJobs | None = None
         try:
             async for one in (
                 output if isinstance(output, AsyncIterator) else as_async_generator(output)
@@ -101,8 +102,14 @@ class SpiderOutput:
                     before = frontier.noted_bytes
                     source.requests += 1
                     self._enqueuer.schedule(one, source)
-                    if (made := made + frontier.noted_bytes - before) > BYTES_A_STRETCH:
+                    size, is_heavy = frontier.noted_bytes - before, False
+                    if size >= LARGE_JOB and result is not None:
+                        large = large or LargeJobs()
+                        is_heavy = large.is_heavy(size, monotonic())
+                    if (made := made + size) > BYTES_A_STRETCH:
                         made = 0
+                        if large and is_heavy:
+                            await self._rest(large, source)
                         await self._wait_for_redis()
                 elif one is not None:
                     start_first()
@@ -141,6 +148,12 @@ class SpiderOutput:
                 raise HandBack
             is_stuck = frontier.is_full or frontier.crawl.redis.away_since
             await asyncio.sleep(IDLE_POLL if is_stuck else FASTEST_POLL)
+
+    async def _rest(self, large: LargeJobs, source: Source) -> None:
+        await asyncio.wait([self._frontier.refresh()], timeout=LONGEST_REST)
+        await asyncio.sleep(seconds := large.rest(monotonic()))
+        if isinstance(source, Job):
+            source.since += seconds  # It does not count towards FLEET_LEASE_MAX.
 
     async def _process(self, item: Any, result: Response | Failure | None, position: int) -> None:
         await self._frontier.yield_to_heartbeat()
