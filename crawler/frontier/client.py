@@ -584,7 +584,7 @@ class FrontierClient:
             "`fleet reset` or `fleet dead purge`.",
             self.crawl.redis.address,
         )
-        overflow = Overflow(job for shard in self._shards for job in shard.jobs)
+        overflow = Overflow((job for s in self._shards for job in s.jobs), len(self._shards))
         for shard in self._shards:
             for answer in shard.answers:
                 overflow.hold(answer, None, shard.answers)

@@ -1,12 +1,13 @@
 """Which answers, and which new jobs, may go to a Redis that has refused new jobs."""
 
 import heapq
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from crawler.frontier.jobs import NewJob
+from crawler.frontier.keys import shard_index
 from crawler.frontier.leases import Lease, LeaseOutcome
 
 #: A lease's token, outcome and details, as ``lua/parts/settle.lua`` reads them.
@@ -29,7 +30,9 @@ class _HeldAnswer:
     host: str = field(compare=False)
     #: The bytes that Redis gets back with it.
     frees: int = field(compare=False)
-    #: By how much it would grow Redis together with its jobs, once all of those were refused.
+    #: By how much it would grow each shard together with its jobs, once all of those were refused.
+    cost: Counter[int] = field(compare=False, default_factory=Counter)
+    #: The most of that.
     growth: int = 0
 
 
@@ -38,10 +41,12 @@ class Overflow:
 
     Usually an answer waits for every job that was noted before it. On a full Redis that would stop
     all work, so from the first refusal each answer waits only for its own job's children. Those
-    are let in past ``maxmemory`` if finished jobs, their parent among them, free as much.
+    are let in past ``maxmemory`` if finished jobs, their parent among them, free as much on the
+    same shard: another one may be on another node.
     """
 
-    def __init__(self, unsent: Iterable[NewJob]) -> None:
+    def __init__(self, unsent: Iterable[NewJob], shards: int) -> None:
+        self._shards = shards
         self._unsent = {id(job): job for job in unsent}
         self._refused: set[int] = set()
         #: Only for the leases whose every child is known.
@@ -52,8 +57,8 @@ class Overflow:
         self._priced: list[_HeldAnswer] = []
         #: Those whose children are not known. Each needs all that the one before it does.
         self._vague: deque[_HeldAnswer] = deque()
-        #: The bytes that were freed since Redis last had room, and not yet spent.
-        self._credit = 0
+        #: The bytes that were freed on each shard since Redis last had room, and not yet spent.
+        self._credit: Counter[int] = Counter()
 
     def __len__(self) -> int:
         return len(self._held)
@@ -81,7 +86,7 @@ class Overflow:
 
     def note_room(self) -> None:
         """Redis took new jobs by itself, into the memory that was freed."""
-        self._credit = 0
+        self._credit.clear()
 
     def hold(self, answer: Answer, lease: Lease | None, outbox: list[Answer]) -> None:
         """Keep ``answer`` until ``release`` can put it in ``outbox``."""
@@ -98,11 +103,11 @@ class Overflow:
         """Refused jobs that finished ones make room for. Send them before the next ``release``."""
         self._price()
         paid: dict[int, NewJob] = {}
-        while self._priced and self._priced[0].growth <= self._credit:
+        while self._priced and (not self._priced[0].needs or self._priced[0].cost <= self._credit):
             held = heapq.heappop(self._priced)
             if jobs := {id(job): job for job in held.needs if id(job) in self._unsent}:
                 paid |= jobs
-                self._credit -= held.growth
+                self._credit.subtract(held.cost)
                 held.frees = 0
         while self._vague and self._pay_in_turn(self._vague[0], paid):
             self._vague.popleft()
@@ -110,11 +115,12 @@ class Overflow:
 
     def _pay_in_turn(self, held: _HeldAnswer, paid: dict[int, NewJob]) -> bool:
         """Add its jobs to ``paid``, if there is credit for all of them."""
-        jobs, left = {}, self._credit + held.frees
+        jobs, left = {}, self._credit.copy()
+        left[self._shard(held.host)] += held.frees
         for job in reversed(held.needs):
             if id(job) in self._unsent and id(job) not in paid:
-                left -= _taken_by([job], held.host)
-                if left < 0 or id(job) not in self._refused:
+                left.subtract(self._taken_by([job], held.host))
+                if left[self._shard(job.host)] < 0 or id(job) not in self._refused:
                     return False
                 jobs[id(job)] = job
         paid |= jobs
@@ -129,8 +135,21 @@ class Overflow:
             if not all(id(job) in self._refused for job in held.needs):
                 self._unpriced.append(held)
             elif held.needs:
-                held.growth = _taken_by(held.needs, held.host) - held.frees
+                held.cost = self._taken_by(held.needs, held.host)
+                held.cost[self._shard(held.host)] -= held.frees
+                held.growth = max(held.cost.values())
                 heapq.heappush(self._priced, held)
+
+    def _shard(self, host: str) -> int:
+        return shard_index(host, self._shards)
+
+    def _taken_by(self, jobs: list[NewJob], parents_host: str) -> Counter[int]:
+        taken: Counter[int] = Counter()
+        for job in jobs:
+            taken[self._shard(job.host)] += len(job.payload) + QUEUED_BYTES + LASTING_BYTES
+        for host in {job.host for job in jobs} - {parents_host}:
+            taken[self._shard(host)] += HOST_BYTES
+        return taken
 
     def release(self) -> None:
         for held in self._held:
@@ -138,8 +157,10 @@ class Overflow:
                 held.needs.pop()
             if not held.needs:
                 held.outbox.append(held.answer)
-                self._credit, held.frees = self._credit + held.frees, 0
-        self._credit = min(self._credit, MOST_CREDIT)
+                self._credit[self._shard(held.host)] += held.frees
+                held.frees = 0
+        for shard, credit in self._credit.items():
+            self._credit[shard] = min(credit, MOST_CREDIT)
         self._held = [held for held in self._held if held.needs]
         if len(self._priced) > 2 * len(self._held):
             self._priced = sorted(held for held in self._priced if held.needs)
@@ -147,18 +168,14 @@ class Overflow:
     def forget_leases(self) -> None:
         self._children.clear()
         self._vague.clear()
-        self._held, self._unpriced, self._priced, self._credit = [], [], [], 0
+        self._credit.clear()
+        self._held, self._unpriced, self._priced = [], [], []
 
 
 def _freed_by(answer: Answer, lease: Lease) -> int:
     details = answer[2] if len(answer) > 2 else {}
-    leaves = answer[1] in (LeaseOutcome.DONE, LeaseOutcome.SKIP, LeaseOutcome.MOVED)
+    # Redis remembers a skipped job whole, as it does a dead one.
+    leaves = answer[1] in (LeaseOutcome.DONE, LeaseOutcome.MOVED)
     if not leaves or lease.is_local or "revisit" in details:
         return 0
     return len(lease.job.payload) + QUEUED_BYTES
-
-
-def _taken_by(jobs: list[NewJob], parents_host: str) -> int:
-    hosts = {job.host for job in jobs} - {parents_host}
-    own = sum(len(job.payload) + QUEUED_BYTES + LASTING_BYTES for job in jobs)
-    return own + len(hosts) * HOST_BYTES

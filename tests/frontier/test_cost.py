@@ -22,6 +22,17 @@ async def busy(crawl, *new):
     return frontier, holder
 
 
+def on_another_node(crawl, cluster):
+    """A host that is not on ``HOST``'s node, and every node but that one."""
+    home = crawl.redis.client.get_node_from_key(crawl.shard_of(HOST).crawl).port
+    far = next(
+        host
+        for host in (f"host-{number}.test" for number in itertools.count())
+        if crawl.redis.client.get_node_from_key(crawl.shard_of(host).crawl).port != home
+    )
+    return far, [node for node in cluster.primaries if node.port != home]
+
+
 @on_a_cluster
 async def test_a_busy_worker_calls_a_shard_once_a_round_and_children_go_first(any_redis):
     async with crawl_on(any_redis.url) as crawl:
@@ -73,6 +84,18 @@ async def test_the_repeat_of_a_call_that_failed_hands_back_the_jobs_that_it_took
     assert {lease.job.host for lease in await Owner(crawl).lease()} == {HOST, broken}
 
 
+async def test_children_that_a_failed_call_did_not_queue_are_new_to_the_next(crawl, owner):
+    shard, broken = crawl.shard_of(HOST), neighbour(crawl)
+    children = [job("first"), job("spoilt", broken), job("last", broken, priority=1)]
+    await owner.enqueue([earlier := job("earlier")])
+    await crawl.redis.client.set(queue := shard.queue("default", broken, 0), "not a list")
+    with pytest.raises(FleetError, match="WRONGTYPE"):
+        await owner.on(HOST, new=[earlier, *children])
+    await crawl.redis.client.delete(queue)
+    await (successor := Owner(crawl)).enqueue([earlier, *children])
+    assert sorted(names(await successor.lease())) == ["earlier", "first", "last", "spoilt"]
+
+
 async def test_one_call_settles_more_jobs_than_a_command_takes(crawl):
     owner = Owner(crawl)
     await owner.enqueue(jobs(1000))
@@ -122,13 +145,7 @@ async def test_a_steady_flow_of_new_jobs_does_not_hold_up_a_large_answer(any_red
 async def test_a_node_that_fills_up_holds_back_only_the_parent_of_what_it_refused(any_redis):
     async with crawl_on(any_redis.url) as crawl:
         frontier, holder = await busy(crawl, job("first"), job("second"))
-        home = crawl.redis.client.get_node_from_key(crawl.shard_of(HOST).crawl).port
-        far = next(
-            host
-            for host in (f"host-{number}.test" for number in itertools.count())
-            if crawl.redis.client.get_node_from_key(crawl.shard_of(host).crawl).port != home
-        )
-        others = [node for node in any_redis.primaries if node.port != home]
+        far, others = on_another_node(crawl, any_redis)
         _, first, second = holder.leases
         frontier.enqueue(job("fits", far), first)
         frontier.settle(first, "done")
@@ -146,6 +163,36 @@ async def test_a_node_that_fills_up_holds_back_only_the_parent_of_what_it_refuse
         await frontier.exchange()
         figures = await crawl.figures()
         assert (figures.tally["done"], figures.open, frontier.backlog) == (2, 3, 0)
+
+
+@on_a_cluster
+@pytest.mark.parametrize("parent_is_known", [True, False])
+async def test_memory_freed_on_one_node_pays_for_no_job_on_another(any_redis, parent_is_known):
+    async with crawl_on(any_redis.url) as crawl:
+        frontier, holder = await holding(crawl)
+        far, others = on_another_node(crawl, any_redis)
+        await Owner(crawl).enqueue([job(letter * 9000) for letter in "ab"])
+        for node in others:
+            node.ask("CONFIG SET", "maxmemory", 1)
+        try:
+            frontier.enqueue(job("refused", far), False)
+            holder.wanted = 1000
+            frontier.refresh()
+            await frontier.exchange()
+            holder.wanted, (parent, leaf) = 0, holder.leases
+            frontier.settle(leaf, "done")
+            frontier.enqueue(job("c" * 5000, far), parent if parent_is_known else True)
+            frontier.settle(parent, "done")
+            for _ in range(3):
+                await frontier.exchange()
+        finally:
+            for node in others:
+                node.ask("CONFIG SET", "maxmemory", 0)
+        figures = await crawl.figures()
+        assert (figures.tally["done"], figures.level["queued"]) == (1, 0)
+        await frontier.exchange()
+        figures = await crawl.figures()
+        assert (figures.tally["done"], figures.level["queued"]) == (2, 2)
 
 
 async def test_a_call_that_fails_half_way_leaves_the_run_open_and_no_permit_taken(crawl):

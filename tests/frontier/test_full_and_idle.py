@@ -79,6 +79,20 @@ async def test_a_full_redis_takes_only_as_much_as_finished_jobs_free(server):
         assert await done_and_queued() == (4, 6)
 
 
+async def test_a_skipped_job_pays_for_nothing_because_redis_remembers_it(server):
+    async with crawl_on(server.url) as crawl:
+        frontier, holder = await holding(crawl, job("parent"), job("s" * 9000))
+        parent, skipped = holder.leases
+        server.ask("CONFIG SET", "maxmemory", 1)
+        frontier.enqueue(job("c" * 5000), parent)
+        await frontier.exchange()
+        frontier.settle(skipped, "skip", label="robots")
+        frontier.settle(parent, "done")
+        for _ in range(3):
+            await frontier.exchange()
+        assert (await crawl.figures()).level["queued"] == 0
+
+
 async def test_an_idle_client_writes_nothing_and_still_finds_new_work(server):
     async with crawl_on(server.url) as crawl:
         frontier, holder = await holding(crawl)

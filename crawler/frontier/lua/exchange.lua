@@ -124,6 +124,7 @@ save_counts()
 if not succeeded then
   -- Ends the tenure at its next call. A repeat would give this call's tokens to other jobs.
   redis.call('HSET', tenure, 'seq', '-1')
+  forget_unqueued()
   error(failure, 0)
 end
 save_hosts()

@@ -24,6 +24,17 @@ local function set_of(kind)
   return kind == 0 and open_set(key.seen(call.generation), call.bloom) or open_set(key.once(call.run))
 end
 
+-- The jobs that a set has taken, until all of them are queued.
+local unqueued = {}
+
+-- For a call that fails. Their parents run again, and must not find them known.
+local function forget_unqueued()
+  for _, new in ipairs(unqueued) do
+    remove(set_of(new[2]), new[1])
+    if new[8] and new[8].job_id then redis.call('DEL', key.job_id(new[8].job_id)) end
+  end
+end
+
 local function enqueue(jobs, any_replayed)
   if #jobs == 0 then return {} end
   local kinds = {}
@@ -50,6 +61,7 @@ local function enqueue(jobs, any_replayed)
       end
     elseif is_new(set, new[1], extras) and not is_replayed then
       local entry, row = new[6] .. header .. new[7], gathered[host]
+      unqueued[#unqueued + 1] = new
       if extras.dead then
         rare().bury({host, new[4], new[5], entry}, extras.dead)
       elseif extras.front then
@@ -70,6 +82,7 @@ local function enqueue(jobs, any_replayed)
     end
   end
   for _, row in pairs(gathered) do push_all(row, row.entries, call.lifo) end
+  unqueued = {}
   count('level', 'added', #jobs - #known)
   return known, hung
 end
