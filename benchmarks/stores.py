@@ -2,7 +2,8 @@
 
 python -m benchmarks.stores [--records N] [--export N]
 
-Starts its own MongoDB and PostgreSQL on loopback. Every write is flushed to the disk.
+Starts its own MongoDB and PostgreSQL on loopback. Every write is flushed to the disk. The CPU is
+that of the batches: the client's, then the server's.
 """
 
 import argparse
@@ -24,6 +25,7 @@ from crawler.stores.export import EXPORTERS
 from crawler.stores.merge import MergeRule
 from tests.support.databases import MongoServer, PostgresServer, article, opened
 from tests.support.fleet import clean_environment
+from tests.support.servers import Server
 
 _random = random.Random(1)
 _WORDS = [_random.randbytes(3).hex() for _ in range(5000)]
@@ -51,12 +53,27 @@ async def rate(store, records: list, batch: int, expected: WriteResult) -> float
     return len(records) / (time.perf_counter() - started)
 
 
-async def writes(name: str, url: str, count: int) -> None:
+def cpu_of(server: Server | None) -> float:
+    """In seconds, with that of its processes, ended ones included. SQLite has no server."""
+    if server is None:
+        return 0
+    first, total = psutil.Process(server.process.pid), 0.0
+    for process in [first, *first.children(recursive=True)]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
+async def writes(name: str, url: str, count: int, server: Server | None = None) -> None:
     async with opened(url) as store:
         single = await rate(store, articles(range(count, count + 500), 2000), 1, WriteResult.NEW)
-        batched = await rate(store, articles(range(count), 2000), PAGE, WriteResult.NEW)
+        records = articles(range(count), 2000)
+        before = time.process_time(), cpu_of(server)
+        batched = await rate(store, records, PAGE, WriteResult.NEW)
+        used = time.process_time() - before[0], cpu_of(server) - before[1]
         again = await rate(store, articles(range(count), 2000, 60), PAGE, WriteResult.UNCHANGED)
-    print(f"| {name} | {single:,.0f} | {batched:,.0f} | {batched / single:.1f}x | {again:,.0f} |")
+    cpu = " + ".join(f"{1e6 * seconds / count:.0f}" for seconds in used)
+    print(f"| {name} | {single:,.0f} | {batched:,.0f} | {cpu} | {again:,.0f} |")
 
 
 async def fill(url: str, numbers: range) -> None:
@@ -96,13 +113,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         if options.records:
             print("Articles of 2 KB a second\n")
-            print(f"| store | one at a time | in batches of {PAGE} | gain | seen again |")
+            print(f"| store | one at a time | in batches of {PAGE} | CPU µs each | seen again |")
             print("| --- | --- | --- | --- | --- |")
             asyncio.run(writes("SQLite", f"sqlite:///{folder}/writes.db", options.records))
             with MongoServer(Path(folder, "mongodb")) as server:
-                asyncio.run(writes("MongoDB", server.new_database(), options.records))
+                asyncio.run(writes("MongoDB", server.new_database(), options.records, server))
             with PostgresServer(fsync=True) as server:
-                asyncio.run(writes("PostgreSQL", server.new_database(), options.records))
+                asyncio.run(writes("PostgreSQL", server.new_database(), options.records, server))
         if options.export:
             print("\n| records | format | seconds | peak MB |\n| --- | --- | --- | --- |")
             url, filled = f"sqlite:///{folder}/export.db", 0

@@ -11,15 +11,12 @@ share one core, so that whatever slows the machine slows both alike, and their C
 
 import argparse
 import asyncio
-import contextlib
 import tempfile
 import time
 from pathlib import Path
 
-import psutil
-
 from benchmarks.changes import pairs, two_runs
-from benchmarks.stores import run_command
+from benchmarks.stores import cpu_of, run_command
 from crawler.stores import runs
 from tests.support.databases import MongoServer, PostgresServer, opened
 from tests.support.servers import Server
@@ -32,17 +29,6 @@ async def end_second_run(url: str, count: int) -> float:
         counts = await runs.end_run(store, two_runs.SPIDER, run, True)
         assert counts["new"] == counts["gone"] == counts["changed"] // 8 == count // 10, counts
         return time.perf_counter() - started
-
-
-def cpu_of(server: Server | None) -> float:
-    """In seconds, with that of its processes, ended ones included. SQLite has no server."""
-    if server is None:
-        return 0
-    first, total = psutil.Process(server.process.pid), 0.0
-    for process in [first, *first.children(recursive=True)]:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            total += sum(process.cpu_times()[:4])
-    return total
 
 
 def diff(name: str, url: str, count: int, server: Server | None = None) -> None:
