@@ -46,6 +46,8 @@ class ParkedJobs:
         self._frontier = frontier
         self._bury_after = bury_after
         self._pools: dict[str, _Pool] = {}
+        #: Their names, for the worker's info.
+        self.lacks: list[str] = []
         #: Those whose jobs have waited in vain.
         self._given_up: set[str] = set()
         self._has_pools = asyncio.Event()
@@ -61,17 +63,17 @@ class ParkedJobs:
                 *(lack, lack.advice),
             )
             self._pools[name] = _Pool(lack)
+            self.lacks.append(name)
             self._frontier.full_pools.add(name)
             self._has_pools.set()
         return name
 
-    async def watch(self, info: dict[str, Any], may_leave: Callable[[], bool]) -> None:
+    async def watch(self, may_leave: Callable[[], bool]) -> None:
         """Raises FleetError if the run has only jobs left that no live worker can run."""
-        info[LACKS], stuck_since = [], None
+        stuck_since = None
         await self._has_pools.wait()
         crawl = self._frontier.crawl
         while True:
-            info[LACKS] = sorted(self._pools)
             figures, workers = await crawl.figures(), await Inspector(crawl).workers()
             others = [one for one in workers if one["name"] != self._frontier.worker]
             stranded = {

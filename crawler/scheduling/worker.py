@@ -46,6 +46,7 @@ from crawler.scheduling.high_water import HighWater
 from crawler.scheduling.job import HandBack
 from crawler.scheduling.leased_jobs import LeasedJobs
 from crawler.scheduling.output import SpiderOutput
+from crawler.scheduling.parked_jobs import LACKS
 from crawler.scheduling.processor import Processor
 from crawler.scheduling.queue_watch import QueueWatch
 from crawler.scheduling.seed_reader import SeedReader
@@ -154,6 +155,8 @@ class Worker:
         processor.on_page = TrapNotices(membership).page_done
         processor.waits_for_work = membership.waits
         self.info = membership.info
+        # Before it joins, since others take a worker that says nothing of this for an old one.
+        self.info[LACKS] = jobs.parked.lacks
         self.seeds = SeedReader(spider, frontier, enqueuer, membership.ensure_run, high_water)
         self.run_watcher = RunWatcher(
             crawler, engine, self.crawl, membership, self.is_idle, self.close_spider
@@ -190,7 +193,7 @@ class Worker:
         self.spawn("maintenance", self._maintain())
         self.spawn("endings", self._finish_endings())
         self.spawn("local jobs", self.enqueuer.local.work())
-        self.spawn("parked jobs", self.jobs.parked.watch(self.info, self._may_leave))
+        self.spawn("parked jobs", self.jobs.parked.watch(self._may_leave))
         if self.config.role != "plan":
             lease = self.config.terms.lease_seconds
             self.spawn("budget", self._budget.watch())
