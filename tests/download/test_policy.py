@@ -169,7 +169,6 @@ def test_what_pasting_did_to_a_policy_file_is_named(read, name, text, message):
         ("FLEET_SECRET_KEY", "short"),
         ("FLEET_ALLOW_NETWORKS", "intranet"),
         ("FLEET_BROWSER_BLOCK", "images,adverts"),
-        ("FLEET_BROWSER_PAGES", 0),
     ],
 )
 def test_a_wrong_setting_is_named(name, value):

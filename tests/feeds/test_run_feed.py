@@ -163,7 +163,8 @@ def test_s3_takes_feeds_exports_and_diffs_and_a_failure_loses_nothing(fleet, sit
 
         assert fleet.run("export", "walk", "-o", "s3://shop/records.csv").returncode == 0
         assert {row["url"] for row in csv.DictReader(read("records.csv").splitlines())} == site.urls
-        assert fleet.run("diff", "walk", "-o", "s3://shop/changes.jsonl").returncode == 0
+        diff = fleet.run("diff", "walk", "--from", run["run"], "-o", "s3://shop/changes.jsonl")
+        assert diff.returncode == 0, diff.stderr
         changes = [json.loads(line) for line in read("changes.jsonl").splitlines()]
         assert {change["record"]["url"] for change in changes} == site.urls - first_urls
 

@@ -65,6 +65,7 @@ def test_the_docs_give_each_settings_default():
     [
         ({"FLEET_ROUTE_WAIT": "soon"}, "FLEET_ROUTE_WAIT is 'soon'. Give seconds"),
         ({"FLEET_METRICS_PORT": 70000}, "FLEET_METRICS_PORT is 70000. Set it to a port"),
+        ({"FLEET_BROWSER_PAGES": 0}, "FLEET_BROWSER_PAGES is 0"),
         ({"FLEET_METRICS_PORT": 9410, "FLEET_METRICS_MAX_HOSTS": 1.5}, "1.5. Set it to a whole"),
         ({"FLEET_SEEN": "bloom", "FLEET_BLOOM_ERROR": 5}, "is 5. It is a share"),
         ({"FLEET_STORE": "sqlite:///", "FLEET_EVIDENCE": "yes"}, "one of: failures, all, off"),
