@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from cachetools import FIFOCache
 from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.statscollectors import StatsCollector
@@ -12,6 +11,7 @@ from scrapy.statscollectors import StatsCollector
 from crawler.config.feeds import gathers_feed
 from crawler.outcomes import DuplicateItem
 from crawler.pipelines.base import RecordPipeline
+from crawler.policy.bounded_set import BoundedSet
 from crawler.scheduling.job import Job, current_source
 from crawler.stores.record import Record, WriteResult
 
@@ -37,7 +37,7 @@ class Dedupe(RecordPipeline):
 
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
-        self._recent: FIFOCache[int, None] = FIFOCache(_REMEMBERED)
+        self._recent = BoundedSet(_REMEMBERED)
         self._unsettled: dict[Job, list[int]] = {}
         self._run: Callable[[], int] = lambda: 0
         crawler.signals.connect(self._started, signals.engine_started)
@@ -54,14 +54,14 @@ class Dedupe(RecordPipeline):
         # The job will run again, and a later pipeline may not have had its items.
         if outcome != "done":
             for mark in marks:
-                self._recent.pop(mark, None)
+                self._recent.discard(mark)
 
     async def process_item(self, item: Any) -> Any:
         record = await self.record_of(item)
         passing_record.set(record)
         mark = hash((record.key, record.kind, record.content_hash, self._run()))
         job = current_source.get()
-        _passed_lately.set(mark in self._recent)
+        _passed_lately.set(self._recent.recall(mark))
         if _passed_lately.get():
             # A project's pipeline between this one and Persist has its say on every write.
             if self._ours_is_next:
@@ -69,6 +69,6 @@ class Dedupe(RecordPipeline):
         elif not (isinstance(job, Job) and job.settled):
             if isinstance(job, Job):
                 self._unsettled.setdefault(job, []).append(mark)
-            self._recent[mark] = None
+            self._recent.add(mark)
         self.hand_on(item, record)
         return item

@@ -14,6 +14,7 @@ from w3lib.url import canonicalize_url
 
 from crawler.components import FromCrawler
 from crawler.frontier.jobs import derive_id
+from crawler.policy.bounded_set import BoundedSet
 
 #: A worker remembers at least this many links, and at most twice as many.
 KNOWN_LINKS = 50_000
@@ -32,38 +33,6 @@ def url_id(url: str, method: str = "GET", body: bytes = b"", verbatim: bool = Fa
     quoted = _quote(url if is_canonical else canonicalize_url(url))
     text = f'{{"body": "{body.hex()}", "method": {_quote(method)}, "url": {quoted}}}'
     return hashlib.sha1(text.encode()).digest()[:8]
-
-
-class BoundedSet:
-    """A set of at least the ``least`` latest members, and at most twice as many.
-
-    Every link is looked up in it, which takes three times as long in an ``LRUCache``.
-    """
-
-    __slots__ = ("_least", "_newer", "_older")
-
-    def __init__(self, least: int) -> None:
-        self._least = least
-        # Two generations cost less than keeping members in order.
-        self._newer: set[str | bytes] = set()
-        self._older: set[str | bytes] = set()
-
-    def recall(self, member: str | bytes) -> bool:
-        """Whether it is there. If so, it counts as one of the latest."""
-        if member in self._newer:
-            return True
-        if member in self._older:
-            self.add(member)
-            return True
-        return False
-
-    def add(self, member: str | bytes) -> None:
-        if len(self._newer) >= self._least:
-            self._older, self._newer = self._newer, set()
-        self._newer.add(member)
-
-    def clear(self) -> None:
-        self._older, self._newer = set(), set()
 
 
 class DupeFilter(FromCrawler, BaseDupeFilter):

@@ -80,7 +80,8 @@ class SQLiteStore(SqlStore):
         # A commit reaches the disk before its job is acknowledged.
         self._db.execute("PRAGMA synchronous = FULL")
         self._db.execute("PRAGMA journal_size_limit = 67108864")
-        self._db.execute("PRAGMA cache_size = -16384")
+        # Room for the pages that one batch changes. Half of it costs a tenth more CPU.
+        self._db.execute("PRAGMA cache_size = -8192")
         if found == len(MIGRATIONS):
             return
         self._use_write_ahead_log()
