@@ -115,6 +115,7 @@ class RunTracker:
         self._series = Run(), runs.series_of(self._crawl_name, {})
         self._begun: dict[tuple[int, str], StoredRun] = {}
         self._lock = asyncio.Lock()
+        self._waiting = 0
         worker.jobs.describe_visit = self._describe
         worker.closer.count_records = self.end_run
         worker.closer.announcers["stores"] = self._note_verdict
@@ -134,10 +135,15 @@ class RunTracker:
     async def stored_run(self, run: Run) -> StoredRun:
         """``run`` as the first store knows it. The first call makes it known to them all."""
         name = run.id, self._series_of(run)
-        if name not in self._begun:
-            async with self._lock:
-                if name not in self._begun:
-                    self._begun = {name: (await self._begin(run))[0]}
+        # Nobody passes those who still wait, or records would be written out of order.
+        if self._waiting or name not in self._begun:
+            self._waiting += 1
+            try:
+                async with self._lock:
+                    if name not in self._begun:
+                        self._begun = {name: (await self._begin(run))[0]}
+            finally:
+                self._waiting -= 1
         return self._begun[name]
 
     async def _begin(self, run: Run) -> list[StoredRun]:
@@ -180,9 +186,7 @@ class RunTracker:
             place = Place(visit.page.hex(), visit.parent.hex(), visit.records, visit.position)
             visit.records += 1
             visit.urls.append(record_link(identity))
-        run = self._worker.membership.run
-        begun = self._begun.get((run.id, self._series_of(run)))
-        return Sighting(begun or await self.stored_run(run), place)
+        return Sighting(await self.stored_run(self._worker.membership.run), place)
 
     def _describe(self, job: Job, outcome: LeaseOutcome, details: Settlement) -> bytes | None:
         visit = job.visit

@@ -87,3 +87,10 @@ def test_a_record_that_the_store_rejects_is_quarantined_and_its_page_mates_are_s
     assert sorted(row["text"] for row in stored(default_store(fleet), "sizes")) == ["x", "xx"]
     [entry] = refused(default_store(fleet), "sizes")
     assert entry["reason"].startswith("rejected by the store: the record has 16,777,227 bytes")
+
+
+def test_items_that_wait_for_the_run_to_begin_are_not_overtaken(fleet):
+    fleet.write_spider(project_file("pipelines/counter"), FLEET_STORE="sqlite:///")
+    fleet.crawl("-s", "COUNT=3000", "-s", "CONCURRENT_ITEMS=3000", "-o", "feed.jsonl")
+    lines = (fleet.directory / "feed.jsonl").read_text().splitlines()
+    assert [json.loads(line)["number"] for line in lines] == list(range(3000))
