@@ -86,6 +86,17 @@ async def test_a_batch_may_be_larger_than_a_limit_of_sqlite(limit, value, tmp_pa
         assert len(await store.revisions("news", current)) == 200
 
 
+async def test_batches_of_every_size_share_a_few_sqlite_statements(tmp_path):
+    # Each statement stays in the driver's memory, with a copy of its last batch.
+    sqlite._upsert.cache_clear()
+    async with opened(f"sqlite:///{tmp_path}/records.db") as store:
+        for size in range(1, 65):
+            await store.write("news", [article(100 * size + n) for n in range(size)], RULE)
+    with closing(sqlite3.connect(tmp_path / "records.db")) as db:
+        assert db.execute("SELECT count(*) FROM fleet_records").fetchone() == (sum(range(65)),)
+    assert sqlite._upsert.cache_info().currsize == 7
+
+
 @pytest.mark.parametrize("store_url", ["sqlite", "postgresql"], indirect=True)
 async def test_a_later_release_migrates_once_though_workers_start_together(
     store, store_url, monkeypatch

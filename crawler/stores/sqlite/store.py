@@ -136,10 +136,12 @@ class SQLiteStore(SqlStore):
             return
         width = len(rows[0])
         # Before SQLite 3.32, a statement takes only 999 values.
-        most = min(PAGE, self._db.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // width)
+        most = min(PAGE, (self._db.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) - 1) // width)
         for page in pages(rows, most):
-            statement = _upsert(table, columns, changes, len(page))
-            self._db.execute(statement, [*chain.from_iterable(page)])
+            # Few sizes, as the driver keeps each statement, with the values that it last took.
+            size = min(most, 1 << (len(page) - 1).bit_length())
+            values = [*chain.from_iterable(page), *[0] * (width * (size - len(page))), len(page)]
+            self._db.execute(_upsert(table, columns, changes, size), values)
 
     def _rows(self, names: Sequence[str], source: str, *given: Any) -> list[list[Any]]:
         columns, (source, values) = self._list(names), _translate(source, given)
@@ -257,12 +259,13 @@ class SQLiteStore(SqlStore):
 
 @lru_cache(maxsize=256)
 def _upsert(table: str, columns: str, changes: str, count: int) -> str:
+    """A statement that takes ``count`` rows, and then how many of them to write."""
     names, key = columns.split(", "), KEYS[table]
     # Not REPLACE, which deletes any other row that clashes in a unique index of the user's.
     changes = changes or ", ".join(f"{n} = excluded.{n}" for n in names if n not in key.split(", "))
     marks = ",".join([f"(?{',?' * len(names)})"] * count)
     return (
-        f"INSERT INTO {table} (spider, {columns}) VALUES {marks} "
+        f"INSERT INTO {table} (spider, {columns}) SELECT * FROM (VALUES {marks}) LIMIT ? "
         f"ON CONFLICT (spider, {key}) DO UPDATE SET {changes}"
     )
 
