@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import closing
 from datetime import UTC, datetime
+from functools import partial
 
 import psycopg
 import pymongo
@@ -18,8 +19,9 @@ from crawler.stores.merge import MergeRule
 from crawler.stores.postgresql import store as postgresql_store
 from crawler.stores.sqlite import store as sqlite
 from tests.projects import project_file
-from tests.support.databases import PostgresServer, article, everything, loose, opened
+from tests.support.databases import MongoServer, PostgresServer, article, everything, loose, opened
 from tests.support.fleet import Worker, clean_environment
+from tests.support.wait import wait_for
 
 RULE = MergeRule()
 WRITER = project_file("stores/writer")
@@ -247,6 +249,30 @@ async def test_a_record_that_an_index_of_mongodb_cannot_hold_is_rejected(index, 
             client.get_default_database().fleet_records.create_index(index)
         rejected, stored = await store.write("news", [loose(item), loose({"n": 1})], RULE)
         assert isinstance(rejected, Rejected) and stored is WriteResult.NEW
+
+
+class PausableMongo(MongoServer):
+    def command(self) -> list:
+        return [*super().command(), "--setParameter", "enableTestCommands=1"]
+
+
+@pytest.mark.parametrize("options", ["", "?w=majority"])
+async def test_a_standalone_mongodb_answers_only_once_its_journal_has_the_record(options, tmp_path):
+    with PausableMongo(tmp_path) as server, server.client() as client:
+        url = server.new_database()
+        records = client[url.rpartition("/")[2]].fleet_records
+        pause = partial(
+            client.admin.command, "configureFailPoint", "pauseJournalFlusherBeforeFlush"
+        )
+        async with opened(url + options) as store:
+            pause(mode="alwaysOn")
+            write = asyncio.create_task(store.write("news", [article(1)], RULE))
+            await asyncio.to_thread(wait_for, records.find_one)
+            for _ in range(20):
+                await store.count("news")
+            assert not write.done()
+            pause(mode="off")
+            assert await write == [WriteResult.NEW]
 
 
 def test_loading_the_mongodb_store_prints_no_warning():

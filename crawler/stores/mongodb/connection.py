@@ -3,7 +3,7 @@
 from typing import Any
 from urllib.parse import parse_qsl
 
-from pymongo import AsyncMongoClient, ReadPreference
+from pymongo import AsyncMongoClient, ReadPreference, WriteConcern
 from pymongo.asynchronous.database import AsyncDatabase
 from pymongo.errors import PyMongoError
 
@@ -42,3 +42,18 @@ def connect(url: str) -> AsyncDatabase[Any]:
             f"FLEET_STORE's URL for {describe(url)} is not valid. Write mongodb://"
             "USER:PASSWORD@HOST:PORT/DATABASE, percent-encode the password, and use no w=0."
         ) from None
+
+
+async def with_journal_wait(database: AsyncDatabase[Any]) -> AsyncDatabase[Any]:
+    """``database``, with ``w=1`` on a standalone server.
+
+    MongoDB leaves a majority write's wait for the journal to replication. A server that has none
+    answers at once, and a crash then loses what it has confirmed.
+    """
+    hello = await database.command("hello")
+    if "setName" in hello or hello.get("msg") == "isdbgrid":
+        return database
+    concern = database.write_concern.document
+    if concern.get("w") != "majority":
+        return database
+    return database.with_options(write_concern=WriteConcern(**concern | {"w": 1}))

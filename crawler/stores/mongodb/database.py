@@ -11,7 +11,7 @@ from crawler.stores.mongodb.collections import (
     MIGRATIONS,
     Document,
 )
-from crawler.stores.mongodb.connection import connect
+from crawler.stores.mongodb.connection import connect, with_journal_wait
 from crawler.stores.urls import describe
 
 
@@ -39,6 +39,7 @@ class MongoDatabase(Store):
         if self._client is None:
             self._db = connect(self._url)
             self._client = self._db.client
+        self._db = await with_journal_wait(self._db)
         marker = await self._db.fleet_format.find_one({"_id": "format"})
         found = marker["version"] if marker else 0
         self.check_format(found, len(MIGRATIONS))
