@@ -1,5 +1,7 @@
 import itertools
 
+import pytest
+
 from crawler.frontier.crawl import Crawl
 from crawler.policy.limits import Limits
 from tests.frontier.helpers import HOST, LONG, Owner, job, jobs, names, pass_time, terms
@@ -37,6 +39,18 @@ async def test_a_dead_workers_permit_is_free_for_another_crawl(crawl):
     assert not await second.lease()
     await first.die()
     await pass_time(crawl, 1)
+    assert await second.lease()
+
+
+@pytest.mark.parametrize("call", [{"reap": False}, {"is_repeat": True}])
+async def test_after_an_outage_a_silent_worker_keeps_its_permit(crawl, call):
+    first, second = (Owner(crawl, terms(concurrency=1)) for _ in range(2))
+    await first.enqueue(jobs(2))
+    assert await first.lease()
+    await first.die()
+    await pass_time(crawl, 1)
+    assert not await second.lease(**call)
+    await pass_time(crawl, 2)
     assert await second.lease()
 
 
