@@ -109,6 +109,8 @@ class FrontierClient:
         self._has_locals = False
         #: A suspect has ended since this round began, and Redis would still blame it for a crash.
         self._suspect_ended = False
+        #: The one shard that may give a suspect in this round, or a crash would blame several.
+        self._suspects_from = self._shards[0]
         self._begin()
 
     def _begin(self) -> None:
@@ -263,6 +265,9 @@ class FrontierClient:
         """One round with Redis. Returns the time until the next is due."""
         flushes, self._flushes, run = self._flushes, [], self.run
         refreshes, self._refreshes = self._refreshes, []
+        now = monotonic()
+        if offering := [s for s in self._shards if s.has_suspects and s.poll_at <= now]:
+            self._suspects_from = random.choice(offering)
         statuses = await self._send_all(
             everywhere=bool(refreshes or (flushes and not self.is_full))
         )
@@ -464,7 +469,7 @@ class FrontierClient:
         """One call. Its jobs are the first of ``queue``, by default of the shard's new ones."""
         queue = shard.jobs if queue is None else queue
         jobs, asks, releases = queue[:job_count], shard.asks[:], shard.releases[:]
-        sent_at = monotonic()
+        sent_at, takes_suspect = monotonic(), shard is self._suspects_from
         reply = await self._call(
             shard,
             jobs=[job.wire() for job in jobs],
@@ -475,8 +480,8 @@ class FrontierClient:
             want=want,
             waiting=self._waiting().get(shard, [])[:5000],
             full_pools=list(self.full_pools),
-            empty_handed=not self.holder.has_jobs(),
-            has_suspect=self.holder.has_suspect(),
+            empty_handed=takes_suspect and not self.holder.has_jobs(),
+            has_suspect=not takes_suspect or self.holder.has_suspect(),
             has_locals=self._has_locals,
             draining=sent_at < self._draining_until,
             # After an outage every worker looks dead, until it has had time to come back.
@@ -544,6 +549,7 @@ class FrontierClient:
                 Lease(token, self.owner, job, permit, mark == b"solo", mark == b"suspect")
             )
         self.withheld_run = reply.get("withheld", self.withheld_run)
+        shard.has_suspects = reply.get("suspects", False)
         if reply.get("drain"):
             self._draining_until = now + 3 * IDLE_POLL
         shard.plan_poll(now, reply.get("due", math.inf) / 1000, gave_jobs=bool(leases))

@@ -21,6 +21,7 @@ class ExchangeReply(TypedDict):
     hung: NotRequired[list[int]]
     due: NotRequired[float]
     drain: NotRequired[bool]
+    suspects: NotRequired[bool]
     withheld: NotRequired[int]
 
 

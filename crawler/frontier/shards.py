@@ -34,6 +34,8 @@ class Shard:
     news_at: float = -math.inf
     poll_at: float = 0
     poll_pause: float = FASTEST_POLL
+    #: Whether suspects waited there when it was last asked for work.
+    has_suspects: bool = False
 
     def release(self, permit: Permit, report: dict[str, Any]) -> None:
         """A plain success goes as the host's name alone, which Redis reads much faster."""

@@ -177,7 +177,7 @@ class LeasedJobs(LeaseHolder):
         self._waiting.append(job)
 
     def _is_in_the_way(self, lease: Lease) -> bool:
-        """Whether it would blur whose fault a crash is. Each shard may send such a job at once."""
+        """Whether it would blur whose fault a crash is. Shards give their jobs at the same time."""
         is_second_suspect = lease.suspect and self.has_suspect()
         is_not_alone = lease.solo and self.has_jobs()
         return self._is_under_way(self._solo) or is_not_alone or is_second_suspect

@@ -86,7 +86,7 @@ def test_a_page_that_kills_every_worker_is_the_only_dead_letter(fleet, site):
     codes = []
     while 0 not in codes and len(codes) < 8:
         codes.append(fleet.start_worker().wait())
-    assert codes == [9, 9, 9, 9, 0]
+    assert codes == [9, 9, 9, 9, 9, 0]
     (letter,) = crawls.letters(fleet)
     assert (letter["url"], letter["failure"]) == (site.page_url(3), "lease_expired")
     assert fleet.stored_urls() == site.urls - {site.page_url(3)}

@@ -7,7 +7,7 @@ import pytest
 from crawler.frontier.client import JOBS_A_CALL, FrontierClient
 from crawler.frontier.leases import LeaseHolder
 from crawler.frontier.runs import Run
-from tests.frontier.helpers import HOST, Owner, crawl_on, job, jobs, names, terms
+from tests.frontier.helpers import HOST, LONG, Owner, crawl_on, job, jobs, names, pass_time, terms
 from tests.support.relay import Relay
 from tests.support.servers import RedisServer
 
@@ -190,3 +190,29 @@ async def test_a_stale_answer_does_not_undo_entering_the_later_run(server):
         frontier.enter(later := Run(id=2, generation=2))
         await sending
         assert frontier.run == later
+
+
+@pytest.mark.parametrize("crashes", [2, 3], ids=["suspect", "solo"])
+async def test_a_round_leases_one_suspect_however_many_shards_have_some(any_redis, crashes):
+    async with crawl_on(any_redis.url) as crawl:
+        frontier, holder = await holding(crawl)
+        hosts = [f"host{number}.test" for number in range(12)]
+        await Owner(crawl).enqueue([job(host, host) for host in hosts])
+        for _ in range(crashes):
+            for host in hosts:
+                doomed = Owner(crawl)
+                await doomed.lease(host=host, empty_handed=True, reap=False)
+                await doomed.die()
+            for host in hosts:
+                await Owner(crawl).on(host)
+            for host in hosts:
+                await pass_time(crawl, LONG, host)
+        holder.wanted, done = 100, []
+        async with asyncio.timeout(30):
+            while len(done) < len(hosts):
+                await asyncio.sleep(max(await frontier.exchange(), 0))
+                assert len(holder.leases) <= 1
+                if holder.leases:
+                    done.append(lease := holder.leases.pop())
+                    frontier.settle(lease, "done")
+        assert {lease.job.expiries for lease in done} == {crashes}

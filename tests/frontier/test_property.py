@@ -12,7 +12,7 @@ from tests.frontier.helpers import LONG, Owner, Reader, crawl_on, job, pass_time
 
 HOSTS = ["a.test", "b.test", "c.test"]
 CONCURRENCY = 3
-EXPIRIES_ALLOWED = 4
+EXPIRIES_ALLOWED = 5
 ENDS = {"done": "done", "skip": "skipped", "dead": "dead", "moved": "moved"}
 
 

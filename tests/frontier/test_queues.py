@@ -65,7 +65,7 @@ async def test_a_page_that_kills_workers_is_buried_and_its_batch_mates_are_not(c
                 await worker.finish(lease)
     letters = [letter async for letter in dead.read(crawl, dead.Selection())]
     assert [(one.job.payload, one.label) for one in letters] == [(b"killer", "lease_expired")]
-    assert crashes == 4
+    assert crashes == 5
     assert (await crawl.figures()).tally["done"] == 2
     assert await crawl.is_drained()
 

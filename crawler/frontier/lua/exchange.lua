@@ -10,7 +10,7 @@
 -- jobs, releases, answers, asks, want, waiting (hosts with permits not yet used), reap
 --
 -- Answers with a status:
---   ok     done; with known, leased, asked, holds, due, drain, withheld, hung
+--   ok     done; with known, leased, asked, holds, due, drain, suspects, withheld, hung
 --   full   Redis is out of memory: the tenure is renewed and nothing else was done; with known
 --   lost   the tenure expired, or Redis forgot some of its calls. Its jobs are no longer its own
 --   stale  a later run has begun

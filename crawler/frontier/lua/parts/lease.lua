@@ -135,7 +135,7 @@ local function lease(reply, all_pools, due, is_plain)
   local with_suspects = {}
   for _, pool in ipairs(pools) do
     if redis.call('EXISTS', key.ready(pool .. SUSPECT), key.ready(pool .. SOLO)) > 0 then
-      with_suspects[#with_suspects + 1] = pool
+      with_suspects[#with_suspects + 1], reply.suspects = pool, true
       reply.drain = redis.call('EXISTS', key.solo_wait) == 0 and odd().lease_solo(pool)
       if reply.drain or #leased > 0 then return end
     end

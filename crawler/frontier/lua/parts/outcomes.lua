@@ -1,5 +1,6 @@
 -- What becomes of a job whose lease ends, unless it is simply done.
-local MAX_EXPIRIES, NONE = SUSPECT_AFTER + 2, {}
+-- A job dies after two crashes alone. One may be a deploy, or a network that fails.
+local MAX_EXPIRIES, NONE = SUSPECT_AFTER + 3, {}
 
 local function expire(job)
   local entry = job[ENTRY]
