@@ -56,4 +56,5 @@ async def with_journal_wait(database: AsyncDatabase[Any]) -> AsyncDatabase[Any]:
     concern = database.write_concern.document
     if concern.get("w") != "majority":
         return database
-    return database.with_options(write_concern=WriteConcern(**concern | {"w": 1}))
+    concern["w"] = 1
+    return database.with_options(write_concern=WriteConcern(**concern))
