@@ -86,7 +86,7 @@ def test_a_crash_loop_ends_with_an_error(fleet):
     fleet.write("crash", "")
     supervisor = supervise(fleet, 1, FLEET_LEASE_SECONDS=0.5)
     assert supervisor.wait(240) == 1
-    assert len(notes(fleet, "starts")) == 8
+    assert len(notes(fleet, "starts")) == 12
     assert "Every worker keeps dying" in supervisor.log
 
 

@@ -25,7 +25,8 @@ from crawler.scheduling.watchdog import HUNG_EXIT_CODE
 logger = logging.getLogger(__name__)
 
 #: A worker is given up after this many deaths in a row, each within ``_HEALTHY_SECONDS``.
-_MOST_DEATHS = 8
+#: Three pages that kill it take eleven to become dead letters.
+_MOST_DEATHS = 12
 _HEALTHY_SECONDS = 20
 _LONGEST_PAUSE = 2
 _CLEAR_LINE = b"\r\x1b[K"

@@ -33,7 +33,7 @@ def _suspect_lines(suspects: dict[str, Any]) -> Iterator[str]:
         )
     if count := suspects["alone"]:
         urls = ", ".join(suspects["alone_urls"])
-        yield f"Suspects: {count:,} jobs were on three workers that died, and run alone: {urls}"
+        yield f"Suspects: {count:,} jobs were on 3 or 4 workers that died, and run alone: {urls}"
 
 
 def _lines(view: dict[str, Any]) -> Iterator[str]:

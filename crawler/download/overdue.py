@@ -85,7 +85,7 @@ class OverdueWatch:
             hosts.setdefault(job.lease.job.host, []).append(row)
         call = worker.config.terms.wire(len(worker.crawl.shards))
         call |= {"owner": worker.frontier.owner, "patience": self._patience * 1000}
-        call["hosts"] = list(hosts.items())
+        call |= {"hosts": list(hosts.items()), "reap": worker.frontier.may_reap}
         cut = (await worker.redis.call("overdue", [shard.crawl], call))[b"cut"]
         for transfer, job in overdue.items():
             is_silent = transfer.silence and self._transfers.get(job.request) is transfer

@@ -146,6 +146,11 @@ class FrontierClient:
         return self.overflow is not None and any(shard.refused for shard in self._shards)
 
     @property
+    def may_reap(self) -> bool:
+        """After an outage every worker looks dead, until it has had time to come back."""
+        return monotonic() - self.crawl.redis.back_at > self._terms.lease_seconds
+
+    @property
     def confirmed_home_seq(self) -> int:
         """The number of the last call that the run's shard has answered."""
         return self._shards[0].confirmed
@@ -265,9 +270,9 @@ class FrontierClient:
         """One round with Redis. Returns the time until the next is due."""
         flushes, self._flushes, run = self._flushes, [], self.run
         refreshes, self._refreshes = self._refreshes, []
-        now = monotonic()
-        if offering := [s for s in self._shards if s.has_suspects and s.poll_at <= now]:
+        if len(self._shards) > 1 and (offering := [s for s in self._shards if s.has_suspects]):
             self._suspects_from = random.choice(offering)
+            self._suspects_from.poll_at = 0
         statuses = await self._send_all(
             everywhere=bool(refreshes or (flushes and not self.is_full))
         )
@@ -484,8 +489,7 @@ class FrontierClient:
             has_suspect=not takes_suspect or self.holder.has_suspect(),
             has_locals=self._has_locals,
             draining=sent_at < self._draining_until,
-            # After an outage every worker looks dead, until it has had time to come back.
-            reap=sent_at - self.crawl.redis.back_at > self._terms.lease_seconds,
+            reap=self.may_reap,
         )
         status = reply["status"]
         if status == b"full":

@@ -210,7 +210,9 @@ async def test_a_round_leases_one_suspect_however_many_shards_have_some(any_redi
         holder.wanted, done = 100, []
         async with asyncio.timeout(30):
             while len(done) < len(hosts):
-                await asyncio.sleep(max(await frontier.exchange(), 0))
+                # Every round calls every shard, as on a busy worker.
+                frontier.refresh()
+                await frontier.exchange()
                 assert len(holder.leases) <= 1
                 if holder.leases:
                     done.append(lease := holder.leases.pop())

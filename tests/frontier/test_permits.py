@@ -54,6 +54,15 @@ async def test_after_an_outage_a_silent_worker_keeps_its_permit(crawl, call):
     assert await second.lease()
 
 
+async def test_after_an_outage_an_ended_tenure_keeps_no_permit(crawl):
+    first, second = (Owner(crawl, terms(concurrency=1)) for _ in range(2))
+    await first.enqueue(jobs(2))
+    assert await first.lease()
+    await first.leave()
+    await pass_time(crawl, 2)
+    assert await second.lease(reap=False)
+
+
 async def test_two_crawls_take_turns_on_one_host(crawl):
     owners = [Owner(Crawl(crawl.redis, name), terms(delay=LONG)) for name in "ab"]
     for owner in owners:

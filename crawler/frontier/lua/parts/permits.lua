@@ -13,8 +13,13 @@ local HOST_TTL = 3600000
 local function is_address(name) return string.sub(name, -2) == '.@' end
 
 local hosts, alive = {}, {[call.owner] = true}
--- After an outage every worker looks dead. Like its leases, its permits wait for it to come back.
-local is_after_outage = call.reap == false or call.is_repeat
+
+-- After an outage every worker looks dead. One that still has its leases keeps its permits too.
+local function is_alive(owner)
+  if redis.call('EXISTS', key.alive(owner)) == 1 then return true end
+  return (call.reap == false or call.is_repeat == true) and redis.call('ZSCORE', key.owners, owner) ~= false
+end
+
 -- By host, its state as Redis has it, or false.
 local fetched = {}
 
@@ -41,7 +46,7 @@ local function load_host(name)
   local state = packed and cmsgpack.unpack(packed) or {holders = {}, crawls = {}, grants = 0}
   local busy, is_shared = 0, false
   for owner, held in next, state.holders do
-    if alive[owner] == nil then alive[owner] = is_after_outage or redis.call('EXISTS', key.alive(owner)) == 1 end
+    if alive[owner] == nil then alive[owner] = is_alive(owner) end
     if alive[owner] then busy = busy + held else state.holders[owner] = nil end
   end
   for of_crawl, until_time in next, state.crawls do
