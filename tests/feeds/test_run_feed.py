@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from collections import Counter
+from datetime import UTC, datetime
 
 import pytest
 
@@ -92,6 +93,17 @@ def test_the_next_worker_writes_what_a_killed_writer_left(fleet, site):
     assert timed == [whole(site)] * 2
     assert urls_in(old.read_text()) == whole(site)
     assert not list(fleet.directory.glob(".*.partial"))
+
+
+def test_a_short_run_outlasts_the_second_that_names_its_feed(fleet, site):
+    site.build(pages=1)
+    for _ in range(3):
+        fleet.crawl("-O", "%(time)s.jl")
+    files = list(fleet.directory.glob("*.jl"))
+    assert len(files) == 3
+    for file in files:
+        named = datetime.strptime(file.stem, "%Y-%m-%dT%H-%M-%S+00-00").replace(tzinfo=UTC)
+        assert file.stat().st_mtime >= named.timestamp() + 1
 
 
 def test_a_stopped_run_keeps_its_items_for_the_feed_of_its_end(fleet, site):

@@ -1,5 +1,6 @@
 """The two extensions: one for a worker with ``FLEET_FEEDS=run``, and one for any other."""
 
+import asyncio
 import logging
 import shlex
 import socket
@@ -161,6 +162,9 @@ class RunFeed(FromCrawler, FeedExporter):
                 "writes its own feeds, and its files on its own machine.",
                 run.id,
             )
+        if any("%(time)" in feed.template for feed in self._feeds):
+            # The name has whole seconds. Waiting out the run's first leaves the next run another.
+            await asyncio.sleep(1 - run.id % 1000 / 1000)
         self._joined = run.id, spool
         return spool
 
