@@ -125,7 +125,8 @@ def commands(options) -> None:
         for name, *more in (["status"], ["why", page_url(size, hosts)], ["reset", "--yes"]):
             server.ask("SLOWLOG RESET")
             began = time.monotonic()
-            assert project.start(name, "bench", *more).wait(600) == 0
+            command = project.start(name, "bench", *more)
+            assert command.wait(600) == 0, command.log
             seconds = time.monotonic() - began
             longest = max((one["duration"] for one in server.client().slowlog_get(-1)), default=0)
             print(f"| {name} | {seconds:.1f} | {longest / 1000:.1f} |", flush=True)

@@ -79,7 +79,8 @@ class Inspector:
         names = await self._redis.zrangebyscore(home["workers"], now * 1000, "+inf")
         infos = await self._redis.hmget(home["worker_info"], *names) if names else []
         pairs = sorted(zip(names, infos, strict=True))
-        return [{"name": name.decode(), **json.loads(info or "{}")} for name, info in pairs]
+        # One without its info has left between the two reads.
+        return [{"name": name.decode(), **json.loads(info)} for name, info in pairs if info]
 
     async def heartbeats(self) -> dict[bytes, float]:
         """When each live worker's lease ends. Every heartbeat moves that on."""

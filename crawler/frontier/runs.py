@@ -80,8 +80,8 @@ class Runs:
     def __init__(self, crawl: Crawl, worker: str, lease_seconds: float = 30) -> None:
         self.crawl = crawl
         self.worker = worker
-        #: What ``status`` shows of this worker.
-        self.info: dict[str, Any] = {}
+        #: What ``status`` shows of this worker. A command takes no jobs, like a planner.
+        self.info: dict[str, Any] = {"role": "plan"}
         #: The fields of the ``RunBudget`` that it gives the runs that it joins, if it has one.
         self.budget: Mapping[str, float] = {}
         self._lease_ms = int(lease_seconds * 1000)

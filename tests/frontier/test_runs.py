@@ -4,6 +4,7 @@ from crawler.errors import FleetError
 from crawler.frontier import keys
 from crawler.frontier.crawl import Crawl
 from crawler.frontier.runs import Runs
+from crawler.frontier.views import status_view
 from tests.frontier.helpers import HOST, LONG, Owner, crawl_on, job, jobs, names
 
 ARGUMENTS = ({"start": "-1d"}, {"start": "2026-01-01"})
@@ -32,6 +33,17 @@ async def test_workers_share_a_run_and_the_first_planners_arguments(first, secon
     run = await second.join(({"start": "other"}, {"start": "other"}))
     assert (run.id, run.start, run.workers) == (waiting.id, "pending", 2)
     assert (run.given, run.resolved) == ARGUMENTS
+
+
+async def test_status_shows_a_command_in_the_run_as_a_planner(crawl):
+    await Runs(crawl, "import").join(persist=True)
+    assert (await status_view(crawl))["workers"] == [{"name": "import", "role": "plan"}]
+
+
+async def test_status_leaves_out_a_worker_that_leaves_while_it_is_read(crawl, first):
+    await first.join()
+    await crawl.redis.client.hdel(crawl.home["worker_info"], "first")
+    assert (await status_view(crawl))["workers"] == []
 
 
 async def test_one_worker_holds_start_until_it_leaves(first, second):
