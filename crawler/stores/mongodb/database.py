@@ -1,5 +1,6 @@
 """A MongoDB database: opening it, and the calls that every collection needs."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any
 
@@ -78,8 +79,15 @@ class MongoDatabase(Store):
         try:
             found = self._db[collection].find(query, batch_size=PAGE, hint=key, **options)
             async with found as cursor:
-                while documents := await cursor.to_list(PAGE):
-                    yield documents
+                # The server reads the next page while the caller works on this one.
+                ahead = asyncio.create_task(cursor.to_list(PAGE))
+                try:
+                    while documents := await ahead:
+                        ahead = asyncio.create_task(cursor.to_list(PAGE))
+                        yield documents
+                finally:
+                    ahead.cancel()
+                    await asyncio.gather(ahead, return_exceptions=True)
         except self.driver_errors as error:
             raise self.unavailable(error) from None
 
