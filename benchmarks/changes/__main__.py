@@ -1,11 +1,11 @@
 """What runs cost: the time and memory of `fleet diff`, and the CPU that keeping them takes.
 
 python -m benchmarks.changes diff [--records N] [--stores sqlite mongodb postgresql]
-python -m benchmarks.changes throughput [--rounds N] [--control]
+python -m benchmarks.changes throughput [--rounds N] [--control] [--workload NAME] [--sqlite]
 
 diff loads a store with two runs in which every record differs: a tenth is gone, as many are new,
-and the others have a new price. throughput runs the throughput benchmark's `links` workload into
-SQLite twice at once, as it is and without the history and the tracking of runs. The two workers
+and the others have a new price. throughput runs one of the throughput benchmark's workloads
+twice at once, as it is and without the history and the tracking of runs. The two workers
 share one core, so that whatever slows the machine slows both alike, and their CPU is compared.
 """
 
@@ -17,6 +17,7 @@ from pathlib import Path
 
 from benchmarks.changes import pairs, two_runs
 from benchmarks.stores import cpu_of, run_command
+from benchmarks.throughput.trial import WORKLOADS
 from crawler.stores import runs
 from tests.support.databases import MongoServer, PostgresServer, opened
 from tests.support.servers import Server
@@ -62,11 +63,17 @@ def main() -> None:
     parser.add_argument("--stores", nargs="+", default=["sqlite", "mongodb", "postgresql"])
     parser.add_argument("--rounds", type=int, default=12)
     parser.add_argument("--control", action="store_true", help="two alike, which shows the noise")
+    parser.add_argument("--workload", choices=WORKLOADS, default="links")
+    parser.add_argument("--saved", type=Path, metavar="FOLDER", help="for the real workloads")
+    parser.add_argument("--sqlite", action="store_true", help="also store the plain spider's items")
     options = parser.parse_args()
     if options.what == "diff":
         diffs(options.stores, options.records)
     else:
-        pairs.compare(options.rounds, options.control)
+        if (workload := WORKLOADS[options.workload]).real and not options.saved:
+            parser.error(f"{options.workload} needs --saved FOLDER")
+        work = pairs.Work(workload, options.saved, "sqlite:///" if options.sqlite else None)
+        pairs.compare(work, options.rounds, options.control)
 
 
 if __name__ == "__main__":

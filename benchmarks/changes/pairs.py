@@ -11,6 +11,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from scrapy import signals
 
@@ -19,7 +20,13 @@ import crawler.scheduling.output
 from benchmarks.throughput import trial
 from crawler.runs.stats import RunStats
 
-_WORKLOAD = trial.WORKLOADS["links"]
+
+class Work(NamedTuple):
+    """What both workers of a pair do. The project's own spiders always have a store."""
+
+    workload: trial.Workload
+    saved: Path | None
+    store: str | None
 
 
 class Paired:
@@ -54,28 +61,28 @@ class Paired:
         self._report.write_text(json.dumps(time.process_time() - self._cpu_at_start))
 
 
-def _trial(report: Path, keeps_runs: bool) -> tuple[float, float]:
+def _trial(work: Work, report: Path, keeps_runs: bool) -> tuple[float, float]:
     """The CPU of the worker and of its Redis, in milliseconds a page."""
     trial.CONTENDERS[report.name] = {
         "ADDONS": {"crawler.Fleet": 0, f"{__name__}.Paired": 1},
-        "FLEET_STORE": "sqlite:///",
+        "FLEET_STORE": work.store,
         "PAIR_REPORT": str(report),
         "KEEPS_RUNS": keeps_runs,
     }
-    redis = trial.run_trial(report.name, _WORKLOAD)["redis_cpu_ms_per_page"]
-    return 1000 * json.loads(report.read_text()) / _WORKLOAD.pages, redis
+    redis = trial.run_trial(report.name, work.workload, work.saved)["redis_cpu_ms_per_page"]
+    return 1000 * json.loads(report.read_text()) / work.workload.pages, redis
 
 
-def _pair(control: bool, swapped: bool) -> list[tuple[float, float]]:
+def _pair(work: Work, control: bool, swapped: bool) -> list[tuple[float, float]]:
     """Without runs, then with them. ``swapped`` says which is started first."""
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as threads:
         sides = [(Path(folder, "one"), False), (Path(folder, "two"), not control)]
         order = -1 if swapped else 1
-        return list(threads.map(lambda side: _trial(*side), sides[::order]))[::order]
+        return list(threads.map(lambda side: _trial(work, *side), sides[::order]))[::order]
 
 
-def compare(rounds: int, control: bool) -> None:
-    results = [_pair(control, bool(number % 2)) for number in range(rounds)]
+def compare(work: Work, rounds: int, control: bool) -> None:
+    results = [_pair(work, control, bool(number % 2)) for number in range(rounds)]
     print("| CPU ms a page | without | with | cost, with its standard error |")
     print("| --- | --- | --- | --- |")
     for index, name in enumerate(("worker", "Redis")):
