@@ -63,11 +63,13 @@ def run(
     async def work():
         async with connected(Address.parse(url)) as link:
             crawl, name = Crawl(link, "bench"), uuid.uuid4().hex[:8]
-            client = Client(crawl, await Runs(crawl, name).join(), terms, name)
+            runs = Runs(crawl, name)
+            client = Client(crawl, joined := await runs.join(), terms, name)
             began = time.time()
             await getattr(client, action)(numbers, hosts)
             ended, client.appetite = time.time(), 0
             await client.close()
+            await runs.leave(joined)
             return began, ended
 
     return asyncio.run(work())
