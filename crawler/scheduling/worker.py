@@ -188,8 +188,7 @@ class Worker:
         longest = longest or max(2 * terms.lease_seconds, SHORTEST_BLOCK_MAX)
         watchdog = Watchdog(self.frontier, self.jobs, terms, longest, self.config.longest_lease)
         self.spawn("watchdog", watchdog.run())
-        # Scrapy sets its own handlers as the loop starts.
-        asyncio.get_running_loop().call_later(TICK, die_on_second_signal)
+        die_on_second_signal()
         self.spawn("maintenance", self._maintain())
         self.spawn("endings", self._finish_endings())
         self.spawn("local jobs", self.enqueuer.local.work())

@@ -60,6 +60,15 @@ def test_a_hung_worker_fails_its_liveness_probe_and_a_second_signal_ends_it(flee
     assert worker.wait() == 128 + signal.SIGTERM
 
 
+@pytest.mark.parametrize("has_reactor", [True, False])
+def test_a_second_signal_ends_a_worker_that_its_first_page_hangs(fleet, site, has_reactor):
+    fleet.write_spider(project_file("fleet/never_returns"), START_URL=site.page_url(3))
+    worker = fleet.start_worker(TWISTED_REACTOR_ENABLED=has_reactor)
+    wait_for(lambda: hangs(fleet))
+    wait_for(lambda: worker.terminate() or not worker.running, timeout=20)
+    assert worker.wait() == 128 + signal.SIGTERM
+
+
 @pytest.mark.parametrize("hoards", [False, True], ids=["idle connections", "none left"])
 def test_few_descriptors_cost_no_attempt(fleet, site, hoards):
     site.script("*", Answer(body="<p>A page</p>"))
