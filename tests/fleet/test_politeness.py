@@ -41,8 +41,10 @@ def test_four_workers_load_a_host_as_one_would(fleet, site):
 
 
 def test_workers_share_a_hosts_concurrency_and_its_work(fleet, site):
-    site.build(150)
-    site.delay = 0.05
+    # A worker with room for all three permits may keep them. At this pace it leases little ahead.
+    site.build(40)
+    site.delay = 0.3
+    fleet.settings["CONCURRENT_REQUESTS"] = 2
     workers = crawls.start_workers(fleet, 3, CONCURRENT_REQUESTS_PER_DOMAIN=3)
     assert [worker.wait() for worker in workers] == [0] * 3
     assert site.peak_concurrency() == 3
