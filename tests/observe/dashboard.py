@@ -6,6 +6,8 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
+from tests.support.wait import wait_for
+
 MARKUP = "<img src=x onerror=document.title='ran'>"
 WIDE, NARROW = {"width": 1360, "height": 900}, {"width": 375, "height": 740}
 
@@ -20,6 +22,19 @@ def look_up(page, url):
     page.get_by_label("Why this URL?").fill(url)
     page.get_by_role("button", name="Look up").click()
     return page.locator("#answer")
+
+
+def point_at(page, button):
+    """Where the pointer has come to rest on ``button``. The page may move until it is there."""
+
+    def aim():
+        box = button.bounding_box()
+        spot = [box["x"] + box["width"] / 2, box["y"] + box["height"] / 2]
+        page.mouse.move(*spot)
+        is_hit = "(button, spot) => button.contains(document.elementFromPoint(...spot))"
+        return button.evaluate(is_hit, spot) and spot
+
+    return wait_for(aim)
 
 
 def open_tab(page, name):

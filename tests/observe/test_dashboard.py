@@ -13,6 +13,7 @@ from tests.observe.dashboard import (
     expect_figures,
     expect_word,
     look_up,
+    point_at,
 )
 from tests.projects import project_file
 from tests.support.prometheus import TOKEN, Serve
@@ -165,10 +166,8 @@ def test_it_names_the_hosts_that_hold_the_crawl_up_and_a_click_hits_its_host(
     assert "(HTTP 503)" in fleet.run("why", "picky", site.url("/l", down)).stdout
 
     # While the pointer rests on a row, another host gets into trouble, and the summary grows.
+    spot = point_at(page, rows.nth(3).get_by_role("button"))
     aimed = rows.nth(3).get_attribute("data-key")
-    box = rows.nth(3).get_by_role("button").bounding_box()
-    spot = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-    page.mouse.move(*spot)
     redis_server.ask("RPUSH", "picky:start_urls", site.url("/first", late))
     expect(page.locator(".reasons")).to_contain_text(f"{site.host(late)} asked for a pause")
     expect(rows.last).to_contain_text("Retry-After")
