@@ -45,6 +45,8 @@ class ReplicaSet:
         members[0].ask("replSetInitiate", config)
         # New members have no vote at first.
         wait_for(lambda: self.primary().ask("replSetGetStatus")["votingMembersCount"] == 3)
+        # A member's initial sync copies whatever ``not_replicating`` says.
+        wait_for(lambda: sum(member.ask("hello")["secondary"] for member in members) == 2)
 
     def primary(self) -> Member:
         """Elects one if there is none."""
