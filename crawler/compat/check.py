@@ -55,6 +55,7 @@ NAMES = {
     "scrapy.statscollectors": "cached_name",
     "scrapy.utils.defer": "_warn",
     "scrapy.utils.log": "_get_formatter",
+    "scrapy.utils.reactor": "_call",
     "scrapy.utils.response": "_baseurl_cache",
     "aiohttp.connector": "_factory _release _conns connection_key set_response_params",
     "http.cookiejar": "_cookies _rest",

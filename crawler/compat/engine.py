@@ -102,8 +102,13 @@ class Engine:
     def wake_in_clean_context(self) -> None:
         """Or the next jobs would inherit the context variables of the job that woke the engine."""
         nextcall, clean = self._slot.nextcall, copy_context()
-        schedule = nextcall.schedule
-        replace(nextcall, schedule=lambda delay=0: clean.copy().run(schedule, delay))
+        stock = nextcall.schedule
+
+        def schedule(delay: float = 0) -> None:
+            if nextcall._call is None:
+                clean.copy().run(stock, delay)
+
+        replace(nextcall, schedule=schedule)
 
     def intercept_close_spider(self, on_close_spider: Callable[[str], bool]) -> None:
         """Scrapy does not hear of a callback's ``CloseSpider`` for whose reason this is true."""

@@ -11,6 +11,8 @@ from time import monotonic_ns
 from typing import Any
 
 import parsel
+from lxml.etree import XPathError
+from lxml.html import HtmlElement
 from scrapy import Request
 from scrapy.downloadermiddlewares import redirect
 from scrapy.http import HtmlResponse, Response, TextResponse
@@ -55,7 +57,7 @@ def install(plain_url: Callable[[str, str, str], str | None]) -> None:
     if (
         parsel.__version__.startswith(PARSEL)
         and is_stock(HtmlResponse, "selector", "text")
-        and is_stock(Selector, "__new__", "__init__", "get")
+        and is_stock(Selector, "__new__", "__init__", "xpath", "get")
         and is_stock(parsel.Selector, "__init__")
     ):
         HtmlResponse.selector = property(_selector)  # type: ignore[assignment, method-assign]
@@ -122,37 +124,36 @@ def _is_utf8(body: bytes) -> bool:
 
 
 def _quicken_results() -> None:
-    """A query makes a Selector of each text, whose ``get`` learns what it is by an exception."""
-    stock_init, stock_get = Selector.__init__, Selector.get
+    """A query makes a Selector of each result, and ``get`` learns of a text by an exception."""
+    stock_xpath, stock_get = Selector.xpath, Selector.get
+    evaluator_of = parsel.selector._get_xpath_evaluator
+    live_selectors = live_refs.setdefault(Selector, weakref.WeakKeyDictionary())
 
-    @wraps(stock_init)
-    def init(
-        self: Any,
-        response: Any = None,
-        text: Any = None,
-        type: Any = None,
-        root: Any = unified._NOT_SET,
-        *,
-        _expr: Any = None,
-        namespaces: Any = None,
-        **named: Any,
-    ) -> None:
-        is_result = response is None and text is None and namespaces and not named
-        if not (is_result and type == "html" and isinstance(root, str)):
-            stock_init(
-                self, response, text, type, root, _expr=_expr, namespaces=namespaces, **named
-            )
-            return
-        self.root, self.type, self._expr = root, type, _expr
-        self.namespaces = {**self._default_namespaces, **namespaces}
-        self.response = self._text = None
-        self._huge_tree = True
+    @wraps(stock_xpath)
+    def xpath(self: Selector, query: str, *more: Any, **named: Any) -> Any:
+        is_usual = type(self) is Selector and self.type == "html" and not (more or named)
+        if not (is_usual and isinstance(self.root, HtmlElement)):
+            return stock_xpath(self, query, *more, **named)
+        try:
+            found = evaluator_of(query, self.namespaces, self._lxml_smart_strings)(self.root)
+        except XPathError:
+            return stock_xpath(self, query)
+        results = self.selectorlist_cls()
+        for root in found if isinstance(found, list) else [found]:
+            one = object.__new__(Selector)
+            one.root, one.type, one._expr, one._huge_tree = root, "html", query, True
+            one.namespaces, one.response, one._text = self.namespaces.copy(), None, None
+            # Scrapy tracks selectors to find leaks, and a text keeps no page alive.
+            if type(root) is not str:
+                live_selectors[one] = monotonic_ns()
+            results.append(one)
+        return results
 
     @wraps(stock_get)
     def get(self: Selector) -> Any:
         return self.root if type(self.root) is str else stock_get(self)
 
-    Selector.__init__, Selector.get = init, get  # type: ignore[assignment, method-assign]
+    Selector.xpath, Selector.get = xpath, get  # type: ignore[assignment, method-assign]
 
 
 def _quick_follow(plain_url: Callable[[str, str, str], str | None]) -> Any:

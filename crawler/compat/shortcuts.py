@@ -8,18 +8,20 @@ from urllib import parse
 
 from isal import isal_zlib
 from lxml.html import HtmlElement
-from scrapy.downloadermiddlewares import httpcompression
+from scrapy.downloadermiddlewares import httpcompression, stats
 from scrapy.http import request, response
 from scrapy.http.response import text
 from scrapy.linkextractors import lxmlhtml
 from scrapy.spidermiddlewares import referer
-from scrapy.utils import gz, httpobj
+from scrapy.utils import gz, httpobj, misc
 from scrapy.utils import url as scrapy_url
 from w3lib import url as w3lib
 
 _GZIP = 16 + isal_zlib.MAX_WBITS
 _Damaged: Any = isal_zlib.error  # Its stub calls the class an instance.
 _every_link = lxmlhtml.LxmlParserLinkExtractor._iter_links
+_returns_a_value = misc.is_generator_with_return_value
+_status_size = stats.get_status_size
 # Each link of a page has the same referrer.
 strip_url = lru_cache(16)(scrapy_url.strip_url)
 
@@ -38,6 +40,8 @@ def install(
         (scrapy_url.url_has_any_extension, has_any_extension, lxmlhtml),
         (_every_link, links_in_wanted_tags, lxmlhtml.LxmlParserLinkExtractor),
         (gz.gunzip, gunzip, httpcompression),
+        (_returns_a_value, is_generator_with_return_value, misc),
+        (_status_size, lru_cache(64)(_status_size), stats),
     )
     for stock, ours, *users in replacements:
         name = stock.__name__
@@ -54,6 +58,11 @@ def gunzip(data: bytes, *, max_size: int = 0) -> bytes:
         if reader.eof and not reader.unused_data:
             return body
     return gz.gunzip(data, max_size=max_size)
+
+
+def is_generator_with_return_value(callback: Callable[..., Any]) -> bool:
+    """Scrapy forgets the answer with each bound method, and then parses the source again."""
+    return _returns_a_value(getattr(callback, "__func__", callback))
 
 
 def has_any_extension(url: parse.ParseResult, extensions: Iterable[str]) -> bool:
