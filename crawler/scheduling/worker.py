@@ -199,6 +199,7 @@ class Worker:
             self.spawn("revisits", self._revisit())
             self.spawn("seeds", self.seeds.read_list(lease, lambda: self.engine.is_closing))
         tuning.settle_garbage_collector()
+        tuning.tune_allocator()
 
     def _download_ended(self, request: Request) -> None:
         for observe in self.download_observers:
