@@ -132,7 +132,7 @@ def _section_of(url: SplitResult) -> tuple[str, str, bool]:
 
 def _words(url: SplitResult, body: bytes) -> set[int]:
     """Those of its text, scripts and images, less what only echoes its query."""
-    text, query = _TAG.sub(b" ", body), url.query.encode()
+    text, query = b" ".join(set(_TAG.split(body))), url.query.encode()
     if query:
         text = text.replace(query, b" ").replace(query.replace(b"&", b"&amp;"), b" ")
     # A number may be all that tells one product from the next.

@@ -23,10 +23,9 @@ def decode(body: bytes, content_type: str = "") -> str:
     for name in ("utf-16-le", "utf-16-be"):
         if body.startswith("<".encode(name)):
             return body.decode(name, "replace")
-    declared = _declared(body, content_type)
     if not body.isascii() and (text := _as_utf8(body)) is not None:
         return text
-    for name in declared:
+    for name in (declared := _declared(body, content_type)):
         try:
             return body.decode(name)
         except (UnicodeError, LookupError):
@@ -44,9 +43,9 @@ def _declared(body: bytes, content_type: str) -> list[str]:
 def _as_utf8(body: bytes) -> str | None:
     """Other encodings are almost never valid UTF-8 by chance, so this outranks a declaration."""
     text = body.decode("utf-8", "replace")
-    broken = text.count("\ufffd") - body.count("\ufffd".encode())
-    if not broken:
+    if "\ufffd" not in text:
         return text
+    broken = text.count("\ufffd") - body.count("\ufffd".encode())
     intact = len(text) - len(text.encode("ascii", "ignore")) - broken
     return text if intact >= 4 * broken else None
 
