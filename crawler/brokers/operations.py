@@ -111,10 +111,7 @@ async def _count_unacknowledged(
 
 async def check(settings: BaseSettings) -> list[tuple[bool, str]]:
     """Whether each broker in the settings answers. Creates nothing."""
-    try:
-        addresses = BrokerConfig.read(settings).addresses()
-    except FleetError as error:
-        return [(False, str(error))]
+    addresses = BrokerConfig.read(settings).addresses()
     findings = []
     for address in {(one.server, one.user, one.setting): one for one in addresses}.values():
         try:

@@ -8,7 +8,6 @@ from scrapy.settings import BaseSettings
 from crawler.browser.chromium import NO_CHROMIUM, NO_PLAYWRIGHT, has_playwright, system_chromium
 from crawler.config.downloads import FetchConfig
 from crawler.config.table import FleetSettings
-from crawler.errors import ConfigError
 from crawler.policy.routes import Route
 from crawler.proxies.connector import UNTRUSTED, WRONG_LOGIN, ProxyConnector
 
@@ -17,10 +16,7 @@ _AT_ONCE = 50
 
 async def check(settings: BaseSettings) -> list[tuple[bool, str]]:
     """Each finding is whether all is well, and a message."""
-    try:
-        config = FetchConfig.read(settings)
-    except ConfigError as error:
-        return [(False, str(error))]
+    config = FetchConfig.read(settings)
     routes = [route for route in config.policy.routes if route.address] if config.policy else []
     connector, turns = ProxyConnector(settings), asyncio.Semaphore(_AT_ONCE)
     findings = await asyncio.gather(*(_check_route(route, connector, turns) for route in routes))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from scrapy.commands import ScrapyCommand
-from scrapy.crawler import Crawler
+from scrapy.crawler import Crawler, CrawlerProcessBase
 from scrapy.exceptions import UsageError
 from scrapy.settings import Settings
 
@@ -74,6 +74,8 @@ class FleetCommand(_Described):
 class OfflineCommand(_Described):
     """A command that runs a crawler under one of the add-ons of ``evidence/offline.py``."""
 
+    crawler_process: CrawlerProcessBase
+
     def process_options(self, args: list[str], opts: argparse.Namespace) -> None:
         super().process_options(args, opts)
         apply_environment(self.settings)
@@ -83,7 +85,6 @@ class OfflineCommand(_Described):
 
     def crawl(self, crawler: Crawler, addon: type, arguments: dict[str, str]) -> None:
         """The exit code is 1 unless the crawler gets far enough to set another."""
-        assert self.crawler_process is not None
         self.exitcode = 1
         addons = crawler.settings.getdict("ADDONS") | {addon: _LAST}
         crawler.settings.set("ADDONS", addons, "cmdline")

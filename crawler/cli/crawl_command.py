@@ -15,7 +15,10 @@ from crawler.frontier.inspector import find_crawl
 
 
 class CrawlCommand(FleetCommand):
-    """A command that connects to Redis and runs ``act`` on the crawl that SPIDER names."""
+    """A command that connects to Redis and runs ``act`` on the crawl that SPIDER names.
+
+    To refuse bad arguments before Redis is started or reached, extend ``execute``.
+    """
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
@@ -23,12 +26,8 @@ class CrawlCommand(FleetCommand):
 
     async def execute(self, args: list[str], opts: argparse.Namespace) -> None:
         name = crawl_name(self.settings, args[self.positionals.index("SPIDER")])
-        self.check(args, opts)
         async with connected(redis_address(self.settings)) as redis:
             await self.act(await find_crawl(redis, name, seed_key(self.settings, name)), args, opts)
-
-    def check(self, args: list[str], opts: argparse.Namespace) -> None:
-        """Refuse bad arguments before Redis is started or reached."""
 
     @abstractmethod
     async def act(self, crawl: Crawl, args: list[str], opts: argparse.Namespace) -> None: ...

@@ -9,7 +9,6 @@ import logging
 import signal
 import socket
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic
@@ -30,9 +29,6 @@ _MOST_DEATHS = 12
 _HEALTHY_SECONDS = 20
 _LONGEST_PAUSE = 2
 _CLEAR_LINE = b"\r\x1b[K"
-
-#: A worker's command line, from its end of the socket and whether it only follows.
-CommandLine = Callable[[int, bool], list[str]]
 
 
 @dataclass(frozen=True)
@@ -61,8 +57,8 @@ class WorkerExit:
 class Supervisor:
     """The parent process of ``fleet crawl --workers``. It restarts a worker that dies."""
 
-    def __init__(self, command_line: CommandLine, count: int, address: Address) -> None:
-        self._command_line = command_line
+    def __init__(self, worker_command: list[str], count: int, address: Address) -> None:
+        self._worker_command = worker_command
         self._count = count
         self._address = address
         #: The first worker chooses it, by its arguments.
@@ -142,7 +138,9 @@ class Supervisor:
         reader, channel = await asyncio.open_connection(sock=ours)
         with theirs:
             child = await asyncio.create_subprocess_exec(
-                *self._command_line(theirs.fileno(), follows),
+                *self._worker_command,
+                f"--supervisor-socket={theirs.fileno()}",
+                *(["--follow-run"] if follows else []),
                 stdin=asyncio.subprocess.DEVNULL,
                 # A worker that sees no terminal draws no progress of its own.
                 stderr=asyncio.subprocess.PIPE if sys.stderr.isatty() else None,

@@ -3,7 +3,6 @@
 import argparse
 import os
 import sys
-from typing import NoReturn
 
 from scrapy.settings import Settings
 from scrapy.spiderloader import get_spider_loader
@@ -39,9 +38,3 @@ async def replay_worker(
             "project, or leave out --now. Nothing was replayed."
         )
     return [*crawl_command(spider, opts, "FLEET_ROLE=all"), f"--run-replay={crawl.name}"]
-
-
-def become(command: list[str]) -> NoReturn:
-    """So that signals, the terminal and the exit code are the worker's own."""
-    sys.stdout.flush()
-    os.execv(command[0], command)

@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import sys
-from functools import partial
 
 from scrapy.crawler import Crawler
 from scrapy.exceptions import UsageError
@@ -82,8 +81,9 @@ class Command(CrawlCommand):
         settings = self.crawler_process.create_crawler(spider).settings
         apply_environment(settings)
         _check_supervisable(settings, opts)
-        command_line = partial(_worker_command, spider, opts)
-        supervisor = Supervisor(command_line, opts.workers, redis_address(settings))
+        supervisor = Supervisor(
+            _worker_command(spider, opts), opts.workers, redis_address(settings)
+        )
         return asyncio.run(supervisor.run(progress=settings.getbool("LOG_ENABLED")))
 
 
@@ -106,11 +106,8 @@ def _check_supervisable(settings: Settings, opts: argparse.Namespace) -> None:
         )
 
 
-def _worker_command(
-    spider: str, opts: argparse.Namespace, descriptor: int, follows: bool
-) -> list[str]:
+def _worker_command(spider: str, opts: argparse.Namespace) -> list[str]:
     command = crawl_command(spider, opts, *_WORKER_SETTINGS)
     command += [f"-a{name}={value}" for name, value in opts.spargs.items()]
     command += [f"--output={feed}" for feed in opts.output or ()]
-    command += [f"--overwrite-output={feed}" for feed in opts.overwrite_output or ()]
-    return command + [f"--supervisor-socket={descriptor}"] + (["--follow-run"] if follows else [])
+    return command + [f"--overwrite-output={feed}" for feed in opts.overwrite_output or ()]

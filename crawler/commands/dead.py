@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 from crawler.brokers.operations import DeadLetters
 from crawler.cli.crawl_command import CrawlCommand, add_yes_option, confirm, history_lines, show
-from crawler.cli.worker_command import become, replay_worker
+from crawler.cli.worker_command import replay_worker
 from crawler.config.fleet import crawl_name, host_name
 from crawler.config.options import parse_duration
 from crawler.errors import ConfigError
@@ -50,7 +51,9 @@ class Command(CrawlCommand):
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         super().run(args, opts)
         if self._worker:
-            become(self._worker)
+            # In this process, so that signals, the terminal and the exit code are the worker's own.
+            sys.stdout.flush()
+            os.execv(self._worker[0], self._worker)
 
     async def execute(self, args: list[str], opts: argparse.Namespace) -> None:
         if args[0] not in _ACTIONS:

@@ -56,7 +56,11 @@ class Command(FleetCommand):
             )
             if output.format == "markdown" and output.path:
                 return await self._write_folder(MarkdownFolder(output.path), spider, stream)
-            count = await output.write(self._rows(store, spider, stream, opts))
+            if opts.quarantine:
+                entries = store.quarantined(spider)
+                count = await output.write([e.as_dict() for e in page] async for page in entries)
+            else:
+                count = await output.write(self._rows(store, spider, stream, opts.revisions))
         if not count:
             what = "quarantined items" if opts.quarantine else "records"
             which = "" if selection == RecordFilter() and not run else " that match"
@@ -78,19 +82,11 @@ class Command(FleetCommand):
             )
 
     async def _rows(
-        self,
-        store: Store,
-        spider: str,
-        stream: AsyncIterator[list[Record]],
-        opts: argparse.Namespace,
+        self, store: Store, spider: str, stream: AsyncIterator[list[Record]], revisions: bool
     ) -> AsyncIterator[list[Row]]:
-        if opts.quarantine:
-            async for entries in store.quarantined(spider):
-                yield [entry.as_dict() for entry in entries]
-            return
         schemas = load_schemas(self.settings)
         async for records in stream:
-            if opts.revisions:
+            if revisions:
                 records = await _with_revisions(store, spider, records)
             yield [row_of(record, schemas) for record in records]
 

@@ -26,7 +26,6 @@ class Command(OfflineCommand, BaseRunSpiderCommand):
         # Scrapy imports every command at each start, so the rest is loaded only here.
         from crawler.evidence.offline import OfflineAndIdle
 
-        assert self.crawler_process is not None
         if args[0] not in self.crawler_process.spider_loader.list():
             raise UsageError(f"There is no spider {args[0]!r}. See `fleet list`.", print_help=False)
         self._run, self._arguments = args[1] if args[1:] else "last", opts.spargs

@@ -54,7 +54,6 @@ class Command(OfflineCommand):
         from crawler.evidence.offline import Offline, OfflineAndDry
         from crawler.evidence.storage import warc_storage
 
-        assert self.crawler_process is not None
         self._opts, self._arguments = opts, arglist_to_dict(opts.a)
         with reporting(self):
             spider_class = self._reparsing(self._spider_class(args[0]))
@@ -65,7 +64,6 @@ class Command(OfflineCommand):
             self.crawl(crawler, OfflineAndDry if opts.dry_run else Offline, self._arguments)
 
     def _spider_class(self, name: str) -> type[Spider]:
-        assert self.crawler_process is not None
         if name.endswith(".py") and (path := Path(name).resolve()).is_file():
             sys.path.insert(0, str(path.parent))
             if found := list(iter_spider_classes(importlib.import_module(path.stem))):

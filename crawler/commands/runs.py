@@ -30,9 +30,10 @@ class Command(CrawlCommand):
     summary = "Show a spider's runs and their verdicts, newest first"
     positionals = ("SPIDER", "[RUN]")
 
-    def check(self, args: list[str], opts: argparse.Namespace) -> None:
+    async def execute(self, args: list[str], opts: argparse.Namespace) -> None:
         if args[1:] and not (args[1] == "last" or args[1].isdecimal()):
             raise ConfigError(f"RUN is {args[1]!r}. Give a run's number, or last.")
+        await super().execute(args, opts)
 
     async def act(self, crawl: Crawl, args: list[str], opts: argparse.Namespace) -> None:
         crawls = [crawl, *await crawls_beside(crawl)]

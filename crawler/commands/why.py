@@ -27,8 +27,9 @@ class Command(CrawlCommand):
     summary = "Tell what became of a URL"
     positionals = ("SPIDER", "URL")
 
-    def check(self, args: list[str], opts: argparse.Namespace) -> None:
+    async def execute(self, args: list[str], opts: argparse.Namespace) -> None:
         check_question(args[1])
+        await super().execute(args, opts)
 
     async def act(self, crawl: Crawl, args: list[str], opts: argparse.Namespace) -> None:
         view = await why_view(crawl, args[1])
