@@ -1,5 +1,6 @@
 """What the dashboard's page asks of Redis. Scripts use the commands' ``--json`` instead."""
 
+import asyncio
 import logging
 from typing import Any
 
@@ -11,11 +12,11 @@ from crawler.frontier.hosts import HostReport, Hosts
 from crawler.frontier.inspector import Inspector
 from crawler.frontier.keys import ALL_HOSTS
 from crawler.frontier.views import host_view, letter_view
-from crawler.observe.server import letters
 from crawler.observe.server.cached_read import CachedRead
-from crawler.observe.server.calendar import days_view
+from crawler.observe.server.calendar import MOST_DAYS_SHOWN
 from crawler.observe.server.crawl_reader import CrawlReader, Snapshot, broker_backlog
 from crawler.observe.server.health import health
+from crawler.observe.server.letters import evidence_pointer, evidence_view, newest_letters
 from crawler.observe.server.monitor import Monitor
 from crawler.observe.server.questions import number, reader_for, text
 from crawler.observe.server.suggestions import crawl_command, spider_views
@@ -52,7 +53,7 @@ def _crawl_view(reader: CrawlReader, snapshot: Snapshot) -> dict[str, Any]:
         "history": reader.history.view(
             waiting, status["wait_seconds"], bool(status["hosts_in_trouble"])
         ),
-        "days": days_view(snapshot.days),
+        "days": snapshot.days[-MOST_DAYS_SHOWN:],
         "routes": snapshot.routes,
         "queues": snapshot.queues,
         "broker_backlog": backlog,
@@ -123,14 +124,14 @@ class Api:
         crawl = (await reader_for(self._monitor, request.query)).crawl
         failure = text(request.query, "failure")
         count = min(max(number(request.query, "count", LETTERS_SHOWN), 1), _MOST_LETTERS)
-        found = await crawl.redis.persist(lambda: letters.newest_letters(crawl, failure, count))
+        found = await crawl.redis.persist(lambda: newest_letters(crawl, failure, count))
         return web.json_response({"letters": list(map(letter_view, found))})
 
     async def _evidence(self, request: web.Request) -> web.Response:
         reader = await reader_for(self._monitor, request.query)
         which = text(request.query, "letter"), number(request.query, "attempt")
-        pointer = await self._monitor.ask(lambda: letters.evidence_pointer(reader.crawl, *which))
-        view = await letters.evidence_view(reader.settings, reader.spider, pointer)
+        pointer = await self._monitor.ask(lambda: evidence_pointer(reader.crawl, *which))
+        view = await asyncio.to_thread(evidence_view, reader.settings, reader.spider, pointer)
         return web.json_response(view)
 
     async def _why(self, request: web.Request) -> web.Response:

@@ -1,7 +1,6 @@
 """What the store holds for each day, for a spider that plans by day."""
 
 from collections import defaultdict
-from dataclasses import asdict, dataclass
 from datetime import date, timedelta
 from typing import Any
 
@@ -10,45 +9,35 @@ from scrapy.settings import Settings
 from crawler.runs.planners import planner
 from crawler.stores import Store, open_store
 
-_DAYS_SHOWN, _MOST_DAYS_SHOWN = 182, 371
+_DAYS_SHOWN, MOST_DAYS_SHOWN = 182, 371
+#: Those of a row of ``fleet coverage``. ``reason`` is why a run would crawl the section.
+_SECTION_FIELDS = ("section", "records", "threshold", "reason")
 
-
-@dataclass
-class Section:
-    """One row of ``fleet coverage``."""
-
-    section: str
-    records: int
-    threshold: int
-    #: Why a run would crawl it.
-    reason: str | None
-
-
-@dataclass
-class Day:
-    """One day of the dashboard's calendar."""
-
-    day: date
-    #: Whether the current or last run was given this day.
-    planned: bool
-    records: int
-    sections: list[Section]
-
-    @property
-    def reason(self) -> str | None:
-        reason = next((one.reason for one in self.sections if one.reason), None)
-        return "section_empty" if reason == "no_records" and self.records else reason
+#: One day of the dashboard's calendar, as the page gets it.
+Day = dict[str, Any]
 
 
 async def _days_of(spider: Any, store: Store, planned: bool) -> list[Day]:
-    sections: defaultdict[date, list[Section]] = defaultdict(list)
+    """``planned`` says whether the current or last run was given these days."""
+    sections: defaultdict[date, list[dict[str, Any]]] = defaultdict(list)
     for row in await spider.coverage(store):
-        sections[row.day].append(Section(row.section, row.records, row.threshold, row.reason))
-    totals = {day: sum(one.records for one in own) for day, own in sections.items()}
+        sections[row.day].append({name: getattr(row, name) for name in _SECTION_FIELDS})
+    totals = {day: sum(one["records"] for one in own) for day, own in sections.items()}
     # Only the spider knows whether its sections overlap.
     if hasattr(spider, "day_totals") and any(len(own) > 1 for own in sections.values()):
         totals = await spider.day_totals(store)
-    return [Day(day, planned, totals.get(day, 0), sections[day]) for day in sorted(sections)]
+    return [_day(day, planned, totals.get(day, 0), sections[day]) for day in sorted(sections)]
+
+
+def _day(day: date, planned: bool, records: int, sections: list[dict[str, Any]]) -> Day:
+    reason = next((one["reason"] for one in sections if one["reason"]), None)
+    return {
+        "day": str(day),
+        "planned": planned,
+        "records": records,
+        "sections": sections,
+        "reason": "section_empty" if reason == "no_records" and records else reason,
+    }
 
 
 async def read_days(spider_class: type, settings: Settings, arguments: dict[str, str]) -> list[Day]:
@@ -57,7 +46,8 @@ async def read_days(spider_class: type, settings: Settings, arguments: dict[str,
         days = await _days_of(planner(spider_class, settings, arguments), store, planned=True)
         if not days or len(days) >= _DAYS_SHOWN:
             return days
-        first, before = days[-1].day - timedelta(_DAYS_SHOWN - 1), days[0].day - timedelta(1)
+        first = date.fromisoformat(days[-1]["day"]) - timedelta(_DAYS_SHOWN - 1)
+        before = date.fromisoformat(days[0]["day"]) - timedelta(1)
         earlier = planner(
             spider_class, settings, arguments | {"start": str(first), "end": str(before)}
         )
@@ -65,16 +55,4 @@ async def read_days(spider_class: type, settings: Settings, arguments: dict[str,
 
 
 def pending(days: list[Day]) -> int:
-    return sum(day.planned and day.reason is not None for day in days)
-
-
-def days_view(days: list[Day]) -> list[dict[str, Any]]:
-    return [
-        asdict(day)
-        | {
-            "day": str(day.day),
-            "reason": day.reason,
-            "threshold": sum(one.threshold for one in day.sections),
-        }
-        for day in days[-_MOST_DAYS_SHOWN:]
-    ]
+    return sum(day["planned"] and day["reason"] is not None for day in days)

@@ -7,7 +7,6 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from time import monotonic
 
-from cachetools import LRUCache
 from scrapy.settings import Settings
 
 from crawler.stores import RecordFilter, open_store
@@ -37,18 +36,20 @@ class Fill:
                 self.filled[name] += not (is_blank or value in (None, [], {}))
 
 
-class _Count:
+@dataclass
+class FillCounter:
     """One run's ``Fill``, and the task that makes or renews it."""
 
-    def __init__(self, settings: Settings, spider: str, run: StoredRun | None) -> None:
-        self._settings = settings
-        self._spider = spider
-        self._run = run
-        self._fill = Fill()
-        self._task: asyncio.Task[None] | None = None
-        self._good_until = 0.0
+    settings: Settings
+    spider: str
+    #: None counts all of the spider's records.
+    run: StoredRun | None
+    _fill: Fill = field(default_factory=Fill)
+    _task: asyncio.Task[None] | None = None
+    _good_until: float = 0
 
     async def get(self) -> Fill:
+        """A first count shows how far it has come."""
         if self._task is None or (self._task.done() and monotonic() >= self._good_until):
             self._task = asyncio.create_task(self._count())
         task = self._task
@@ -58,16 +59,14 @@ class _Count:
         return self._fill
 
     async def _count(self) -> None:
-        began, fill, run = monotonic(), Fill(), self._run
+        began, fill, run = monotonic(), Fill(), self.run
         if not self._fill.is_whole:
             self._fill = fill
-        async with open_store(self._settings) as store:
-            everything = RecordFilter()
-            stream = (
-                seen_by(store, self._spider, run, everything)
-                if run
-                else store.records(self._spider, everything)
-            )
+        async with open_store(self.settings) as store:
+            if run:
+                stream = seen_by(store, self.spider, run, RecordFilter())
+            else:
+                stream = store.records(self.spider, RecordFilter())
             async with aclosing(stream):
                 async for records in stream:
                     for record in records:
@@ -75,17 +74,3 @@ class _Count:
         fill.is_whole, self._fill = True, fill
         rest = max((monotonic() - began) * _REST, _SHORTEST_REST)
         self._good_until = float("inf") if run and run.counts else monotonic() + rest
-
-
-class FillRates:
-    """The counts of the runs that were asked for last."""
-
-    def __init__(self) -> None:
-        self._counts: LRUCache[tuple[str, str], _Count] = LRUCache(64)
-
-    async def of(self, settings: Settings, spider: str, run: StoredRun | None) -> Fill:
-        """Without a run, all of the spider's records. A first count shows how far it has come."""
-        key = spider, repr(run)
-        if key not in self._counts:
-            self._counts[key] = _Count(settings, spider, run)
-        return await self._counts[key].get()

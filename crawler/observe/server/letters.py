@@ -1,6 +1,5 @@
 """Dead letters for the dashboard: the newest of a class, and the evidence of an attempt."""
 
-import asyncio
 import heapq
 from typing import Any
 
@@ -41,25 +40,22 @@ async def evidence_pointer(crawl: Crawl, letter_id: str, attempt: int) -> str:
     raise web.HTTPNotFound(text="That dead letter has been replayed or purged.")
 
 
-async def evidence_view(settings: Settings, spider: str, pointer: str) -> dict[str, Any]:
-    def read() -> dict[str, Any]:
-        storage = warc_storage(settings, spider)
-        try:
-            archived = next(read_warc(storage.read_from(pointer), pointer))
-        except FileNotFoundError:
-            raise web.HTTPNotFound(
-                text=f"{storage.location} lacks {pointer}. It has expired, or is on a worker's own "
-                "disk. Give fleet serve the workers' FLEET_EVIDENCE_STORE."
-            ) from None
-        except (OSError, DamagedWarc) as error:
-            raise FleetError(f"Cannot read the evidence {pointer} ({error}).") from None
-        body = archived.body.decode(archived.context.get("encoding") or "utf-8", "replace")
-        shown = ("url", "method", "status", "captured_at", "headers", "request_headers")
-        return {name: getattr(archived, name) for name in shown} | {
-            "file": pointer,
-            "bytes": len(archived.body),
-            "body": body[:_MOST_CHARACTERS],
-            "cut": len(body) > _MOST_CHARACTERS,
-        }
-
-    return await asyncio.to_thread(read)
+def evidence_view(settings: Settings, spider: str, pointer: str) -> dict[str, Any]:
+    storage = warc_storage(settings, spider)
+    try:
+        archived = next(read_warc(storage.read_from(pointer), pointer))
+    except FileNotFoundError:
+        raise web.HTTPNotFound(
+            text=f"{storage.location} lacks {pointer}. It has expired, or is on a worker's own "
+            "disk. Give fleet serve the workers' FLEET_EVIDENCE_STORE."
+        ) from None
+    except (OSError, DamagedWarc) as error:
+        raise FleetError(f"Cannot read the evidence {pointer} ({error}).") from None
+    body = archived.body.decode(archived.context.get("encoding") or "utf-8", "replace")
+    shown = ("url", "method", "status", "captured_at", "headers", "request_headers")
+    return {name: getattr(archived, name) for name in shown} | {
+        "file": pointer,
+        "bytes": len(archived.body),
+        "body": body[:_MOST_CHARACTERS],
+        "cut": len(body) > _MOST_CHARACTERS,
+    }

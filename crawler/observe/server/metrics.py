@@ -54,10 +54,6 @@ def _messages(queues: list[dict[str, Any]]) -> dict[tuple[str, ...], float]:
     return messages
 
 
-def _timestamp(moment: str) -> float:
-    return datetime.fromisoformat(moment).timestamp()
-
-
 def _values(snapshot: Snapshot) -> dict[str, Values]:
     load, status, tally = snapshot.load, snapshot.status, snapshot.figures.tally
     pools = [*load.pools, *snapshot.dead.pools]
@@ -68,6 +64,7 @@ def _values(snapshot: Snapshot) -> dict[str, Values]:
 
     drifted = sum(why.startswith("drift") for why in status["paused_hosts"].values())
     last = status["last_run"]
+    ended_at = last and datetime.fromisoformat(last["ended_at"]).timestamp()
     return {
         "queued_jobs": by_pool(load.queued),
         "ready_jobs": by_pool(load.ready),
@@ -86,7 +83,7 @@ def _values(snapshot: Snapshot) -> dict[str, Values]:
         "broker_up": not any(q["error"] for q in snapshot.queues) if snapshot.queues else None,
         "broker_messages": _messages(snapshot.queues),
         "last_run_verdict": last and {name: last["verdict"] == name for name in _VERDICTS},
-        "last_run_ended_timestamp_seconds": last and _timestamp(last["ended_at"]),
+        "last_run_ended_timestamp_seconds": ended_at,
         "last_run_records": last and last["records"]["seen"],
         "finished_jobs_total": {
             "done": tally["done"],

@@ -8,18 +8,19 @@ from time import monotonic
 from typing import Any
 
 from aiohttp import web
+from cachetools import LRUCache
 
 from crawler.errors import ConfigError
 from crawler.observe.server import questions
 from crawler.observe.server import record_views as views
 from crawler.observe.server.crawl_reader import CrawlReader
 from crawler.observe.server.download import send_rows
-from crawler.observe.server.fill_rates import FillRates
+from crawler.observe.server.fill_rates import FillCounter
 from crawler.observe.server.monitor import Monitor
 from crawler.runs.report import read_runs
 from crawler.stores import Record, RecordFilter, Store, open_store
 from crawler.stores.changes import Change, changed_fields, changes, page_of_revisions
-from crawler.stores.export import Row, row_of
+from crawler.stores.export import row_of
 from crawler.stores.history import StoredRun
 from crawler.stores.record import END, Position, timestamp
 from crawler.stores.runs import list_runs
@@ -49,7 +50,8 @@ class RecordsApi:
 
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
-        self._fill_rates = FillRates()
+        #: Those of the runs that were asked for last.
+        self._counters: LRUCache[tuple[str, str], FillCounter] = LRUCache(64)
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -117,9 +119,7 @@ class RecordsApi:
         # Arguments that hold a date are never the same twice.
         alike = [run for run in earlier if newest and run.series == newest.series]
         compared = [newest, *(alike or [run for run in earlier if run.id in is_replay])[-1:]]
-        fills = await asyncio.gather(
-            *(self._fill_rates.of(reader.settings, reader.spider, run) for run in compared)
-        )
+        fills = await asyncio.gather(*(self._counter(reader, run).get() for run in compared))
         counts = [
             {
                 "run": run and run.id,
@@ -130,6 +130,10 @@ class RecordsApi:
             for run, fill in zip(compared, fills, strict=True)
         ]
         return web.json_response({"runs": counts})
+
+    def _counter(self, reader: CrawlReader, run: StoredRun | None) -> FillCounter:
+        new = FillCounter(reader.settings, reader.spider, run)
+        return self._counters.setdefault((reader.spider, repr(run)), new)
 
     async def _changes(self, request: web.Request) -> web.Response:
         reader, run_id = await self._reader(request), questions.number(request.query, "run")
@@ -176,22 +180,15 @@ class RecordsApi:
         if what not in {"records", "quarantine"}:
             raise ConfigError("Give 'what' as records or quarantine.")
         spider, schemas = reader.spider, load_schemas(reader.settings)
-
-        async def pages() -> AsyncIterator[list[Row]]:
-            if what == "quarantine":
-                async for entries in store.quarantined(spider):
-                    yield [entry.as_dict() for entry in entries]
-                return
-            stream = (
-                _all_found(store, spider, text) if text else store.records(spider, RecordFilter())
-            )
-            async for records in stream:
-                yield [row_of(record, schemas) for record in records]
-
         async with open_store(reader.settings) as store:
-            return await send_rows(
-                request, f"{spider}-{what}", questions.text(query, "format"), pages()
-            )
+            if what == "quarantine":
+                rows = ([one.as_dict() for one in page] async for page in store.quarantined(spider))
+            else:
+                everything = store.records(spider, RecordFilter())
+                records = _all_found(store, spider, text) if text else everything
+                rows = ([row_of(one, schemas) for one in page] async for page in records)
+            format_ = questions.text(query, "format")
+            return await send_rows(request, f"{spider}-{what}", format_, rows)
 
 
 async def _found(
