@@ -28,14 +28,6 @@ _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_ATTEMPT = 0.25, 8, 10
 _KINDS = {Verdict.OK: "success", Verdict.FAILED: "failure"}
 
 
-class _NotDelivered(Exception):
-    """Its text is ours, since a library's may quote the URL."""
-
-    def __init__(self, why: str, may_pass: bool = True) -> None:
-        super().__init__(why)
-        self.may_pass = may_pass
-
-
 class Notices(FromCrawler):
     """The extension that sends notices. A receiver's trouble is only logged."""
 
@@ -123,39 +115,41 @@ class Notices(FromCrawler):
         with suppress(TimeoutError):
             async with asyncio.timeout(self._deadline):
                 while True:
-                    try:
-                        if is_webhook(url):
-                            await _post(url, notice)
-                        else:
-                            await asyncio.to_thread(_apprise, url, notice["verdict"], heading, text)
-                    except _NotDelivered as error:
-                        problem = str(error)
-                        if not error.may_pass:
-                            return problem
-                    except Exception as error:
-                        problem = type(error).__name__
-                    else:
-                        return ""
+                    problem, may_pass = await _try_once(url, notice, heading, text)
+                    if not may_pass:
+                        return problem
                     await asyncio.sleep(pause)
                     pause = min(pause * 2, _LONGEST_PAUSE)
         return f"{problem}, for {self._deadline:g} s"
 
 
-async def _post(url: str, notice: dict[str, Any]) -> None:
+async def _try_once(url: str, notice: dict[str, Any], heading: str, text: str) -> tuple[str, bool]:
+    """What was wrong, if anything, and whether that may pass."""
+    try:
+        if is_webhook(url):
+            if (status := await _post(url, notice)) >= 300:
+                return f"HTTP {status}", status >= 500 or status in {408, 429}
+        elif not await asyncio.to_thread(_apprise, url, notice["verdict"], heading, text):
+            return "Apprise could not deliver it. Try the URL with `apprise -vv`", True
+    except Exception as error:
+        # Not its text, since a library's may quote the URL.
+        return type(error).__name__, True
+    return "", False
+
+
+async def _post(url: str, notice: dict[str, Any]) -> int:
     timeout = aiohttp.ClientTimeout(_LONGEST_ATTEMPT)
     async with (
         aiohttp.ClientSession(timeout=timeout, trust_env=True) as session,
         # A client that follows a redirect turns the POST into a GET, without the notice.
         session.post(url, json=notice, allow_redirects=False) as response,
     ):
-        if (status := response.status) >= 300:
-            raise _NotDelivered(f"HTTP {status}", may_pass=status >= 500 or status in {408, 429})
+        return response.status
 
 
-def _apprise(url: str, verdict: Verdict, heading: str, text: str) -> None:
+def _apprise(url: str, verdict: Verdict, heading: str, text: str) -> bool:
     from apprise import Apprise
 
     with unlogged():
         kind = _KINDS.get(verdict, "warning")
-        if not Apprise(url).notify(text, heading, notify_type=kind, body_format="text"):
-            raise _NotDelivered("Apprise could not deliver it. Try the URL with `apprise -vv`")
+        return bool(Apprise(url).notify(text, heading, notify_type=kind, body_format="text"))
