@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from importlib.util import find_spec
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
+
+from w3lib.http import basic_auth_header
 
 from crawler.config.fleet import host_name
 from crawler.config.options import parse_duration
@@ -95,6 +97,12 @@ class BrokerAddress:
 
     def number(self, name: str, default: int) -> int:
         return int(self.options.get(name, default))
+
+    def management_request(self, kind: str, name: str) -> tuple[str, dict[str, str]]:
+        """The URL of a queue or policy in RabbitMQ's management API, and the headers to send."""
+        path = "/".join(quote(part, safe="") for part in (kind, self.vhost, name))
+        login = basic_auth_header(*self.login, encoding="utf-8").decode()
+        return f"{self.options['management'].rstrip('/')}/api/{path}", {"Authorization": login}
 
     def named(self, crawl: str) -> "BrokerAddress":
         return self if self.queue else replace(self, queue=self.checked(crawl + self.purpose))

@@ -7,10 +7,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iter
 from contextlib import suppress
 from functools import partial
 from typing import Any
-from urllib.parse import quote
 
 from scrapy.settings import BaseSettings
-from w3lib.http import basic_auth_header
 
 from crawler.brokers.address import BrokerAddress, Purpose, parse
 from crawler.brokers.backlog import board
@@ -96,17 +94,15 @@ async def _count_unacknowledged(
             depth.unacknowledged = held if depth.queue == address.queue else 0
         elif not depth.consumers:
             depth.unacknowledged = 0
-    if api := address.options.get("management"):
+    if "management" in address.options:
         import aiohttp
 
-        login = {"Authorization": basic_auth_header(*address.login, encoding="utf-8").decode()}
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(2)) as session:
-            for depth in depths:
-                path = "/".join(quote(part, safe="") for part in (address.vhost, depth.queue))
-                url = f"{api.rstrip('/')}/api/queues/{path}"
-                with suppress(aiohttp.ClientError, TimeoutError, KeyError, ValueError):
-                    async with session.get(url, headers=login) as response:
-                        depth.unacknowledged = (await response.json())["messages_unacknowledged"]
+        for depth in depths:
+            url, login = address.management_request("queues", depth.queue)
+            asking = aiohttp.request("GET", url, headers=login, timeout=aiohttp.ClientTimeout(2))
+            with suppress(aiohttp.ClientError, TimeoutError, KeyError, ValueError):
+                async with asking as response:
+                    depth.unacknowledged = (await response.json())["messages_unacknowledged"]
 
 
 async def check(settings: BaseSettings) -> list[tuple[bool, str]]:

@@ -14,10 +14,8 @@ import logging
 import re
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import quote
 
 import aiohttp
-from w3lib.http import basic_auth_header
 
 from crawler.brokers.address import BrokerAddress
 from crawler.brokers.base import BATCH, BrokerDown
@@ -106,10 +104,9 @@ async def _lock(connection: Connection, name: str) -> None:
 
 async def _ask_for_policy(address: BrokerAddress, method: str, queue: str, spare: str) -> bool:
     """Set or delete the policy that sends what ``queue`` drops to ``spare``. True if it worked."""
-    if not (api := address.options.get("management")):
+    if "management" not in address.options:
         return False
-    path = "/".join(quote(part, safe="") for part in (address.vhost, spare))
-    login = {"Authorization": basic_auth_header(*address.login, encoding="utf-8").decode()}
+    url, login = address.management_request("policies", spare)
     policy = {
         "pattern": f"^{re.escape(queue)}$",
         "apply-to": "queues",
@@ -117,11 +114,9 @@ async def _ask_for_policy(address: BrokerAddress, method: str, queue: str, spare
         "priority": 1_000_000,
         "definition": {"dead-letter-exchange": "", "dead-letter-routing-key": spare},
     }
-    url, timeout = f"{api.rstrip('/')}/api/policies/{path}", aiohttp.ClientTimeout(_TIMEOUT)
+    limit = aiohttp.ClientTimeout(_TIMEOUT)
     try:
-        async with aiohttp.request(
-            method, url, json=policy, headers=login, timeout=timeout
-        ) as reply:
+        async with aiohttp.request(method, url, json=policy, headers=login, timeout=limit) as reply:
             return reply.ok
     except (aiohttp.ClientError, TimeoutError):
         return False
