@@ -1,7 +1,7 @@
 // The coverage calendar: each day's records, and which section lacks.
 
 import { control, el, heading, legend } from "./dom.js";
-import { count, many } from "./format.js";
+import { compact, count, many } from "./format.js";
 
 const STATES = {
   covered: "covered",
@@ -13,7 +13,6 @@ const STATES = {
 const STEPS = { ArrowUp: -1, ArrowDown: 1, ArrowLeft: -7, ArrowRight: 7 };
 
 const stateOf = (one) => one.reason ?? "covered";
-const brief = (number) => number.toLocaleString("en", { notation: "compact" });
 
 function cell(day, chosen) {
   const attributes = {
@@ -22,7 +21,7 @@ function cell(day, chosen) {
     "aria-label": `${day.day}: ${many(day.records, "record")}, ${STATES[stateOf(day)]}`,
   };
   const tag = `button.day.${stateOf(day)}${day.planned ? ".planned" : ""}`;
-  return control(tag, "day", day.day, attributes, day.records && brief(day.records));
+  return control(tag, "day", day.day, attributes, day.records && compact(day.records));
 }
 
 /** A column a week, from Monday down. */

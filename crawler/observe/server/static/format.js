@@ -1,6 +1,7 @@
 // Numbers, times and addresses as the page writes them.
 
 export const count = (number) => number.toLocaleString("en");
+export const compact = (number) => number.toLocaleString("en", { notation: "compact" });
 export const many = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const rate = (number) =>
   number.toLocaleString("en", { maximumFractionDigits: number < 1 ? 2 : number < 100 ? 1 : 0 });

@@ -3,7 +3,7 @@
 import { columns } from "./charts.js";
 import { blank, control, el, heading, legend, part, show, table } from "./dom.js";
 import { fieldList, listingEnd, recordLink, sideBySide } from "./fields.js";
-import { address, assignments, breakdown, count, dated, duration, many } from "./format.js";
+import { address, assignments, breakdown, compact, count, dated, duration, many } from "./format.js";
 import { Answer, Listing } from "./server.js";
 
 const LEVELS = { running: "leased", ok: "good", degraded: "warn", stopped: "warn", failed: "bad" };
@@ -11,10 +11,9 @@ const CHANGES = ["new", "changed", "gone"];
 
 const pill = (run) => el(`span.pill.${LEVELS[run.verdict]}`, run.verdict);
 const known = (amount) => (amount == null ? "" : count(amount));
-const brief = (amount) => amount.toLocaleString("en", { notation: "compact" });
 const TRENDS = [
-  ["trend-records", "Records", (run) => run.records.seen, count, brief],
-  ["trend-dead", "Dead letters", (run) => run.jobs.dead, count, brief],
+  ["trend-records", "Records", (run) => run.records.seen, count, compact],
+  ["trend-dead", "Dead letters", (run) => run.jobs.dead, count, compact],
   ["trend-seconds", "Duration", (run) => run.seconds, duration, duration],
 ];
 
