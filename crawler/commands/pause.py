@@ -19,7 +19,7 @@ class Command(CrawlCommand):
         parser.add_argument("--host", help="only this host")
 
     async def act(self, crawl: Crawl, args: list[str], opts: argparse.Namespace) -> None:
-        host = host_name(opts.host, "--host") if opts.host else ALL_HOSTS
+        host = ALL_HOSTS if opts.host is None else host_name(opts.host, "--host")
         what = f"{host} in {crawl.name}" if opts.host else crawl.name
         await self.switch(crawl, host, what, opts)
 

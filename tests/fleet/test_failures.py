@@ -107,6 +107,19 @@ def test_a_projects_own_retry_middleware_keeps_the_one_budget(fleet, site):
     assert outcome(fleet, site.url("/404")) == ("skipped", "not_found")
 
 
+def test_an_empty_filter_does_not_widen_a_command_to_the_whole_crawl(fleet, site):
+    site.script("/page/1", 403)
+    fleet.crawl()
+    # As a shell gives them for a variable that is not set.
+    options = ("--class", "--host", "--older-than", "--newer-than", "--from")
+    for empty in ([""], ["--class", ","], *([option, ""] for option in options)):
+        result = fleet.run("dead", "purge", "walk", *empty, "--yes")
+        assert len(fleet.dead_letters()) == 1, empty
+        assert result.returncode == 2 and "is empty" in result.stderr
+    assert fleet.run("pause", "walk", "--host", "").returncode == 2
+    assert not fleet.status()["paused"]
+
+
 def test_a_permanent_500_is_one_dead_letter_that_arrives_after_a_replay(fleet, site):
     site.script("/page/1", 500)
     site.script("/page/2", 403)
