@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 from crawler.brokers.operations import DeadLetters
 from crawler.cli.crawl_command import CrawlCommand, add_yes_option, confirm, history_lines, show
-from crawler.cli.worker_command import become, replay_worker
+from crawler.cli.worker_command import replay_worker
 from crawler.config.fleet import crawl_name, host_name
 from crawler.config.options import parse_duration
 from crawler.errors import ConfigError
@@ -50,13 +51,19 @@ class Command(CrawlCommand):
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         super().run(args, opts)
         if self._worker:
-            become(self._worker)
+            # In this process, so that signals, the terminal and the exit code are the worker's own.
+            sys.stdout.flush()
+            os.execv(self._worker[0], self._worker)
 
     async def execute(self, args: list[str], opts: argparse.Namespace) -> None:
         if args[0] not in _ACTIONS:
             raise ConfigError(f"Unknown action {args[0]!r}. Expected: dead {self.syntax()}")
         if opts.now and (args[0] != "replay" or opts.broker):
             raise ConfigError("--now goes with replay, and with the dead letters in Redis.")
+        # A shell variable that is not set must not select every letter.
+        given = (opts.failures, opts.host, opts.older_than, opts.newer_than, opts.broker, *args[2:])
+        if any(value is not None and not value.strip(", ") for value in given):
+            raise ConfigError("The URL or an option is empty. Give it a value, or leave it out.")
         if not opts.broker:
             return await super().execute(args, opts)
         name = crawl_name(self.settings, args[1])
