@@ -15,6 +15,7 @@ from crawler.errors import FleetError, StoreUnavailable
 from crawler.stores import RecordFilter, Rejected, WriteResult
 from crawler.stores.merge import MergeRule
 from crawler.stores.record import MAX_RECORD_BYTES
+from crawler.stores.visits import Page
 from tests.support.databases import article, everything, loose, moment, opened
 from tests.support.relay import Relay
 
@@ -209,6 +210,19 @@ async def test_writers_that_start_together_and_race_leave_one_history(store_url)
         numbers, titles = zip(*versions, strict=True)
         assert list(numbers) == list(range(1, len(versions) + 1))
         assert list(titles) == sorted(set(titles)) and titles[-1] == "v15"
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (2, 1, 0), (0, 1, 2, 0)])
+async def test_visits_merge_the_same_in_any_order_and_when_repeated(store, order):
+    visits = [
+        Page("a", "home", read_at=moment(1), visited=10, links="old"),
+        Page("a", "shop", read_at=moment(2), visited=20, links="new"),
+        Page("a", "sale", "b", visited=30, not_found=30),
+    ]
+    for index in order:
+        await store.put_pages("news", "s", [visits[index]])
+    latest = Page("a", "sale", "b", read_at=moment(2), visited=30, not_found=30, links="new")
+    assert await store.get_pages("news", "s", ["a"]) == [latest]
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Sequence
 
 from pymongo import UpdateOne
+from pymongo.errors import BulkWriteError
 
 from crawler.stores.base import guarded
 from crawler.stores.mongodb.collections import (
@@ -17,16 +18,14 @@ class MongoPages(MongoDatabase):
 
     @guarded
     async def put_pages(self, spider: str, series: str, visits: Sequence[Page]) -> None:
-        operations = []
-        for visit in visits:
-            change = {"$max": {name: getattr(visit, name) for name in RISING}}
-            if visit.visited:
-                replaced = [*POINTERS, "links"] if visit.read_at else POINTERS
-                change["$set"] = {name: getattr(visit, name) for name in replaced}
-            page = {"spider": spider, "series": series, "id": visit.id}
-            operations.append(UpdateOne(page, change, upsert=True))
-        if operations:
-            await self._db.fleet_pages.bulk_write(operations, ordered=False)
+        if not visits:
+            return
+        own, write = {"spider": spider, "series": series}, self._db.fleet_pages.bulk_write
+        try:
+            await write([_put_if_latest(own, visit) for visit in visits], ordered=False)
+        except BulkWriteError:
+            # A worker that stalled may bring an old visit after a new one.
+            await write([_put_in_any_order(own, visit) for visit in visits], ordered=False)
 
     async def get_pages(self, spider: str, series: str, ids: Sequence[str]) -> list[Page]:
         query = {"spider": spider, "series": series, "id": {"$in": ids}}
@@ -65,6 +64,29 @@ class MongoPages(MongoDatabase):
     async def forget_pages(self, spider: str, series: str, run: int) -> None:
         query = {"spider": spider, "series": series, "visited": {"$lte": run}}
         await self._delete("fleet_pages", query | {"$expr": {"$lt": ["$kept", "$visited"]}})
+
+
+def _put_if_latest(series: Document, visit: Page) -> UpdateOne:
+    """If the page has had a later visit, the filter misses it and the unique index refuses this."""
+    page = {**series, "id": visit.id}
+    change = {"$max": {name: getattr(visit, name) for name in RISING}}
+    if visit.visited:
+        page["visited"] = {"$lte": visit.visited}
+        change["$set"] = {name: getattr(visit, name) for name in POINTERS}
+        if visit.read_at:
+            page["read_at"] = {"$lte": visit.read_at}
+            change["$set"]["links"] = visit.links
+    return UpdateOne(page, change, upsert=True)
+
+
+def _put_in_any_order(series: Document, visit: Page) -> UpdateOne:
+    """As ``visits.upsert_clause``. It takes twice as long as ``_put_if_latest``."""
+    own = {name: {"$literal": getattr(visit, name)} for name in PAGE_FIELDS}
+    is_latest = {"$gte": [own["visited"], "$visited"]}
+    change: dict[str, Document] = {name: {"$max": [own[name], f"${name}"]} for name in RISING}
+    change |= {name: {"$cond": [is_latest, own[name], f"${name}"]} for name in POINTERS}
+    change["links"] = {"$cond": [{"$gt": [own["read_at"], "$read_at"]}, own["links"], "$links"]}
+    return UpdateOne({**series, "id": visit.id}, [{"$set": change}], upsert=True)
 
 
 def _page_of(document: Document) -> Page:
