@@ -5,7 +5,7 @@ A spider calls ``await store_of(self.crawler)``; a command, ``async with open_st
 
 import warnings
 
-from crawler.stores.base import Sink, Store
+from crawler.stores.base import Store
 from crawler.stores.record import Quarantined, Record, RecordFilter, Rejected, WriteResult
 from crawler.stores.shared import store_of
 from crawler.stores.urls import describe_stores, open_store
@@ -18,7 +18,6 @@ __all__ = [
     "Record",
     "RecordFilter",
     "Rejected",
-    "Sink",
     "Store",
     "WriteResult",
     "describe_stores",

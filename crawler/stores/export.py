@@ -5,6 +5,7 @@ import io
 import re
 import tempfile
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import IO, Any
@@ -71,14 +72,12 @@ class _Table(Exporter):
     def __init__(self, output: IO[bytes]) -> None:
         super().__init__(output)
         #: The kinds of value that each column has.
-        self.columns: dict[str, set[str]] = {}
+        self.columns: dict[str, set[str]] = defaultdict(set)
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115
 
     def add(self, rows: Sequence[Row]) -> None:
         for row in rows:
             for name, value in row.items():
-                if name not in self.columns:
-                    self.columns[name] = set()
                 self.note(self.columns[name], value)
         self._spool.write(_encode(rows) + b"\n")
 

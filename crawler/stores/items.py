@@ -118,12 +118,10 @@ def to_record(
     if schema and validate and (problem := schema.problem(fields)):
         return refuse(data, problem, capture, version)
 
-    if schema and schema.volatile:
-        key = content_hash = digest(
-            to_json({name: value for name, value in fields.items() if name not in schema.volatile})
-        )
-    else:
-        key = content_hash = digest(data)
+    volatile, content = schema.volatile if schema else (), data
+    if volatile:
+        content = to_json({name: value for name, value in fields.items() if name not in volatile})
+    key = content_hash = digest(content)
     if schema and schema.key:
         parts = [fields.get(name) for name in schema.key]
         if all(part is None or part == "" for part in parts):
@@ -144,7 +142,7 @@ def to_record(
         last_seen_at=capture.captured_at,
         published_day=_utc_day(fields.get("published_at")),
         section=section[:200] if isinstance(section, str) else None,
-        has_volatile=bool(schema and schema.volatile),
+        has_volatile=bool(volatile),
     )
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from crawler.errors import FleetError
@@ -24,16 +25,16 @@ def file_name(record: Record) -> str:
     return f"{slug or 'record'}-{digest}.md"
 
 
+@dataclass
 class MarkdownFolder:
     """An export to a folder. It replaces its records' files and leaves every other file alone."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.written = 0
-        #: How many of the written records had only plain text.
-        self.plain = 0
-        #: How many records had no content, and so have no file.
-        self.left_out = 0
+    path: Path
+    written: int = 0
+    #: How many of the written records had only plain text.
+    plain: int = 0
+    #: How many records had no content, and so have no file.
+    left_out: int = 0
 
     def add(self, records: Iterable[Record]) -> None:
         for record in records:

@@ -41,10 +41,8 @@ def _merge_content(
     last_seen_at = max(stored.last_seen_at, capture.captured_at)
     # A capture from before it went, as a reparse makes, does not bring a record back.
     gone_at = stored.gone_at if capture.captured_at <= (stored.gone_at or "") else None
-    if (capture.content_hash, capture.schema_version) == (
-        stored.content_hash,
-        stored.schema_version,
-    ):
+    is_same = capture.content_hash == stored.content_hash
+    if is_same and capture.schema_version == stored.schema_version:
         if last_seen_at == stored.last_seen_at:
             return WriteResult.UNCHANGED, stored
         seen = stored.copy()
@@ -158,11 +156,8 @@ def plan(stored: Iterable[Record], captures: Sequence[Record], rule: MergeRule) 
     for capture in captures:
         identity = capture.identity
         current = after.get(identity) or before.get(identity)
-        if (
-            current is None
-            and capture.sighting
-            and capture.sighting.finding is not Finding.CAPTURED
-        ):
+        sighting = capture.sighting
+        if current is None and sighting and sighting.finding is not Finding.CAPTURED:
             # Somebody has deleted the record that this finding is about.
             result.outcomes.append(WriteResult.OUTDATED)
             continue

@@ -9,6 +9,8 @@ from datetime import date
 from itertools import starmap
 from typing import Any, TypeVar
 
+import msgspec
+
 from crawler.stores.base import PAGE, Store, by_day, earlier
 from crawler.stores.record import (
     COLUMNS,
@@ -35,6 +37,11 @@ _ENTRIES_BEFORE = """fleet_quarantine WHERE spider = ? AND id != '' AND captured
     AND (captured_at, id) < (?, ?) ORDER BY captured_at DESC, id DESC LIMIT ?"""
 #: How many records one step of a search passes over.
 _SEARCH_STEP = 20_000
+
+
+def to_json(value: Any) -> str:
+    # PostgreSQL in SQL_ASCII takes any text as it comes, but none that is written as \u00e9.
+    return msgspec.json.encode(value).decode()
 
 
 class SqlStore(Store):
@@ -115,11 +122,11 @@ class SqlStore(Store):
         return self._stream(query, spider, noted_since)
 
     async def count(self, spider: str) -> int:
-        return await self._count("fleet_records", spider)
+        return await self._count("fleet_records WHERE spider = ?", spider)
 
-    async def _count(self, table: str, spider: str) -> int:
-        source = f"(SELECT count(*) AS total FROM {table} WHERE spider = ?) AS counted"
-        [(total,)] = await self._select(["total"], source, spider)
+    async def _count(self, source: str, *values: Any) -> int:
+        counted = f"(SELECT count(*) AS total FROM {source}) AS counted"
+        [(total,)] = await self._select(["total"], counted, *values)
         return int(total)
 
     async def latest(self, spider: str, before: Position, limit: int) -> list[Record]:
@@ -188,10 +195,8 @@ class SqlStore(Store):
         return dict(await self._select(["parent", "failed"], source, *values))
 
     async def count_unread(self, spider: str, series: str, run: int) -> int:
-        source = f"""(SELECT count(*) AS total FROM {_PAGES}
-            AND records_unsure >= ? AND unchanged < ?) AS unread"""
-        [(total,)] = await self._select(["total"], source, spider, series, run, run)
-        return int(total)
+        source = f"{_PAGES} AND records_unsure >= ? AND unchanged < ?"
+        return await self._count(source, spider, series, run, run)
 
     async def forget_pages(self, spider: str, series: str, run: int) -> None:
         await self._delete(f"{_PAGES} AND visited <= ? AND kept < visited", spider, series, run)
@@ -211,28 +216,27 @@ class SqlStore(Store):
         source = """(SELECT reason, count(*) AS entries FROM fleet_quarantine WHERE spider = ?
             GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT ?) AS reasons"""
         reasons = await self._select(["reason", "entries"], source, spider, limit)
-        return await self._count("fleet_quarantine", spider), dict(reasons)
+        return await self._count("fleet_quarantine WHERE spider = ?", spider), dict(reasons)
 
     async def release(self, spider: str, ids: Sequence[str]) -> None:
         await self._delete("fleet_quarantine WHERE spider = ? AND id IN ?", spider, list(ids))
 
     async def get_notes(self, spider: str, kind: str, keys: Iterable[str]) -> dict[str, Any]:
-        return await self._notes("key IN ?", spider, kind, list(keys))
+        return await self._notes(f"{_NOTES} AND key IN ?", spider, kind, list(keys))
 
     async def list_notes(
         self, spider: str, kind: str, first: str = "", last: str | None = None
     ) -> dict[str, Any]:
         if last is None:
-            return await self._notes("key >= ?", spider, kind, first)
-        return await self._notes("key BETWEEN ? AND ?", spider, kind, first, last)
+            return await self._notes(f"{_NOTES} AND key >= ?", spider, kind, first)
+        return await self._notes(f"{_NOTES} AND key BETWEEN ? AND ?", spider, kind, first, last)
 
     async def notes_after(self, spider: str, kind: str, key: str, limit: int) -> dict[str, Any]:
         page = f"(SELECT key, value FROM {_NOTES} AND key > ? ORDER BY key LIMIT ?) AS page"
-        rows = await self._select(["key", "value"], page, spider, kind, key, limit)
-        return {key: json.loads(value) for key, value in sorted(rows)}
+        return await self._notes(page, spider, kind, key, limit)
 
-    async def _notes(self, condition: str, *values: Any) -> dict[str, Any]:
-        rows = await self._select(["key", "value"], f"{_NOTES} AND {condition}", *values)
+    async def _notes(self, source: str, *values: Any) -> dict[str, Any]:
+        rows = await self._select(["key", "value"], source, *values)
         return {key: json.loads(value) for key, value in sorted(rows)}
 
     async def delete_notes(self, spider: str, kind: str, keys: Iterable[str]) -> None:

@@ -8,10 +8,7 @@ from pymongo import AsyncMongoClient, ReplaceOne
 from pymongo.errors import BulkWriteError, PyMongoError
 
 from crawler.stores.base import PAGE, Store, guarded
-from crawler.stores.mongodb.collections import (
-    MIGRATIONS,
-    Document,
-)
+from crawler.stores.mongodb.collections import MIGRATIONS, Document
 from crawler.stores.mongodb.connection import connect, with_journal_wait
 from crawler.stores.urls import describe
 

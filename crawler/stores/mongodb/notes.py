@@ -5,9 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from crawler.stores.base import pages
-from crawler.stores.mongodb.collections import (
-    Document,
-)
+from crawler.stores.mongodb.collections import Document
 from crawler.stores.mongodb.database import MongoDatabase, between
 
 
@@ -45,6 +43,5 @@ class MongoNotes(MongoDatabase):
 
     async def delete_notes(self, spider: str, kind: str, keys: Iterable[str]) -> None:
         for page in pages(list(keys)):
-            await self._delete(
-                "fleet_notes", {"spider": spider, "kind": kind, "key": {"$in": page}}
-            )
+            query = {"spider": spider, "kind": kind, "key": {"$in": page}}
+            await self._delete("fleet_notes", query)

@@ -6,9 +6,7 @@ from pymongo import UpdateOne
 from pymongo.errors import BulkWriteError
 
 from crawler.stores.base import guarded
-from crawler.stores.mongodb.collections import (
-    Document,
-)
+from crawler.stores.mongodb.collections import Document
 from crawler.stores.mongodb.database import MongoDatabase
 from crawler.stores.visits import PAGE_FIELDS, POINTERS, RISING, Page
 

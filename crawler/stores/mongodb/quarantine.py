@@ -4,16 +4,9 @@ from collections.abc import AsyncGenerator, Sequence
 from dataclasses import asdict
 
 from crawler.stores.base import guarded, pages
-from crawler.stores.mongodb.collections import (
-    ENTRIES_BY_TIME,
-    Document,
-    entry_of,
-)
+from crawler.stores.mongodb.collections import ENTRIES_BY_TIME, Document, entry_of
 from crawler.stores.mongodb.database import MongoDatabase
-from crawler.stores.record import (
-    Position,
-    Quarantined,
-)
+from crawler.stores.record import Position, Quarantined
 
 
 class MongoQuarantine(MongoDatabase):
@@ -28,9 +21,8 @@ class MongoQuarantine(MongoDatabase):
         return [entry_of(document) for document in await self._find("fleet_quarantine", query)]
 
     async def quarantined(self, spider: str) -> AsyncGenerator[list[Quarantined], None]:
-        async for documents in self._stream(
-            "fleet_quarantine", ["spider", "id"], {"spider": spider}
-        ):
+        own = {"spider": spider}
+        async for documents in self._stream("fleet_quarantine", ["spider", "id"], own):
             yield [entry_of(document) for document in documents]
 
     async def latest_quarantined(

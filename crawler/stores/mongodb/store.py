@@ -18,12 +18,7 @@ from crawler.stores.mongodb.notes import MongoNotes
 from crawler.stores.mongodb.pages import MongoPages
 from crawler.stores.mongodb.quarantine import MongoQuarantine
 from crawler.stores.mongodb.writes import MongoWrites
-from crawler.stores.record import (
-    Position,
-    Record,
-    RecordFilter,
-    Version,
-)
+from crawler.stores.record import Position, Record, RecordFilter, Version
 
 #: For a stream of more than one record in this many, reading the collection beats any index.
 _MOST_BY_INDEX = 5
@@ -34,10 +29,8 @@ class MongoStore(MongoWrites, MongoPages, MongoQuarantine, MongoNotes):
     """The store in a MongoDB database."""
 
     async def _known(self, spider: str, keys: Sequence[str]) -> Iterable[str]:
-        query = {"spider": spider, "key": {"$in": keys}}
-        return [
-            hit["key"] for hit in await self._find("fleet_records", query, {"key": 1, "_id": 0})
-        ]
+        query, wanted = {"spider": spider, "key": {"$in": keys}}, {"key": 1, "_id": 0}
+        return [hit["key"] for hit in await self._find("fleet_records", query, wanted)]
 
     async def get(self, spider: str, keys: Sequence[str]) -> list[Record]:
         query = {"spider": spider, "key": {"$in": keys}}
@@ -47,13 +40,9 @@ class MongoStore(MongoWrites, MongoPages, MongoQuarantine, MongoNotes):
     async def daily_counts(
         self, spider: str, first: date, last: date
     ) -> dict[date, dict[str | None, int]]:
+        query = {"spider": spider, "published_day": between(str(first), str(last))}
         group = {"_id": {"day": "$published_day", "section": "$section"}, "count": {"$sum": 1}}
-        cursor = await self._db.fleet_records.aggregate(
-            [
-                {"$match": {"spider": spider, "published_day": between(str(first), str(last))}},
-                {"$group": group},
-            ]
-        )
+        cursor = await self._db.fleet_records.aggregate([{"$match": query}, {"$group": group}])
         rows = await cursor.to_list()
         return by_day((row["_id"]["day"], row["_id"].get("section"), row["count"]) for row in rows)
 
@@ -81,32 +70,33 @@ class MongoStore(MongoWrites, MongoPages, MongoQuarantine, MongoNotes):
             key, kind = selection.after
             query |= {"key": {"$gte": key}, "$nor": [{"key": key, "kind": {"$lte": kind}}]}
             options["sort"] = IDENTITY
-        index, last = BY_RUN if selection.noted_since else IDENTITY, None
+        index = BY_RUN if selection.noted_since else IDENTITY
         if selection.noted_since and not selection.after:
             index = await self._way_to_noted(spider, selection.noted_since)
-        async for documents in self._stream("fleet_records", index, query, **options):
-            records = []
-            for record in map(from_document, documents):
-                # In ``BY_RUN``, a record that is noted again moves just ahead of itself.
-                if record.identity != last:
-                    records.append(record)
-                    last = record.identity
-            if records:
-                yield records
+        async for documents in self._each_once(index, query, **options):
+            yield [from_document(document) for document in documents]
 
     async def columns(
         self, spider: str, names: Sequence[str], noted_since: int
     ) -> AsyncGenerator[Sequence[Sequence[Any]], None]:
         query = {"spider": spider, "noted_run": {"$gte": noted_since}}
-        index, last = await self._way_to_noted(spider, noted_since), None
-        wanted = dict.fromkeys(names, 1)
-        async for documents in self._stream("fleet_records", index, query, projection=wanted):
-            rows = []
+        index = await self._way_to_noted(spider, noted_since)
+        async for documents in self._each_once(index, query, projection=dict.fromkeys(names, 1)):
+            yield [[*map(document.get, names)] for document in documents]
+
+    async def _each_once(
+        self, index: list[Any], query: Document, **options: Any
+    ) -> AsyncGenerator[list[Document], None]:
+        """In ``BY_RUN``, a record that is noted again moves just ahead of itself."""
+        last = None
+        async for documents in self._stream("fleet_records", index, query, **options):
+            new = []
             for document in documents:
                 if document["_id"] != last:
-                    rows.append([*map(document.get, names)])
+                    new.append(document)
                     last = document["_id"]
-            yield rows
+            if new:
+                yield new
 
     @guarded
     async def _way_to_noted(self, spider: str, run: int) -> list[Any]:

@@ -10,19 +10,9 @@ from pymongo.errors import BulkWriteError
 
 from crawler.stores.base import guarded
 from crawler.stores.merge import MergeRule, plan
-from crawler.stores.mongodb.collections import (
-    IDENTITY,
-    Document,
-    encode,
-    to_document,
-)
+from crawler.stores.mongodb.collections import IDENTITY, Document, encode, to_document
 from crawler.stores.mongodb.database import MongoDatabase
-from crawler.stores.record import (
-    Identity,
-    Record,
-    Rejected,
-    WriteResult,
-)
+from crawler.stores.record import Identity, Record, Rejected, WriteResult
 
 _DUPLICATE_KEY = 11000
 # Any other error on a write is the server's, which gains new ways to be busy with each release.
@@ -34,15 +24,7 @@ _THE_RECORDS_FAULT = frozenset(
     | {17261, 17262}  # A language that a text index does not know.
     | {13026, 13027, 13068, 16755, 16756, 16804}  # Not a place, under a geospatial index.
 )
-_VERSION_FIELDS = (
-    "key",
-    "kind",
-    "revision",
-    "content_hash",
-    "captured_at",
-    "last_seen_at",
-    "history",
-)
+_VERSION_FIELDS = ("revision", "content_hash", "captured_at", "last_seen_at", "history")
 
 
 class MongoWrites(MongoDatabase):
@@ -65,16 +47,12 @@ class MongoWrites(MongoDatabase):
         self, spider: str, records: Sequence[Record], rule: MergeRule
     ) -> list[WriteResult | Rejected | None]:
         """None stands for a record that another writer changed in the meantime."""
-        stored = {
-            old.identity: old for old in await self.get(spider, [each.key for each in records])
-        }
+        keys = [record.key for record in records]
+        stored = {old.identity: old for old in await self.get(spider, keys)}
         writes = plan(stored.values(), records, rule)
         # The old version goes first. If we die here, its copy is ignored while it is current.
-        await self._replace(
-            "fleet_revisions",
-            [*IDENTITY, "revision"],
-            [to_document(spider, old) for old in writes.superseded],
-        )
+        superseded = [to_document(spider, old) for old in writes.superseded]
+        await self._replace("fleet_revisions", [*IDENTITY, "revision"], superseded)
         failures: dict[Identity, Rejected | None] = {}
         operations: list[Any] = []
         sent: list[Identity] = []
@@ -86,10 +64,9 @@ class MongoWrites(MongoDatabase):
             sent.append(record.identity)
             if old := stored.get(record.identity):
                 # When the filter no longer matches, the upsert runs into the unique index.
-                as_read = {name: getattr(old, name) for name in _VERSION_FIELDS}
-                operations.append(
-                    ReplaceOne({"spider": spider, **as_read}, document, upsert=True, hint=IDENTITY)
-                )
+                as_read = {"spider": spider, "key": old.key, "kind": old.kind}
+                as_read |= {name: getattr(old, name) for name in _VERSION_FIELDS}
+                operations.append(ReplaceOne(as_read, document, upsert=True, hint=IDENTITY))
             else:
                 operations.append(InsertOne(document))
         try:

@@ -16,7 +16,7 @@ from crawler.stores.merge import SEEN_COLUMNS, MergeRule, WritePlan, plan
 from crawler.stores.postgresql.connection import Connection, is_rejection
 from crawler.stores.postgresql.tables import COPY_ARTICLES, MIGRATIONS
 from crawler.stores.record import COLUMNS, Quarantined, Record, RecordFilter, Version, WriteResult
-from crawler.stores.sql import BY_KEYS, ENTRY_COLUMNS, SqlStore
+from crawler.stores.sql import BY_KEYS, ENTRY_COLUMNS, SqlStore, to_json
 from crawler.stores.urls import describe
 from crawler.stores.visits import PAGE_FIELDS, Page, upsert_clause
 
@@ -34,11 +34,6 @@ _PAGE = ", ".join(PAGE_FIELDS)
 _GIVEN = "jsonb_populate_recordset(NULL::fleet_records, %s::jsonb) given"
 _SAME = "(r.spider, r.key, r.kind) = (%s, given.key, given.kind)"
 _BY_URLS = 'WHERE spider = ? AND source_url IN ? AND left(source_url, 400) COLLATE "C" IN ?'
-
-
-def _to_json(value: Any) -> str:
-    # A database in SQL_ASCII takes any text as it comes, but none that is written as \u00e9.
-    return msgspec.json.encode(value).decode()
 
 
 def _translate(query: str) -> str:
@@ -155,13 +150,13 @@ class PostgresStore(SqlStore):
         source = """(SELECT r.* FROM jsonb_array_elements(?::jsonb) AS name, LATERAL (
             SELECT * FROM fleet_revisions WHERE key = name->>0 AND spider = ? AND kind = name->>1
             AND revision = (name->>2)::integer OFFSET 0) AS r) AS named"""
-        return source, [_to_json(names), spider]
+        return source, [to_json(names), spider]
 
     async def put_pages(self, spider: str, series: str, visits: Sequence[Page]) -> None:
         query = f"""INSERT INTO fleet_pages (spider, series, {_PAGE}) SELECT %s, %s, {_PAGE}
             FROM jsonb_populate_recordset(NULL::fleet_pages, %s::jsonb)
             ON CONFLICT (id, series, spider) DO UPDATE SET {upsert_clause("greatest")}"""
-        await self._query(query, spider, series, _to_json(visits))
+        await self._query(query, spider, series, to_json(visits))
 
     async def quarantine(self, spider: str, entries: Sequence[Quarantined]) -> None:
         query = """INSERT INTO fleet_quarantine
@@ -170,7 +165,7 @@ class PostgresStore(SqlStore):
             ON CONFLICT (spider, id)
             DO UPDATE SET captured_at = excluded.captured_at, reason = excluded.reason"""
         for page in pages(sorted(entries, key=lambda entry: entry.id), 100):
-            await self._query(query, spider, _to_json([asdict(entry) for entry in page]))
+            await self._query(query, spider, to_json([asdict(entry) for entry in page]))
 
     async def quarantined_from(self, spider: str, url: str) -> list[Quarantined]:
         source, values = f"fleet_quarantine {_BY_URLS}", (spider, *_with_starts([url]))
@@ -180,7 +175,7 @@ class PostgresStore(SqlStore):
         query = """INSERT INTO fleet_notes SELECT %s, %s, key, value FROM jsonb_each_text(%s::jsonb)
             ON CONFLICT (spider, kind, key) DO UPDATE SET value = excluded.value"""
         encoded = {key: json.dumps(value) for key, value in notes.items()}
-        await self._query(query, spider, kind, _to_json(encoded))
+        await self._query(query, spider, kind, to_json(encoded))
 
 
 def _with_starts(urls: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -222,4 +217,4 @@ def _rows(records: Sequence[Record], with_data: bool = True) -> str:
     rows = [dict(zip(COLUMNS, _values_of(record), strict=True)) for record in records]
     for row in rows:
         row["data"] = msgspec.Raw(row["data"]) if with_data else None
-    return _to_json(rows)
+    return to_json(rows)

@@ -4,9 +4,8 @@ import asyncio
 import json
 import sqlite3
 import time
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import astuple
 from functools import lru_cache
 from itertools import chain
@@ -14,8 +13,6 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote
-
-import msgspec
 
 from crawler.errors import ConfigError
 from crawler.stores.base import PAGE, BatchRejected, guarded, pages
@@ -29,7 +26,7 @@ from crawler.stores.record import (
     WriteResult,
     from_json,
 )
-from crawler.stores.sql import BY_KEYS, ENTRY_COLUMNS, SqlStore
+from crawler.stores.sql import BY_KEYS, ENTRY_COLUMNS, SqlStore, to_json
 from crawler.stores.sqlite.tables import KEYS, MIGRATIONS
 from crawler.stores.visits import PAGE_FIELDS, Page, upsert_clause
 
@@ -93,9 +90,8 @@ class SQLiteStore(SqlStore):
                 self._db.execute("INSERT INTO fleet_format VALUES (?)", (version + 1,))
 
     def _format(self) -> int:
-        if not self._db.execute(
-            "SELECT 1 FROM sqlite_master WHERE name = 'fleet_format'"
-        ).fetchall():
+        query = "SELECT 1 FROM sqlite_master WHERE name = 'fleet_format'"
+        if not self._db.execute(query).fetchall():
             return 0
         [(found,)] = self._db.execute("SELECT coalesce(max(version), 0) FROM fleet_format")
         self.check_format(found, len(MIGRATIONS))
@@ -119,15 +115,10 @@ class SQLiteStore(SqlStore):
             del self._db
         self._thread.shutdown(wait=False)
 
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
+    def _transaction(self) -> sqlite3.Connection:
+        """For a ``with`` block, which commits it or rolls it back."""
         self._db.execute("BEGIN IMMEDIATE")
-        try:
-            yield
-            self._db.commit()
-        except BaseException:
-            self._db.rollback()
-            raise
+        return self._db
 
     def _put(
         self, table: str, columns: str, rows: Sequence[Sequence[Any]], changes: str = ""
@@ -143,16 +134,14 @@ class SQLiteStore(SqlStore):
             values = [*chain.from_iterable(page), *[0] * (width * (size - len(page))), len(page)]
             self._db.execute(_upsert(table, columns, changes, size), values)
 
-    def _rows(self, names: Sequence[str], source: str, *given: Any) -> list[list[Any]]:
+    def _rows(self, names: Sequence[str], source: str, *given: Any) -> list[Any]:
         columns, (source, values) = self._list(names), _translate(source, given)
         query = f"SELECT json_group_array(json_array({columns})) FROM {source}"
         try:
             [(rows,)] = self._db.execute(query, values)
         except sqlite3.DataError:
             # Together they are more than one value holds, which is a gigabyte.
-            return [
-                list(row) for row in self._db.execute(f"SELECT {columns} FROM {source}", values)
-            ]
+            return self._db.execute(f"SELECT {columns} FROM {source}", values).fetchall()
         return list(from_json(rows))
 
     @guarded
@@ -232,17 +221,12 @@ class SQLiteStore(SqlStore):
             CROSS JOIN fleet_revisions AS r
             WHERE r.spider = ? AND r.key = keys.value AND r.kind = kinds.key
             AND r.revision = CAST(numbers.key AS integer))"""
-        return source, [_to_json(keys), spider]
+        return source, [to_json(keys), spider]
 
     async def put_pages(self, spider: str, series: str, visits: Sequence[Page]) -> None:
         rows = [(spider, series, *_page_values(visit)) for visit in visits]
-        await self._change(
-            self._put,
-            "fleet_pages",
-            self._list(["series", *PAGE_FIELDS]),
-            rows,
-            upsert_clause("max"),
-        )
+        columns = self._list(["series", *PAGE_FIELDS])
+        await self._change(self._put, "fleet_pages", columns, rows, upsert_clause("max"))
 
     async def quarantine(self, spider: str, entries: Sequence[Quarantined]) -> None:
         rows = [(spider, *astuple(entry)) for entry in entries]
@@ -270,14 +254,10 @@ def _upsert(table: str, columns: str, changes: str, count: int) -> str:
     )
 
 
-def _to_json(value: Any) -> str:
-    return msgspec.json.encode(value).decode()
-
-
 def _translate(query: str, values: Sequence[Any]) -> tuple[str, list[Any]]:
     """SQLite takes a list as JSON."""
     query = query.replace("IN ?", "IN (SELECT value FROM json_each(?))")
-    return query, [_to_json(value) if isinstance(value, list) else value for value in values]
+    return query, [to_json(value) if isinstance(value, list) else value for value in values]
 
 
 def _connect(path: Path | str) -> sqlite3.Connection:
