@@ -8,7 +8,6 @@ import asyncio
 from collections.abc import Iterable
 from contextlib import aclosing, suppress
 from dataclasses import replace
-from enum import IntFlag, auto
 from io import BytesIO
 from typing import NamedTuple
 
@@ -46,22 +45,11 @@ _SHARED_START = (
     "it stored are in the store, but not in this run's counts, its diff or `export --run`."
 )
 
-
-class Mark(IntFlag):
-    """What a visit showed. Stored in Redis: only add to the end."""
-
-    RECORDS_UNSURE = auto()
-    LINKS_UNSURE = auto()
-    READ = auto()
-    NOT_FOUND = auto()
-    UNCHANGED = auto()
-    KEPT = auto()
-    #: It failed, and is its parent's next page.
-    CUTS_LISTING = auto()
-
-
+# What a visit showed, as bits of its ``marks``. They are stored in Redis: never renumber.
 # Plain integers, since a flag's operators are slow.
-_RECORDS_UNSURE, _LINKS_UNSURE, _READ, _NOT_FOUND, _UNCHANGED, _KEPT, _CUTS_LISTING = map(int, Mark)
+_RECORDS_UNSURE, _LINKS_UNSURE, _READ, _NOT_FOUND, _UNCHANGED, _KEPT = 1, 2, 4, 8, 16, 32
+#: It failed, and is its parent's next page.
+_CUTS_LISTING = 64
 _UNSURE = _RECORDS_UNSURE | _LINKS_UNSURE
 
 

@@ -99,7 +99,7 @@ class Closer:
         renewal = asyncio.create_task(self._renew(ending.run))
         try:
             for name, step in steps.items():
-                await self._once(ending, name, step)
+                await self._once(ending, name, partial(step, ending))
             report = await self._record(ending)
             await self._announce(ending, report)
         except StoreUnavailable:
@@ -119,7 +119,7 @@ class Closer:
         if not await self._lease.save(ending.run, progress=ending.sheet.progress, **documents):
             raise _LeaseLost
 
-    async def _once(self, ending: Ending, name: str, step: Step) -> None:
+    async def _once(self, ending: Ending, name: str, step: Callable[[], Awaitable[object]]) -> None:
         progress = ending.sheet.progress
         if name in progress.setdefault("done", []):
             return
@@ -128,7 +128,7 @@ class Closer:
         problem = f"{_MOST_TRIES} workers ended while they were at it"
         try:
             if tries <= _MOST_TRIES:
-                await step(ending)
+                await step()
                 problem = ""
         except StoreUnavailable:
             progress["tries"] -= 1
@@ -160,17 +160,10 @@ class Closer:
         return report
 
     async def _announce(self, ending: Ending, report: Report) -> None:
-        async def send_signal(_: Ending) -> None:
-            await self._signals.send_catch_log_async(
-                signals.run_finished, run=report, dead=report["jobs"]["dead"]
-            )
-
-        await self._once(ending, "run_finished", send_signal)
+        news = {"run": report, "dead": report["jobs"]["dead"]}
+        send = partial(self._signals.send_catch_log_async, signals.run_finished, **news)
+        await self._once(ending, "run_finished", send)
         # A run that waiting workers reopen for a revisit or a replay ends again and again.
         if report["verdict"] != ending.sheet.announced:
             for name, announce in self.announcers.items():
-                await self._once(ending, name, partial(_tell, announce, report))
-
-
-async def _tell(announce: Announcer, report: Report, ending: Ending) -> None:
-    await announce(report)
+                await self._once(ending, name, partial(announce, report))

@@ -179,10 +179,7 @@ class Membership:
 
     async def beat(self, may_start: bool) -> None:
         async with self._lock:
-            was_stale, withheld_run = (
-                self._frontier.run is None,
-                self._frontier.withheld_run,
-            )
+            was_stale, withheld_run = self._frontier.run is None, self._frontier.withheld_run
             takes = may_start and self._plans and self.run.start == "pending"
             self.info["jobs"] = self._count_jobs()
             busy = self._frontier.holder.has_jobs()

@@ -33,11 +33,11 @@ async def write_by_hand(crawler: Crawler, run: str, arguments: Mapping[str, str]
             raise FleetError("\n".join([*texts, "The items are still kept."]))
         written = await spool.get(WRITTEN)
         if written is None and not await _is_followed(spool):
-            return "\n".join(
-                [*texts, f"Wrote the items that run {spool.run} has so far to {names}."]
-            )
-        await spool.put(WRITTEN, [*(written or ()), *(feed.id for feed in feeds)])
-        return "\n".join([*texts, f"Wrote the items of run {spool.run} to {names}."])
+            what = f"the items that run {spool.run} has so far"
+        else:
+            what = f"the items of run {spool.run}"
+            await spool.put(WRITTEN, [*(written or ()), *(feed.id for feed in feeds)])
+        return "\n".join([*texts, f"Wrote {what} to {names}."])
     finally:
         await store.close()
 
