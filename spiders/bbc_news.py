@@ -166,9 +166,9 @@ class BbcNews(ArticleSpider):
         level = logging.DEBUG if ordinary or ending is Ending.REFUSED else logging.WARNING
         self.logger.log(level, "Going on without the listing %s: %s.", request.url, ending.value)
 
-    async def close_run(self, dead: int, run: dict[str, Any] | None = None) -> None:
+    async def close_run(self, dead: int, run: dict[str, Any]) -> None:
         # A run that was cut short has finished no day, and the ledger has only this run's plan.
-        if run is None or (run["complete"] and run["run"] == self.run_id):
+        if run["complete"] and run["run"] == self.run_id:
             await (await self._ledger()).close_run(dead)
 
     def _announce(self, work: list[Coverage], planned_on: date) -> None:

@@ -70,7 +70,8 @@ class News(BundledSpider):
         @returns items 0 0
         @returns requests 3
         """
-        url = response.url
+        # A listing that the operator chose may point anywhere.
+        url, site = response.url, None
         if (listing := await off_loop(as_listing, response)) is None:
             site = site_of(url)
             feeds, links = await off_loop(_front_page_links, response)
@@ -78,11 +79,7 @@ class News(BundledSpider):
             for feed in feeds or [urljoin(url, path) for path in _USUAL_FEEDS]:
                 yield self._listing_request(feed, site, guessed=not feeds)
             listing = Listing([Entry(link) for link in links])
-            requests = self._follow(listing, site, depth=0)
-        else:
-            # A listing that the operator chose may point anywhere.
-            requests = self._follow(listing, None, depth=0)
-        async for request in requests:
+        async for request in self._follow(listing, site, depth=0):
             yield request
 
     def site_failed(self, failure: Failure) -> Iterable[Request]:
@@ -149,7 +146,6 @@ class News(BundledSpider):
 
     def _report_doubts(self, article: Article, url: str) -> None:
         stats = self.crawler.stats
-        assert stats
         for doubt in article.doubts:
             stat = f"news/doubt/{doubt}"
             if not stats.get_value(stat):

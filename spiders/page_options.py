@@ -13,7 +13,7 @@ from w3lib.url import safe_url_string
 
 from crawler.config.options import Choice, Flag
 from crawler.errors import ConfigError
-from spiders.extract.selectors import BadSelector, Field, read_fields
+from spiders.extract.selectors import Field, read_fields
 from spiders.sites import site_of
 
 #: The arguments that a seed's ``meta`` can replace.
@@ -43,15 +43,11 @@ class PageOptions:
     def read(cls, arguments: Mapping[str, Any], meta: Mapping[str, Any]) -> "PageOptions":
         """Raises ``ConfigError``, which names the bad option."""
         given = {**arguments, **{name: meta[name] for name in SEED_OPTIONS if name in meta}}
-        try:
-            fields = read_fields(given.get("fields") or {})
-        except BadSelector as error:
-            raise ConfigError(str(error)) from None
         return cls(
+            fields=read_fields(given.get("fields") or {}),
             allow=_patterns(given.get("allow"), "allow"),
             deny=_patterns(given.get("deny"), "deny"),
             documents=_FLAG.read(given.get("documents"), "documents"),
-            fields=fields,
             follow=_FLAG.read(given.get("follow"), "follow"),
             markdown=_FORMAT.read(given.get("format"), "format") == "markdown",
             robots_tags=_FLAG.read(given.get("robots_tags"), "robots_tags"),

@@ -8,7 +8,7 @@ from lxml.html import HtmlElement
 
 from spiders.extract.html import tidy
 from spiders.extract.outline import Line, outline, size_of
-from spiders.extract.prose import Prose, read_prose
+from spiders.extract.prose import SUBHEADINGS, Prose, read_prose
 
 # A label that sends the reader elsewhere, alone on its line or followed by a headline.
 _POINTER = re.compile(
@@ -38,7 +38,7 @@ def read_body(root: HtmlElement, titles: list[str]) -> list[str]:
     lines = outline(root)
     prose = read_prose(lines)
     links = {line.text for line in lines if _is_link(line)}
-    kept = (line for line in prose.lines if line.text not in links or _is_heading(line))
+    kept = (line for line in prose.lines if line.text not in links or line.box.tag in SUBHEADINGS)
     cheap = _without_furniture(list(map(_written, kept)), titles, links)
     if _is_sure(prose, body_size(cheap), lines):
         return cheap
@@ -61,10 +61,6 @@ def _is_sure(prose: Prose, size: int, lines: list[Line]) -> bool:
     rest = {line for line in lines if line.linked < 0.5} - set(prose.lines)
     listed = body_size([line.text for line in rest if line.box.tag in ("li", "tr", "p")])
     return size >= _SHORTEST_SURE_SIZE and prose.share >= 0.9 and listed < size
-
-
-def _is_heading(line: Line) -> bool:
-    return line.box.tag in ("h2", "h3", "h4", "h5", "h6")
 
 
 def _is_link(line: Line) -> bool:

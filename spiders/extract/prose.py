@@ -10,8 +10,8 @@ from itertools import groupby, islice, takewhile
 
 from spiders.extract.outline import Box, Line, size_of
 
-_HEADINGS = frozenset({"h2", "h3", "h4", "h5", "h6"})
-_TEXT_TAGS = _HEADINGS | {
+SUBHEADINGS = frozenset({"h2", "h3", "h4", "h5", "h6"})
+_TEXT_TAGS = SUBHEADINGS | {
     "blockquote", "dd", "dl", "dt", "li", "ol", "p", "pre", "table", "tbody", "thead", "tr", "ul",
 }  # fmt: skip
 _NOT_BODY_TAGS = frozenset({"article", "form", "h1", "header"})
@@ -63,7 +63,7 @@ def _weights(lines: list[Line]) -> dict[Line, int]:
         for line in lines
         if size_of(line.text) >= _SHORTEST_PROSE
         and line.linked < 0.6
-        and line.box.tag not in _HEADINGS
+        and line.box.tag not in SUBHEADINGS
         and line.box.tag != "h1"
     ]
     headed = any(
@@ -158,6 +158,6 @@ def _is_teaser(inset: Box, lines: list[Line]) -> bool:
     """Whether a box among the paragraphs is a few words beside a picture or a link."""
     if sum(size_of(line.text) for line in lines if line.linked < 0.9) > _LONGEST_TEASER:
         return False
-    if all(line.box.tag in _HEADINGS and not line.linked for line in lines):
+    if all(line.box.tag in SUBHEADINGS and not line.linked for line in lines):
         return False
     return inset.has_image or any(line.linked >= 0.9 for line in lines)

@@ -10,6 +10,7 @@ from lxml import etree
 from lxml.html import HtmlElement
 from parsel.csstranslator import HTMLTranslator
 
+from crawler.errors import ConfigError
 from spiders.extract.html import parse_html, text_of, tidy
 
 _EXAMPLE = '{"price": ".price", "tags": ["a.tag"], "sku": "//*[@id=\'sku\']/@content"}'
@@ -17,7 +18,7 @@ _LOOKS_LIKE_XPATH = re.compile(r"\.{0,2}/|\(|[\w-]+\(")
 _NAMESPACES = {"re": "http://exslt.org/regular-expressions"}
 
 
-class BadSelector(ValueError):
+class BadSelector(ConfigError):
     """A selector that cannot be used. The message names the field and says what to write."""
 
 
