@@ -98,9 +98,10 @@ class RobotsMiddleware(FleetMiddleware):
         agent = self._robots_agent or (own.decode("latin-1") if own else self._default_agent)
         if not rules.parser.allowed(request.url, agent):
             self.crawler.stats.inc_value("robotstxt/forbidden")
-            if job and Field.FROM_START in job.payload and not self.worker.refusal:
+            if job and Field.FROM_START in job.payload and not self.worker.membership.refusal:
                 text = zlib.decompress(rules.packed).decode("utf-8-sig", errors="replace")
-                self.worker.refusal = explain_refusal(text, origin, agent, url.path or "/")
+                why = explain_refusal(text, origin, agent, url.path or "/")
+                self.worker.membership.refusal = why
             raise Skip("robots", f"refused by {origin}/robots.txt")
         if agent not in rules.delays:
             delay = rules.parser.crawl_delay(agent) or 0

@@ -218,13 +218,10 @@ def _named(given: Iterable[Route]) -> tuple[Route, ...]:
     """Several logins at one gateway are numbered, since a login may not be shown."""
     routes, counts = [], Counter[str]()
     for route in given:
-        counts[route.name] += 1
-        if counts[route.name] > 1 and not route.address.endswith(f"//{route.name}"):
+        number = counts[route.name] = counts[route.name] + 1
+        if number > 1 and not route.address.endswith(f"//{route.name}"):
             raise ConfigError(f"two routes are named {route.name!r}. Rename one")
-        is_first = counts[route.name] == 1
-        routes.append(
-            route if is_first else replace(route, name=f"{route.name}#{counts[route.name]}")
-        )
+        routes.append(route if number == 1 else replace(route, name=f"{route.name}#{number}"))
     return tuple(routes)
 
 

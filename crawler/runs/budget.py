@@ -4,8 +4,9 @@ import asyncio
 from datetime import timedelta
 from time import monotonic
 
-from scrapy.statscollectors import StatsCollector
+from scrapy.crawler import Crawler
 
+from crawler.config.startup import startup_of
 from crawler.frontier.budget import PageBudget
 from crawler.frontier.client import FrontierClient
 from crawler.frontier.crawl import Figures
@@ -26,18 +27,12 @@ class BudgetWatcher:
     whose workers wait for seeds.
     """
 
-    def __init__(
-        self,
-        frontier: FrontierClient,
-        membership: Membership,
-        stats: StatsCollector,
-        lease_seconds: float,
-    ) -> None:
+    def __init__(self, crawler: Crawler, frontier: FrontierClient, membership: Membership) -> None:
         self._frontier = frontier
         self._crawl = frontier.crawl
         self._membership = membership
-        self._stats = stats
-        self._lease_seconds = lease_seconds
+        self._stats = crawler.stats
+        self._lease_seconds = startup_of(crawler).config.terms.lease_seconds
         self._look_at = 0.0
         self._still_since: float | None = None
 

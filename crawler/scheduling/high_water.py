@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from crawler.frontier.batches import job_bytes
 from crawler.frontier.client import FrontierClient
 from crawler.frontier.jobs import NewJob
-from crawler.frontier.keys import Keys
 from crawler.policy.capacity import ANY_BELOW, Capacity
 
 #: A larger job counts as several.
@@ -69,9 +68,7 @@ class HighWater:
         crawl, frontier = self._crawl, self._frontier
         if frontier.backlog:
             await frontier.refresh()
-        asked: dict[Keys, list[str]] = {shard: [] for shard in crawl.shards}
-        for host in hosts:
-            asked[crawl.shard_of(host)].append(host)
+        asked = {shard: list[str]() for shard in crawl.shards} | crawl.by_shard(hosts, str)
         replies = await asyncio.gather(
             *(
                 crawl.redis.call("load", [shard.crawl], {"hosts": own, "pools": self._pools})

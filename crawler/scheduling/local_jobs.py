@@ -19,11 +19,7 @@ from scrapy.crawler import Crawler
 from crawler.config.table import FleetSettings
 from crawler.events import wait_until_set
 from crawler.frontier.client import FrontierClient
-from crawler.frontier.jobs import (
-    Field,
-    NewJob,
-    unpack_payload,
-)
+from crawler.frontier.jobs import Field, NewJob, unpack_payload
 from crawler.frontier.leases import Lease, LeaseOutcome, Permit, Settlement
 from crawler.policy.failures import FailureReason
 from crawler.scheduling.codec import Unstorable

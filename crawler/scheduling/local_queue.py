@@ -63,10 +63,8 @@ class LocalQueue:
         now = monotonic()
         self._not_before = {host: at for host, at in self._not_before.items() if at > now}
         due = [host for host in self._hosts if host not in self._not_before][:most]
-        asks = []
-        for host, is_paused in zip(
-            due, await asyncio.gather(*map(self._is_paused, due)), strict=True
-        ):
+        paused, asks = await asyncio.gather(*map(self._is_paused, due)), []
+        for host, is_paused in zip(due, paused, strict=True):
             if is_paused:
                 self._not_before[host] = now + PAUSE_POLL
             else:

@@ -6,6 +6,7 @@ from scrapy.crawler import Crawler
 
 from crawler.compat.backout import awaits_empty_scheduler
 from crawler.compat.engine import Engine
+from crawler.config.startup import startup_of
 from crawler.events import wait_until_set
 from crawler.frontier.client import FrontierClient
 from crawler.scheduling.start import StartRunner
@@ -16,22 +17,17 @@ FASTEST_POLL, SLOWEST_POLL = 0.005, 0.25
 class QueueWatch:
     """Reads the length of the crawl's queue, for as long as the project's code asks about it.
 
-    A worker that only ``plans`` downloads nothing, so for it the queue is always empty.
+    A worker that only plans downloads nothing, so for it the queue is always empty.
     """
 
     def __init__(
-        self,
-        crawler: Crawler,
-        engine: Engine,
-        frontier: FrontierClient,
-        start: StartRunner,
-        plans: bool,
+        self, crawler: Crawler, engine: Engine, frontier: FrontierClient, start: StartRunner
     ) -> None:
         self._crawler = crawler
         self._engine = engine
         self._frontier = frontier
         self._start = start
-        self._plans = plans
+        self._plans = startup_of(crawler).config.role == "plan"
         # As many again as the downloader takes, since they come by way of Redis.
         self._enough = 2 * (crawler.settings.getint("CONCURRENT_REQUESTS") or 1000)
         #: The queued jobs at the last reading, and how often start() has been told to go on since.

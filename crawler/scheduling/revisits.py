@@ -63,7 +63,7 @@ def next_visit(job: Job, response: Response | None, default: float, run: Run | N
 
 
 async def queue_due(
-    crawl: Crawl, run: Run, terms: Terms, waits: bool, budget: PageBudget | None = None
+    crawl: Crawl, run: Run, terms: Terms, waits: bool, budget: PageBudget | None
 ) -> bool:
     """Whether any were due. A worker that ends with its run takes those due when that began."""
     # start() comes first, since a request of it replaces the revisit of its URL.

@@ -38,7 +38,7 @@ class SeedReader:
         frontier: FrontierClient,
         enqueuer: Enqueuer,
         ensure_run: Callable[[], Awaitable[None]],
-        high_water: HighWater | None = None,
+        high_water: HighWater | None,
     ) -> None:
         #: Whether it has seeds that are neither in the list nor jobs yet.
         self.is_busy = False
@@ -174,9 +174,9 @@ class SeedReader:
         check_url(request.url)
         meta = request.meta
         meta["fleet_seed"] = True
-        carried: Payload = (
-            {Field.ATTEMPTS: int(meta["retry_times"])} if "retry_times" in meta else {}
-        )
+        carried: Payload = {}
+        if "retry_times" in meta:
+            carried[Field.ATTEMPTS] = int(meta["retry_times"])
         try:
             job = self._enqueuer.job_for(request, source, not request.dont_filter, carried)
         except Unstorable:
@@ -184,7 +184,6 @@ class SeedReader:
             carried[Field.MADE_FROM] = made_from
             job = self._enqueuer.stand_in(request, source, not request.dont_filter, carried)
         if "job_id" in meta and not self._make_requests:
-            job.extras = (job.extras or {}) | {
-                "job_id": derive_id(str(meta["job_id"]).encode()).hex()
-            }
+            job_id = derive_id(str(meta["job_id"]).encode()).hex()
+            job.extras = (job.extras or {}) | {"job_id": job_id}
         return job

@@ -13,14 +13,17 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from scrapy import Request
+from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from crawler.compat.frames import frame_of
+from crawler.config.startup import startup_of
+from crawler.config.table import FleetSettings
 from crawler.errors import FleetError
 from crawler.frontier import rescue
 from crawler.frontier.client import FrontierClient
 from crawler.frontier.jobs import pack_payload, unpack_payload, with_attempt
-from crawler.frontier.leases import LeaseOutcome, Settlement, Terms
+from crawler.frontier.leases import LeaseOutcome, Settlement
 from crawler.policy.failures import FailureReason
 from crawler.scheduling.job import Job, dead_letter
 from crawler.scheduling.leased_jobs import LeasedJobs
@@ -32,6 +35,8 @@ logger = logging.getLogger(__name__)
 HUNG_EXIT_CODE = 3
 #: How long the worker's last words, to the log and to Redis, may take.
 LAST_WORDS_SECONDS = 15
+#: The least that FLEET_BLOCK_MAX is by default: a busy machine can hold any process for seconds.
+SHORTEST_BLOCK_MAX = 10
 #: A person is at the keyboard.
 _DEBUGGERS = ("bdb", "pdb", "pydevd", "debugpy", "scrapy.shell")
 
@@ -39,25 +44,19 @@ _DEBUGGERS = ("bdb", "pdb", "pydevd", "debugpy", "scrapy.shell")
 class Watchdog:
     """A thread that watches the event loop.
 
-    While one job blocks the loop, it keeps the worker's leases. After ``longest_block`` it makes
+    While one job blocks the loop, it keeps the worker's leases. After ``FLEET_BLOCK_MAX`` it makes
     that job a dead letter, hands the others back and ends the process, since nothing can stop a
-    callback. Code that is no job's, such as ``start()``, has until ``longest_lease``.
+    callback. Code that is no job's, such as ``start()``, has until ``FLEET_LEASE_MAX``.
     """
 
-    def __init__(
-        self,
-        frontier: FrontierClient,
-        jobs: LeasedJobs,
-        terms: Terms,
-        longest_block: float,
-        longest_lease: float,
-    ) -> None:
+    def __init__(self, crawler: Crawler, frontier: FrontierClient, jobs: LeasedJobs) -> None:
+        config, given = startup_of(crawler).config, FleetSettings(crawler.settings).FLEET_BLOCK_MAX
         self._frontier = frontier
         self._jobs = jobs
-        self._terms = terms
-        self._longest_block = longest_block
-        self._longest_lease = max(longest_lease, longest_block)
-        self._step = min(terms.lease_seconds / 5, longest_block / 2, 1)
+        self._terms = config.terms
+        self._longest_block = given or max(2 * config.terms.lease_seconds, SHORTEST_BLOCK_MAX)
+        self._longest_lease = max(config.longest_lease, self._longest_block)
+        self._step = min(config.terms.lease_seconds / 5, self._longest_block / 2, 1)
         self._loop_thread = threading.get_ident()
         self._has_beaten = True
         #: What the thread saw at its last look, if the loop was blocked.

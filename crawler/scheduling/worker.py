@@ -60,8 +60,6 @@ T = TypeVar("T")
 TICK = 0.1
 #: How long a stopping worker waits for a Redis that is away. Its leases then expire.
 WAIT_AT_EXIT = 5
-#: The least that FLEET_BLOCK_MAX is by default: a busy machine can hold any process for seconds.
-SHORTEST_BLOCK_MAX = 10
 _OUTLAST_THE_JOBS = ("frontier", "endings")
 
 
@@ -104,14 +102,6 @@ class Worker:
         self.crawler.signals.connect(self._outage_ended, signals.outage_ended)
         self.spawn("frontier", self.frontier.work())
 
-    @property
-    def refusal(self) -> str:
-        return self.membership.refusal
-
-    @refusal.setter
-    def refusal(self, why: str) -> None:
-        self.membership.refusal = why
-
     def _crawl_for(self, arguments: SpiderArguments) -> AbstractAsyncContextManager[str]:
         named = startup_of(self.crawler).replays or FleetSettings(self.crawler.settings).FLEET_CRAWL
         if named or not arguments.given:
@@ -128,21 +118,18 @@ class Worker:
         self.jobs = jobs = LeasedJobs(crawler, engine, frontier, enqueuer)
         self.permits = jobs.permits
         output = SpiderOutput(crawler, engine, frontier, enqueuer)
-        values, plans = FleetSettings(crawler.settings), self.config.role == "plan"
-        high_water = None
+        values, high_water = FleetSettings(crawler.settings), None
         # A spill queue takes whatever is above the mark.
-        if not (plans or values.FLEET_SPILL):
+        if self.config.role != "plan" and not values.FLEET_SPILL:
             high_water = HighWater(frontier, values.FLEET_HIGH_WATER, self.config.terms.pools)
         start = StartRunner(crawler, engine, frontier, enqueuer, output, high_water)
-        self._queue_watch = QueueWatch(crawler, engine, frontier, start, plans)
+        self._queue_watch = queue = QueueWatch(crawler, engine, frontier, start)
         self.processor = processor = Processor(crawler, engine, frontier, jobs, enqueuer, self.stop)
         #: Each is told when a request leaves the downloader middlewares, however it does.
         self.download_observers = [self.permits.end_download]
         engine.guard_downloads((HandBack, JobFailed), self._download_ended)
         engine.take_over(processor.on_downloaded, output.of_callback)
-        speak_for_scheduler(
-            crawler, self._queue_watch.has_enough, self._has_request_or_none_is_queued
-        )
+        speak_for_scheduler(crawler, queue.has_enough, self._has_request_or_none_is_queued)
         self.membership = membership = Membership(
             crawler,
             frontier,
@@ -164,8 +151,6 @@ class Worker:
         output.on_close_spider = self.run_watcher.on_close_spider
         engine.intercept_close_spider(self.run_watcher.on_close_spider)
         processor.confirm_early_end = lambda: self.unless_stopping(membership.confirm_early_end())
-        lease = self.config.terms.lease_seconds
-        self._budget = BudgetWatcher(frontier, membership, crawler.stats, lease)
         self.closer = Closer(crawler, self.crawl, self.name)
         self.closer.steps["spider state"] = judge_state
 
@@ -184,10 +169,7 @@ class Worker:
     def _begin(self) -> None:
         self.spawn("watch", self.run_watcher.watch())
         self.spawn("queue", self._queue_watch.watch())
-        terms, longest = self.config.terms, FleetSettings(self.crawler.settings).FLEET_BLOCK_MAX
-        longest = longest or max(2 * terms.lease_seconds, SHORTEST_BLOCK_MAX)
-        watchdog = Watchdog(self.frontier, self.jobs, terms, longest, self.config.longest_lease)
-        self.spawn("watchdog", watchdog.run())
+        self.spawn("watchdog", Watchdog(self.crawler, self.frontier, self.jobs).run())
         die_on_second_signal()
         self.spawn("maintenance", self._maintain())
         self.spawn("endings", self._finish_endings())
@@ -195,7 +177,8 @@ class Worker:
         self.spawn("parked jobs", self.jobs.parked.watch(self._may_leave))
         if self.config.role != "plan":
             lease = self.config.terms.lease_seconds
-            self.spawn("budget", self._budget.watch())
+            budget = BudgetWatcher(self.crawler, self.frontier, self.membership)
+            self.spawn("budget", budget.watch())
             self.spawn("revisits", self._revisit())
             self.spawn("seeds", self.seeds.read_list(lease, lambda: self.engine.is_closing))
         tuning.settle_garbage_collector()
