@@ -190,7 +190,7 @@ def test_every_private_name_that_compat_uses_is_checked():
     checked.add("_cached_inc_value")  # Scrapy builds this name, as RELIED_ON shows.
     checked.add("_current_frames")  # Python documents it.
     # Used only with the release of parsel that pages.py names.
-    checked |= {"_expr", "_text", "_huge_tree", "_default_namespaces"}
+    checked |= {"_expr", "_text", "_huge_tree", "_get_xpath_evaluator", "_lxml_smart_strings"}
     ours = {
         "_NOBODY",
         "_engine",

@@ -61,7 +61,8 @@ def install(plain_url: Callable[[str, str, str], str | None]) -> None:
         and is_stock(parsel.Selector, "__init__")
     ):
         HtmlResponse.selector = property(_selector)  # type: ignore[assignment, method-assign]
-        _quicken_results()
+        if hasattr(parsel.selector, "_get_xpath_evaluator"):  # Since 1.12.1.
+            _quicken_results()
 
 
 def head_of(response: TextResponse) -> str:
