@@ -36,6 +36,12 @@ def spider_arguments(crawler: Crawler) -> dict[str, Any]:
     return {}
 
 
+def free_selector(response: object) -> None:
+    """It refers back to the response, so only the collector would free its large tree."""
+    if isinstance(response, TextResponse):
+        response._cached_selector = None
+
+
 class Scraper:
     """Runs callbacks and pipelines for a response from elsewhere. Errors reach the caller."""
 
@@ -206,9 +212,7 @@ class Engine:
             await self._scraper._scrape(result, request)
         finally:
             slot.finish_response(result, request)
-            if isinstance(result, TextResponse):
-                # It refers back to the response, and only the collector would free its large tree.
-                result._cached_selector = None
+            free_selector(result)
 
     async def process_item(self, item: Any, source: Response | Failure | None) -> None:
         try:

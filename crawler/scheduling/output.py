@@ -13,7 +13,7 @@ from scrapy.http import Response
 from scrapy.utils.asyncgen import as_async_generator
 from twisted.python.failure import Failure
 
-from crawler.compat.engine import Engine
+from crawler.compat.engine import Engine, free_selector
 from crawler.errors import StoreUnavailable
 from crawler.frontier.client import FASTEST_POLL, IDLE_POLL, FrontierClient
 from crawler.outcomes import DuplicateItem, InvalidItem, JobFailed, Skip
@@ -82,13 +82,7 @@ class SpiderOutput:
         item_response.set(result if isinstance(result, Response) else None)
         self._drops.review()
         running: set[asyncio.Task[None]] = set()
-        # Most pages have one item, and end without awaiting. Then it needs no task of its own.
-        first: list[Any] = []
-
-        def start_first() -> None:
-            if first:
-                running.add(asyncio.create_task(self._process(*first.pop())))
-
+        in_order = asyncio.Lock()
         frontier, made, turn_ends = self._frontier, 0, monotonic() + FIRST_TURN
         is_complete = False
         large: LargeJobs | None = None
@@ -112,15 +106,11 @@ class SpiderOutput:
                             await self._rest(large, source)
                         await self._wait_for_redis()
                 elif one is not None:
-                    start_first()
                     if len(running) >= self._most_items:
                         done, running = await asyncio.wait(running, return_when=FIRST_COMPLETED)
                         await self._finish(done, source)
-                    first.append((one, result, source.items))
-                    if running or result is None:
-                        start_first()
-                    else:
-                        asyncio.get_running_loop().call_soon(start_first)
+                    processing = self._process(one, result, source.items, in_order)
+                    running.add(asyncio.create_task(processing))
                     source.items += 1
             is_complete = True
         except CloseSpider as error:
@@ -129,14 +119,11 @@ class SpiderOutput:
                 self.on_close_spider(error.reason)
             raise
         except asyncio.CancelledError:
-            first.clear()
             for task in running:
                 task.cancel()
             raise
         finally:
-            if first and is_complete:
-                await self._process_in_place(source, *first.pop())
-            start_first()
+            free_selector(result)
             await self._finish(running, source)
             if source.after_items:
                 await source.after_items(source, is_complete)
@@ -155,23 +142,17 @@ class SpiderOutput:
         if isinstance(source, Job):
             source.since += seconds  # It does not count towards FLEET_LEASE_MAX.
 
-    async def _process(self, item: Any, result: Response | Failure | None, position: int) -> None:
-        await self._frontier.yield_to_heartbeat()
+    async def _process(
+        self, item: Any, result: Response | Failure | None, position: int, in_order: asyncio.Lock
+    ) -> None:
+        # Or a later item would overtake one that is waiting for a late heartbeat.
+        async with in_order:
+            await self._frontier.yield_to_heartbeat()
         item_place.set(place := [position, 0])
         try:
             await self._engine.process_item(item, result)
         finally:
             place.clear()
-
-    async def _process_in_place(
-        self, source: Source, item: Any, result: Response | Failure | None, position: int
-    ) -> None:
-        try:
-            await self._process(item, result, position)
-        except (Exception, asyncio.CancelledError) as error:
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise
-            note_exception(source, error, "pipeline_error")
 
     @staticmethod
     async def _finish(running: set["asyncio.Task[None]"], source: Source) -> None:

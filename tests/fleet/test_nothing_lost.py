@@ -102,6 +102,13 @@ def test_a_pipeline_that_blocks_the_loop_in_short_spells_costs_no_lease(fleet, s
     assert (len(site.hits()), crawls.status(fleet)["lease_expirations"]) == (1, 0)
 
 
+def test_a_pages_items_keep_their_order_while_they_wait_for_a_late_heartbeat(fleet):
+    fleet.write_spider(project_file("fleet/blocks"), FLEET_LEASE_SECONDS=3)
+    fleet.settings["ITEM_PIPELINES"]["project.spider.Slow"] = 1
+    fleet.crawl(CONCURRENT_ITEMS=20)
+    assert [item["url"] for item in fleet.items()] == list(range(60))
+
+
 def test_a_callback_that_hangs_loses_its_lease(fleet, site):
     fleet.write_spider(project_file("fleet/hangs"))
     fleet.crawl(FLEET_LEASE_MAX=2)
