@@ -248,7 +248,7 @@ def _read_text(response: Response, options: PageOptions, site: str) -> tuple[Pag
     kind = content_type(response).lower()
     is_html = isinstance(response, HtmlResponse) or "html" in kind
     if is_html and not options.fields and "xhtml" not in kind:
-        page = read_html(text, response.url, options.follow)
+        page = read_html(text, response.url, options.follow, b"\0" in response.body)
     else:
         page = read_page(text, response.url, is_html, options.fields, options.follow)
     page.links = [link for link in page.links if options.wants(link, site)]

@@ -25,11 +25,14 @@ class Page:
     tags: list[tuple[str, str]] = field(default_factory=list)
 
 
-def read_html(html: str, url: str, links: bool) -> Page:
-    """What ``read_page`` gives without fields, at half the cost."""
+def read_html(html: str, url: str, links: bool, may_have_nul: bool = True) -> Page:
+    """What ``read_page`` gives without fields, at half the cost.
+
+    Looking for NUL takes twenty times as long in text as in the bytes that it was made of.
+    """
     # As in a browser, what <noscript> holds is then text, and cannot end the head.
     page = parse(
-        html.replace("\0", ""),
+        html.replace("\0", "") if may_have_nul else html,
         positions=False,
         scripting=True,
         allow_declarative_shadow_roots=False,
@@ -60,9 +63,9 @@ def _text(page: Document) -> str:
         block.insert_after(Text("\0"))
     for cell in page.select("td, th"):
         cell.insert_after(Text(" "))
-    # Spaces are collapsed for the whole page at once, which leaves most lines tidy.
-    blocks = filter(None, map(str.strip, " ".join(page.text.split()).split("\0")))
-    return "\n".join(filter(None, (line if line.isprintable() else tidy(line) for line in blocks)))
+    blocks = filter(None, map(str.strip, page.text.split("\0")))
+    lines = [line if line.isprintable() and "  " not in line else tidy(line) for line in blocks]
+    return "\n".join(filter(None, lines))
 
 
 def read_page(text: str, url: str, is_html: bool, fields: list[Field], links: bool) -> Page:
