@@ -11,7 +11,7 @@ from time import monotonic_ns
 from typing import Any
 
 import parsel
-from lxml.etree import XPathError
+from lxml.etree import LIBXML_VERSION, XPathError
 from lxml.html import HtmlElement
 from scrapy import Request
 from scrapy.downloadermiddlewares import redirect
@@ -28,7 +28,6 @@ from crawler.compat.stock import is_stock
 PARSEL = "1.12."
 #: Scrapy looks for ``<base>`` and a meta refresh in this many characters.
 _HEAD = 4096
-_PIECE = 8192
 #: How byte order marks begin.
 _MARKS = {b"\xef\xbb", b"\xff\xfe", b"\xfe\xff", b"\0\0"}
 #: All that a request has. ``follow`` fills them in itself.
@@ -103,25 +102,17 @@ def _selector(response: HtmlResponse) -> Selector:
     if type(response) is HtmlResponse and _is_declared_utf8(response):
         body = response.body.strip()
         # Text has more kinds of white space to strip than bytes have.
-        if body[:1] == b"<" and body[-1:] == b">" and _is_utf8(body):
+        if body[:1] == b"<" and body[-1:] == b">" and b"\0" not in body:
             selector = Selector(type="html", body=body, base_url=get_base_url(response))
-            selector.response, response._cached_selector = response, selector
-            return selector
+            if _was_checked(selector.root) or body.decode(errors="replace").encode() == body:
+                selector.response, response._cached_selector = response, selector
+                return selector
     return super(HtmlResponse, response).selector
 
 
-def _is_utf8(body: bytes) -> bool:
-    """In pieces, because one wide character makes the decoding of all around it slow."""
-    if body.isascii():
-        return True
-    at, view = 0, memoryview(body)
-    try:
-        while at < len(body):
-            end = at + _PIECE
-            at += codecs.utf_8_decode(view[at:end], None, end >= len(body))[1]
-    except UnicodeDecodeError:
-        return False
-    return True
+def _was_checked(root: HtmlElement) -> bool:
+    """parsel mends the invalid UTF-8 that libxml2 reports, but that stops after 100 errors."""
+    return LIBXML_VERSION >= (2, 14) and len(root.getroottree().parser.error_log) < 100
 
 
 def _quicken_results() -> None:

@@ -50,6 +50,7 @@ EXTRACTORS = [
 FOLLOWS = [{"meta": {"a": 1}, "priority": 2}, {"encoding": "cp1252"}, {"callback": "parse"}]
 EDGES = [b""] * 12 + [b" \n", b"\xef\xbb\xbf", b"\xff\xfe", b"\xc2\xa0", b"\x1c", b"\0", b"\xe2"]
 ODD = [b""] * 6 + [b"\0", b"\xff", b"\xed\xa0\x80", b"\xe2\x82", b"<meta charset=gbk>", b"\r\n"]
+ODD += [b"</x>" * 120, b"</x>" * 120 + b"\xff", b"\xe2\0\x82\xac", b"<!--\xc0\x80--><b \xf4\x90=1>"]
 ODD += [b'<meta HTTP-EQUIV="&#114;efresh" content="1; url=next">'] * 3
 TAGS = ["<a href=%s>t</a>", "<area href=%s>", "<img src=%s>", "<nav><A HREF=%s rel=nofollow></nav>"]
 
