@@ -112,9 +112,12 @@ class DirectDownloads:
                 signals.request_reached_downloader, request=request, spider=self.engine.spider
             )
             slot.lastseen = monotonic()
-            return await downloader._download(slot, request)
+            response = await downloader._download(slot, request)
         finally:
             slot.active.remove(request)
+        # The other answers that have come are read first, while that code is in the CPU's cache.
+        await asyncio.sleep(0)
+        return response
 
 
 def quicken_downloader_middlewares(manager: DownloaderMiddlewareManager) -> None:
