@@ -44,6 +44,8 @@ async def search(
     text = text.lower()
     # These are written the same in JSON, and every database knows their lower case.
     word = max(re.findall(r"[a-z0-9 :/.,-]+", text), key=len, default="")
+    if re.fullmatch(r"[\d.-]*e[+-]\d*", text):
+        word = ""  # Each database writes a number with an exponent in its own way.
     position: Position | None = before
     while position:
         records, position = await store.candidates(spider, position, word)

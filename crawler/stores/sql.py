@@ -47,6 +47,9 @@ def to_json(value: Any) -> str:
 class SqlStore(Store):
     """A store in an SQL database. A query has ``?`` for a value, and ``IN ?`` for a list."""
 
+    #: Follows a column that must sort as in the other stores, whatever the database's language.
+    _BYTEWISE = ""
+
     @abstractmethod
     async def _select(self, columns: Sequence[str], source: str, *values: Any) -> list[Any]: ...
 
@@ -148,7 +151,8 @@ class SqlStore(Store):
             ["captured_at"], source, spider, before[0], before[0], _SEARCH_STEP
         )
         condition = "AND (lower(CAST(data AS text)) LIKE ? OR lower(source_url) LIKE ?)"
-        values = [f"%{word}%"] * 2
+        # To Python, these are also the lower case of the Turkish dotted I and of the kelvin sign.
+        values = [f"%{word}%".replace("i", "_").replace("k", "_")] * 2
         if floor:
             condition += " AND captured_at >= ?"
             values += floor[0]
@@ -213,8 +217,8 @@ class SqlStore(Store):
         return sorted((Quarantined(*row) for row in rows), key=lambda e: e.position, reverse=True)
 
     async def quarantine_reasons(self, spider: str, limit: int) -> tuple[int, dict[str, int]]:
-        source = """(SELECT reason, count(*) AS entries FROM fleet_quarantine WHERE spider = ?
-            GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT ?) AS reasons"""
+        source = f"""(SELECT reason, count(*) AS entries FROM fleet_quarantine WHERE spider = ?
+            GROUP BY 1 ORDER BY 2 DESC, reason {self._BYTEWISE} LIMIT ?) AS reasons"""
         reasons = await self._select(["reason", "entries"], source, spider, limit)
         return await self._count("fleet_quarantine WHERE spider = ?", spider), dict(reasons)
 

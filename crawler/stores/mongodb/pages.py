@@ -72,7 +72,7 @@ def _put_if_latest(series: Document, visit: Page) -> UpdateOne:
         page["visited"] = {"$lte": visit.visited}
         change["$set"] = {name: getattr(visit, name) for name in POINTERS}
         if visit.read_at:
-            page["read_at"] = {"$lte": visit.read_at}
+            page["read_at"] = {"$lt": visit.read_at}
             change["$set"]["links"] = visit.links
     return UpdateOne(page, change, upsert=True)
 

@@ -35,7 +35,8 @@ class MongoQuarantine(MongoDatabase):
     @guarded
     async def quarantine_reasons(self, spider: str, limit: int) -> tuple[int, dict[str, int]]:
         entries, own = self._db.fleet_quarantine, {"spider": spider}
-        steps: list[Document] = [{"$match": own}, {"$sortByCount": "$reason"}, {"$limit": limit}]
+        steps: list[Document] = [{"$match": own}, {"$sortByCount": "$reason"}]
+        steps += [{"$sort": {"count": -1, "_id": 1}}, {"$limit": limit}]
         cursor = await entries.aggregate(steps, allowDiskUse=True)
         reasons = {row["_id"]: row["count"] async for row in cursor}
         return await entries.count_documents(own), reasons

@@ -51,8 +51,8 @@ class MongoWrites(MongoDatabase):
         stored = {old.identity: old for old in await self.get(spider, keys)}
         writes = plan(stored.values(), records, rule)
         # The old version goes first. If we die here, its copy is ignored while it is current.
-        superseded = [to_document(spider, old) for old in writes.superseded]
-        await self._replace("fleet_revisions", [*IDENTITY, "revision"], superseded)
+        if writes.superseded:
+            await self._keep_revisions(spider, writes.superseded, stored)
         failures: dict[Identity, Rejected | None] = {}
         operations: list[Any] = []
         sent: list[Identity] = []
@@ -85,6 +85,19 @@ class MongoWrites(MongoDatabase):
             failures.get(record.identity, outcome)
             for record, outcome in zip(records, writes.outcomes, strict=True)
         ]
+
+    async def _keep_revisions(
+        self, spider: str, olds: list[Record], as_read: dict[Identity, Record]
+    ) -> None:
+        try:
+            copies = [to_document(spider, old) for old in olds]
+            await self._db.fleet_revisions.insert_many(copies, ordered=False)
+        except BulkWriteError:
+            # If the record has moved on since we read it, the copy that is there may be newer.
+            now = {one.identity: one for one in await self.get(spider, [old.key for old in olds])}
+            olds = [old for old in olds if now.get(old.identity) == as_read[old.identity]]
+            copies = [to_document(spider, old) for old in olds]
+            await self._replace("fleet_revisions", [*IDENTITY, "revision"], copies)
 
 
 def _one_change_a_record(records: Sequence[Record], pending: list[int]) -> list[int]:

@@ -51,6 +51,7 @@ class PostgresStore(SqlStore):
     """The store in a PostgreSQL database."""
 
     driver_errors = (psycopg.Error, OSError)
+    _BYTEWISE = 'COLLATE "C"'
 
     def __init__(self, url: str) -> None:
         super().__init__(describe(url))
