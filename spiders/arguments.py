@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 
 from crawler.errors import ConfigError
@@ -27,9 +27,13 @@ _SETTINGS_FOR = {
 }
 
 
-def refuse_misspelt(given: Iterable[str], known: Collection[str]) -> None:
-    """Other unknown names get only a warning: a middleware may read arguments of its own."""
-    for name in given:
+def refuse_misspelt(given: Mapping[str, object], known: Collection[str]) -> None:
+    """Refuses an empty value too. Other unknown names get a warning: a middleware may read them."""
+    for name, value in given.items():
+        # As a shell gives it for a variable that is not set. A comma is a good regular expression.
+        text = str(value) if name in {"allow", "deny"} else str(value).replace(",", "")
+        if not text.strip() and name in {*known, "allowed_domains", "redis_key"}:
+            raise ConfigError(f"-a {name} is empty. Give it a value, or leave it out.")
         close = get_close_matches(name.lower().removesuffix("_date"), known, 1, 0.8)
         if close and name not in known:
             raise ConfigError(f"There is no argument {name!r}. Did you mean -a {close[0]}=...?")

@@ -7,11 +7,13 @@ import sys
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from scrapy.commands import ScrapyCommand
 from scrapy.crawler import Crawler, CrawlerProcessBase
 from scrapy.exceptions import UsageError
 from scrapy.settings import Settings
+from scrapy.utils.conf import arglist_to_dict
 
 from crawler.config.table import apply_environment
 from crawler.config.unused import misspelt
@@ -30,18 +32,44 @@ def reporting(command: ScrapyCommand) -> Iterator[None]:
         command.exitcode = error.exit_code
 
 
+def refuse_empty(parser: argparse.ArgumentParser, name: str | None, value: object) -> None:
+    """A shell variable that is not set must not pass for "all", or for a default."""
+    if not str(value).replace(",", "").strip():
+        parser.error(f"{name} is empty. Give it a value.")
+
+
+class _NotEmpty(argparse.Action):
+    def __call__(self, parser: Any, opts: Any, value: Any, option: str | None = None) -> None:
+        refuse_empty(parser, option, value)
+        setattr(opts, self.dest, value)
+
+
 class _Described(ScrapyCommand):
     settings: Settings
     #: Its line in the list of commands.
     summary: str
     #: The positional arguments. One in square brackets may be left out.
     positionals: tuple[str, ...] = ("SPIDER",)
+    #: The settings that choose what it acts on, so that ``-s NAME=`` would choose another.
+    targets: tuple[str, ...] = ("FLEET_CRAWL", "FLEET_DIR")
 
     def short_desc(self) -> str:
         return self.summary
 
     def syntax(self) -> str:
         return " ".join((*self.positionals, "[options]"))
+
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
+        self.parser = parser
+        # For each option that is added from here on, and so not for Scrapy's own.
+        parser.register("action", None, _NotEmpty)
+
+    def process_options(self, args: list[str], opts: argparse.Namespace) -> None:
+        super().process_options(args, opts)
+        chosen = [pair for pair in arglist_to_dict(opts.set).items() if pair[0] in self.targets]
+        for name, value in (*zip(self.positionals, args, strict=False), *chosen):
+            refuse_empty(self.parser, name.strip("[]"), value)
 
 
 class FleetCommand(_Described):

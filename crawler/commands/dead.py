@@ -60,10 +60,6 @@ class Command(CrawlCommand):
             raise ConfigError(f"Unknown action {args[0]!r}. Expected: dead {self.syntax()}")
         if opts.now and (args[0] != "replay" or opts.broker):
             raise ConfigError("--now goes with replay, and with the dead letters in Redis.")
-        # A shell variable that is not set must not select every letter.
-        given = (opts.failures, opts.host, opts.older_than, opts.newer_than, opts.broker, *args[2:])
-        if any(value is not None and not value.strip(", ") for value in given):
-            raise ConfigError("The URL or an option is empty. Give it a value, or leave it out.")
         if not opts.broker:
             return await super().execute(args, opts)
         name = crawl_name(self.settings, args[1])

@@ -28,6 +28,7 @@ class Command(FleetCommand):
     """The command that moves records from a broker to the databases."""
 
     summary = "Move records from RabbitMQ or Kafka to the databases of FLEET_STORE"
+    targets = (*FleetCommand.targets, "FLEET_STORE")
     positionals = ("[SPIDER]",)
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:

@@ -14,7 +14,7 @@ from scrapy.exceptions import CloseSpider, UsageError
 from scrapy.utils.conf import arglist_to_dict
 from scrapy.utils.spider import iter_spider_classes
 
-from crawler.cli.command import OfflineCommand, reporting
+from crawler.cli.command import OfflineCommand, refuse_empty, reporting
 from crawler.errors import ConfigError
 from crawler.stores import describe_stores
 
@@ -48,6 +48,9 @@ class Command(OfflineCommand):
         super().process_options(args, opts)
         if len(args) != 1 or args[0].startswith("-") or not all("=" in one for one in opts.a):
             raise UsageError("Expected: SPIDER [--dry-run] [-a NAME=VALUE]", print_help=False)
+        # It would take the place of the run's own argument, and rewrite the records without it.
+        for name, value in arglist_to_dict(opts.a).items():
+            refuse_empty(self.parser, f"-a {name}", value)
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         # Scrapy imports every command at each start, so the rest is loaded only here.

@@ -63,6 +63,8 @@ class Setting(Generic[T]):
 
     def read(self, value: Any, name: str) -> T:
         """``value`` as this type, or the default. An error calls it ``name``."""
+        if isinstance(value, str) and value.isspace():
+            raise ConfigError(f"{name} is blank. Give it a value, or leave it out.")
         return copy(self.default) if value is None or value == "" else self._parse(value, name)
 
     def _parse(self, value: Any, name: str) -> Any:
@@ -192,7 +194,7 @@ class Folder(Setting[Path]):
 
     def read(self, value: Any, name: str) -> Path:
         if value:
-            return Path(value).expanduser().resolve()
+            return Path(super().read(value, name)).expanduser().resolve()
         config_file = closest_scrapy_cfg()
         return (Path(config_file).parent if config_file else Path.cwd()) / self.default
 

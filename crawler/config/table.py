@@ -195,5 +195,5 @@ def apply_environment(settings: BaseSettings) -> None:
         # Kubernetes sets REDIS_PORT=tcp://... in every pod that sits beside a service "redis".
         if name == "REDIS_PORT" and value.startswith("tcp://"):
             continue
-        if value and (name.startswith("FLEET_") or name in SHARED_NAMES):
+        if value.strip() and (name.startswith("FLEET_") or name in SHARED_NAMES):
             settings.set(name, value, SETTINGS_PRIORITIES["cmdline"] - 1)

@@ -135,8 +135,9 @@ def test_a_token_guards_all_but_the_probes_and_bad_requests_change_nothing(fleet
     as_json = {"Content-Type": "application/json"}
     for body in ("", "[]", "{", '{"crawl": 1}', '{"crawl": "walk", "hots": "a"}'):
         assert serve.fetch("/api/pause", body, as_json).status == 400
-    for host in ("", None, "\ud800"):
-        assert serve.fetch("/api/pause", {"crawl": "walk", "host": host}).status == 400
+    for value in ("", " ", None, "\ud800"):
+        for action, name in (("pause", "host"), ("replay", "failure"), ("replay", "url")):
+            assert serve.fetch(f"/api/{action}", {"crawl": "walk", name: value}).status == 400
     assert serve.fetch("/api/pause", {"crawl": "other"}).status == 404
     assert serve.fetch("/api/why?crawl=walk&url=http://[").status == 400
     assert not status(fleet)["paused"]

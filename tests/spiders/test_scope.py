@@ -2,8 +2,10 @@ import gzip
 import json
 
 import pytest
+from scrapy.settings import Settings
 
 from crawler.errors import ConfigError
+from crawler.runs.planners import planner
 from crawler.stores import RecordFilter
 from spiders.arguments import refuse_misspelt
 from spiders.bbc_news import BbcNews
@@ -68,6 +70,29 @@ def test_a_bad_option_is_named(given, message):
 
 
 @pytest.mark.parametrize("spider", [Pages, News, BbcNews])
+@pytest.mark.parametrize("empty", ["", " "])
+def test_an_empty_argument_is_not_taken_for_none(spider, empty):
+    for name in (*spider.argument_names, "allowed_domains"):
+        with pytest.raises(ConfigError, match=f"-a {name} is empty"):
+            planner(spider, Settings(), {name: empty})
+
+
+def test_commas_alone_are_an_empty_list_but_a_good_expression():
+    with pytest.raises(ConfigError, match="-a url is empty"):
+        Pages().run_arguments({"url": ","})
+    Pages().run_arguments({"deny": ",", "http_pass": ""})
+
+
+def test_an_empty_argument_stops_a_crawl_and_a_reparse(project, site):
+    project.crawl("pages", {"FLEET_EVIDENCE": "all"}, url=site.start_url, fields='{"a": "a"}')
+    records = project.records("pages")
+    for command in ("reparse", "crawl"):
+        result = project.run(command, "pages", "-a", "fields=")
+        assert project.records("pages") == records
+        assert result.returncode == 2 and "-a fields is empty" in result.stderr
+
+
+@pytest.mark.parametrize("spider", [Pages, News, BbcNews])
 @pytest.mark.parametrize(
     ("name", "advice"),
     [
@@ -80,7 +105,8 @@ def test_a_bad_option_is_named(given, message):
     ],
 )
 def test_an_unknown_argument_gets_a_warning_with_advice(spider, name, advice, caplog):
-    refuse_misspelt([name, "_job", "http_user", *spider.argument_names], spider.argument_names)
+    given = dict.fromkeys([name, "_job", "http_user", *spider.argument_names], "1")
+    refuse_misspelt(given, spider.argument_names)
     [warning] = caplog.messages
     assert f"ignores -a {name}." in warning
     assert advice in warning

@@ -157,6 +157,8 @@ class Api:
         # A misspelt filter must not widen the action to the whole crawl.
         if unknown := sorted(given.keys() - known):
             raise ConfigError(f"{action} takes {', '.join(sorted(known))}, not {unknown[0]!r}.")
+        if blank := [name for name in given if text(given, name).isspace()]:
+            raise ConfigError(f"{blank[0]!r} is blank. Give it a value, or leave it out.")
         result = await reader.crawl.redis.persist(lambda: _perform(action, reader, given))
         logger.info("The dashboard at %s asked to %s %r.", request.remote, action, given)
         reader.expire()
