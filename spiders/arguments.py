@@ -28,17 +28,15 @@ _SETTINGS_FOR = {
 
 
 def refuse_misspelt(given: Mapping[str, object], known: Collection[str]) -> None:
-    """Refuses an empty value too. Other unknown names get a warning: a middleware may read them."""
+    """Other unknown names get only a warning: a middleware may read arguments of its own."""
     for name, value in given.items():
-        # As a shell gives it for a variable that is not set. A comma is a good regular expression.
-        text = str(value) if name in {"allow", "deny"} else str(value).replace(",", "")
-        if not text.strip() and name in {*known, "allowed_domains", "redis_key"}:
-            raise ConfigError(f"-a {name} is empty. Give it a value, or leave it out.")
         close = get_close_matches(name.lower().removesuffix("_date"), known, 1, 0.8)
         if close and name not in known:
             raise ConfigError(f"There is no argument {name!r}. Did you mean -a {close[0]}=...?")
         if name not in known and name not in _OF_ANY_SPIDER and not name.startswith("_"):
             logger.warning("This spider ignores -a %s. %s", name, _advice(name, known))
+        elif name in known and not str(value).strip():
+            logger.warning("-a %s is empty, and counts as left out.", name)
 
 
 def _advice(name: str, known: Collection[str]) -> str:

@@ -13,7 +13,6 @@ from scrapy.commands import ScrapyCommand
 from scrapy.crawler import Crawler, CrawlerProcessBase
 from scrapy.exceptions import UsageError
 from scrapy.settings import Settings
-from scrapy.utils.conf import arglist_to_dict
 
 from crawler.config.table import apply_environment
 from crawler.config.unused import misspelt
@@ -50,8 +49,6 @@ class _Described(ScrapyCommand):
     summary: str
     #: The positional arguments. One in square brackets may be left out.
     positionals: tuple[str, ...] = ("SPIDER",)
-    #: The settings that choose what it acts on, so that ``-s NAME=`` would choose another.
-    targets: tuple[str, ...] = ("FLEET_CRAWL", "FLEET_DIR")
 
     def short_desc(self) -> str:
         return self.summary
@@ -62,13 +59,12 @@ class _Described(ScrapyCommand):
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
         self.parser = parser
-        # For each option that is added from here on, and so not for Scrapy's own.
+        # For our options, not Scrapy's. An explicit action="store" allows an empty value.
         parser.register("action", None, _NotEmpty)
 
     def process_options(self, args: list[str], opts: argparse.Namespace) -> None:
         super().process_options(args, opts)
-        chosen = [pair for pair in arglist_to_dict(opts.set).items() if pair[0] in self.targets]
-        for name, value in (*zip(self.positionals, args, strict=False), *chosen):
+        for name, value in zip(self.positionals, args, strict=False):
             refuse_empty(self.parser, name.strip("[]"), value)
 
 

@@ -26,7 +26,6 @@ class Command(FleetCommand):
     """The command that shows each day's records against its threshold."""
 
     summary = "Show each day's records against its threshold, and what the next run would do"
-    targets = (*FleetCommand.targets, "FLEET_STORE")
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)

@@ -30,7 +30,6 @@ class Command(FleetCommand):
     """The command that compares two runs of a spider."""
 
     summary = "Show the records that are new, changed or gone since an earlier run"
-    targets = (*FleetCommand.targets, "FLEET_STORE")
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)

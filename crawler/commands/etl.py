@@ -28,13 +28,18 @@ class Command(FleetCommand):
     """The command that moves records from a broker to the databases."""
 
     summary = "Move records from RabbitMQ or Kafka to the databases of FLEET_STORE"
-    targets = (*FleetCommand.targets, "FLEET_STORE")
     positionals = ("[SPIDER]",)
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
         add = parser.add_argument
-        add("--from", dest="source", metavar="URL", help="the broker (default: FLEET_ETL_FROM)")
+        add(
+            "--from",
+            action="store",
+            dest="source",
+            metavar="URL",
+            help="the broker (default: FLEET_ETL_FROM)",
+        )
         add("--until-empty", action="store_true", help="exit once the queue is empty")
         add("--json", action="store_true", help="print the counts as JSON")
 

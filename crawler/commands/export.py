@@ -22,7 +22,6 @@ class Command(FleetCommand):
     """The command that writes a spider's records to a file."""
 
     summary = "Write a spider's records as JSON Lines, CSV, Parquet or Markdown"
-    targets = (*FleetCommand.targets, "FLEET_STORE")
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)

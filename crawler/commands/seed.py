@@ -34,7 +34,9 @@ class Command(CrawlCommand):
             default="auto",
             help="text: one seed a line; raw: the same, unchecked, for make_request_from_data",
         )
-        parser.add_argument("--to", metavar="URL", help="publish to this broker instead of Redis")
+        parser.add_argument(
+            "--to", action="store", metavar="URL", help="publish to this broker instead of Redis"
+        )
 
     async def execute(self, args: list[str], opts: argparse.Namespace) -> None:
         try:

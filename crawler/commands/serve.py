@@ -29,6 +29,7 @@ class Command(FleetCommand):
         parser.add_argument("--port", type=int, default=9400, help="default: %(default)s")
         parser.add_argument(
             "--host",
+            action="store",
             default="127.0.0.1",
             help="the address to listen on; any but loopback needs FLEET_SERVE_TOKEN",
         )

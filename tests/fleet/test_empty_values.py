@@ -10,9 +10,8 @@ def test_no_command_takes_an_empty_value_for_none(fleet, site, empty):
     fleet.settings["FLEET_STORE"] = default_store(fleet)
     fleet.crawl()
     commands = """
-        status ? | pause ? | reset ? -y | dead replay ? | seed ? - | seed walk - --to ?
+        status ? | pause ? | reset ? -y | dead replay ? | seed ? -
         export ? | export walk -o ? | diff walk -o ? | feed walk ? -O f.json | crawl walk -O ?
-        reset walk -y -s FLEET_CRAWL=? | status walk -s FLEET_DIR=? | export walk -s FLEET_STORE=?
     """
     taken = {}
     for command in commands.strip().replace("\n", "|").split("|"):
@@ -23,11 +22,13 @@ def test_no_command_takes_an_empty_value_for_none(fleet, site, empty):
     assert not fleet.status()["seeds"]
 
 
-def test_an_empty_address_is_not_every_address_nor_the_one_of_a_setting(fleet):
-    # Each has another mistake too, so that it could neither listen nor connect.
-    for command in (["serve", "--port=-1", "--host"], ["etl", "walk", "--from"]):
-        result = fleet.run(*command, "", FLEET_ETL_FROM="nonsense")
-        assert result.returncode == 2 and f"{command[-1]} is empty" in result.stderr
+def test_a_released_option_whose_empty_value_does_no_harm_still_takes_it(fleet, site):
+    fleet.settings["FLEET_STORE"] = default_store(fleet)
+    fleet.crawl()
+    records = fleet.json_lines("export", "walk", FLEET_CRAWL="")
+    assert len(records) == len(site.urls)
+    assert fleet.run("seed", "walk", "-", "--to", "", input=site.url()).returncode == 0
+    assert fleet.status()["seeds"] == 1
 
 
 def test_a_blank_variable_leaves_the_projects_setting(fleet, site):

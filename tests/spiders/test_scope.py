@@ -70,26 +70,19 @@ def test_a_bad_option_is_named(given, message):
 
 
 @pytest.mark.parametrize("spider", [Pages, News, BbcNews])
-@pytest.mark.parametrize("empty", ["", " "])
-def test_an_empty_argument_is_not_taken_for_none(spider, empty):
-    for name in (*spider.argument_names, "allowed_domains"):
-        with pytest.raises(ConfigError, match=f"-a {name} is empty"):
-            planner(spider, Settings(), {name: empty})
+def test_an_empty_argument_counts_as_left_out_with_a_warning(spider, caplog):
+    for name in spider.argument_names:
+        caplog.clear()
+        planner(spider, Settings(), {name: ""})
+        assert f"-a {name} is empty, and counts as left out." in caplog.messages
 
 
-def test_commas_alone_are_an_empty_list_but_a_good_expression():
-    with pytest.raises(ConfigError, match="-a url is empty"):
-        Pages().run_arguments({"url": ","})
-    Pages().run_arguments({"deny": ",", "http_pass": ""})
-
-
-def test_an_empty_argument_stops_a_crawl_and_a_reparse(project, site):
+def test_an_empty_argument_stops_a_reparse(project, site):
     project.crawl("pages", {"FLEET_EVIDENCE": "all"}, url=site.start_url, fields='{"a": "a"}')
     records = project.records("pages")
-    for command in ("reparse", "crawl"):
-        result = project.run(command, "pages", "-a", "fields=")
-        assert project.records("pages") == records
-        assert result.returncode == 2 and "-a fields is empty" in result.stderr
+    result = project.run("reparse", "pages", "-a", "fields=")
+    assert project.records("pages") == records
+    assert result.returncode == 2 and "-a fields is empty" in result.stderr
 
 
 @pytest.mark.parametrize("spider", [Pages, News, BbcNews])
