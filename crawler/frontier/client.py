@@ -32,7 +32,7 @@ from crawler.frontier.leases import (
 from crawler.frontier.overflow import Overflow
 from crawler.frontier.replies import ExchangeReply
 from crawler.frontier.runs import Run
-from crawler.frontier.shards import FASTEST_POLL, IDLE_POLL, Shard
+from crawler.frontier.shards import FASTEST_POLL, IDLE_POLL, Shard, shares, shortened
 
 logger = logging.getLogger(__name__)
 
@@ -331,7 +331,10 @@ class FrontierClient:
         if self.divert:
             owed = await self._divert(owed, self.divert)
         if not is_urgent and self._can_overlap(owed, cleared):
-            return await self._send_overlapped(owed, answerable, cleared)
+            # One call a shard instead of two: this round's jobs, with the last round's answers.
+            if (statuses := await self._call_due(owed, cleared, everywhere=False)) == {b"ok"}:
+                self._cleared = {s: count - cleared.get(s, 0) for s, count in answerable.items()}
+            return statuses
         if self.is_full:
             statuses = set(await asyncio.gather(*map(self._send_refused, self._shards)))
             if statuses - {b"ok", b"full"}:
@@ -353,15 +356,21 @@ class FrontierClient:
             answerable = {shard: len(shard.answers) for shard in self._shards}
         if len(self._shards) > 1 and (statuses := await self._send_local_ends(answerable)):
             return statuses
+        return await self._call_due(owed, answerable, everywhere)
+
+    async def _call_due(
+        self, jobs: dict[Shard, int], answers: dict[Shard, int], everywhere: bool
+    ) -> set[bytes]:
+        """Send so many of each shard's jobs and answers, and ask for work where some may be."""
         want, waiting, now = self._want(), self._waiting(), monotonic()
         due = [s for s in self._shards if everywhere or self._due(s, want > 0, waiting) <= now]
-        share = min(math.ceil(want / max(len(due), 1)), LEASES_A_CALL)
-        calls = [
-            self._send_rest(s, owed[s], answerable[s], share)
-            if everywhere or self._sync_due(s, waiting) <= now
-            else self._poll(s, share)
-            for s in due
-        ]
+        calls = []
+        for shard, share in shares(due, want, in_turns=not everywhere).items():
+            asked = min(share, LEASES_A_CALL)
+            if everywhere or self._sync_due(shard, waiting) <= now:
+                calls.append(self._send_rest(shard, jobs[shard], answers.get(shard, 0), asked))
+            elif asked:
+                calls.append(self._poll(shard, asked))
         if len(calls) == 1:
             return {await calls[0]}
         return set(await asyncio.gather(*calls))
@@ -376,24 +385,6 @@ class FrontierClient:
         return all(
             s.fits_a_call(owed[s], cleared.get(s, 0)) and not s.has_local_ends() for s in owed
         )
-
-    async def _send_overlapped(
-        self, owed: dict[Shard, int], answerable: dict[Shard, int], cleared: dict[Shard, int]
-    ) -> set[bytes]:
-        """One call a shard instead of two: this round's jobs, with the last round's answers."""
-        want, waiting, now = self._want(), self._waiting(), monotonic()
-        due = [s for s in self._shards if self._due(s, want > 0, waiting) <= now]
-        share = min(math.ceil(want / len(due)), LEASES_A_CALL)
-        sent = {s: cleared.get(s, 0) for s in due}
-        calls = [
-            self._send(s, owed[s], sent[s], share)
-            if self._sync_due(s, waiting) <= now
-            else self._poll(s, share)
-            for s in due
-        ]
-        if (statuses := set(await asyncio.gather(*calls))) == {b"ok"}:
-            self._cleared = {s: answerable[s] - sent[s] for s in due}
-        return statuses
 
     async def _send_local_ends(self, answerable: dict[Shard, int]) -> set[bytes]:
         """Send these answers before their parents', which may go to other shards.
@@ -477,9 +468,9 @@ class FrontierClient:
         sent_at, takes_suspect = monotonic(), shard is self._suspects_from
         reply = await self._call(
             shard,
-            jobs=[job.wire() for job in jobs],
+            jobs=[field for job in jobs for field in job.wire()],
             paid=is_paid,
-            answers=shard.answers[:answer_count],
+            answers=[shortened(answer) for answer in shard.answers[:answer_count]],
             releases=releases,
             asks=[ask[:2] for ask in asks],
             want=want,
@@ -525,7 +516,7 @@ class FrontierClient:
         for held, wait in reply["holds"]:
             self.holder.on_hold(held.decode(), wait / 1000)
         if want:
-            self._take_leases(shard, reply, now, doubt)
+            self._take_leases(shard, reply, want, now, doubt)
         elif jobs or releases or answer_count:
             shard.poll_at = 0
         return status
@@ -544,19 +535,15 @@ class FrontierClient:
             ExchangeReply, "exchange", [shard.keys.crawl], arguments, durable
         )
 
-    def _take_leases(self, shard: Shard, reply: ExchangeReply, now: float, doubt: float) -> None:
-        leases = []
-        for token, row, granted, mark in reply["leased"]:
-            job = StoredJob.read(row)
-            permit = Permit.read(granted, job.host, self.owner, now, doubt) if granted else None
-            leases.append(
-                Lease(token, self.owner, job, permit, mark == b"solo", mark == b"suspect")
-            )
+    def _take_leases(
+        self, shard: Shard, reply: ExchangeReply, want: int, now: float, doubt: float
+    ) -> None:
+        leases = Lease.read_all(reply, self.owner, now, doubt)
         self.withheld_run = reply.get("withheld", self.withheld_run)
         shard.has_suspects = reply.get("suspects", False)
         if reply.get("drain"):
             self._draining_until = now + 3 * IDLE_POLL
-        shard.plan_poll(now, reply.get("due", math.inf) / 1000, gave_jobs=bool(leases))
+        shard.plan_poll(now, reply.get("due", math.inf) / 1000, want, len(leases))
         if self.overflow is not None:
             self.overflow.note_leases(leases)
         if leases:

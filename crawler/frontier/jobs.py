@@ -154,8 +154,17 @@ class NewJob:
     def wire(self) -> list[Any]:
         priority = max(-MAX_PRIORITY, min(self.priority, MAX_PRIORITY))
         kind = 0 if self.filtered else 1
-        row = [member(self.id), kind, self.host, self.pool, priority, self.id, self.payload]
-        return [*row, self.extras] if self.extras else row
+        extras = self.extras or False
+        return [
+            member(self.id),
+            kind,
+            self.host,
+            self.pool,
+            priority,
+            self.id,
+            self.payload,
+            extras,
+        ]
 
 
 @dataclass(slots=True)

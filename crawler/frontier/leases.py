@@ -9,7 +9,8 @@ from typing import Any, TypedDict
 import msgpack
 
 from crawler.frontier.jobs import StoredJob
-from crawler.frontier.replies import PermitRow
+from crawler.frontier.keys import SOLO, SUSPECT
+from crawler.frontier.replies import ExchangeReply, PermitRow
 from crawler.policy.limits import Politeness
 
 #: How many probes follow the opening of a host's breaker without a wait.
@@ -41,6 +42,8 @@ class Permit:
     @classmethod
     def read(cls, row: PermitRow, host: str, owner: str, now: float, doubt: float) -> "Permit":
         """``doubt`` is how long the answer may have lain unread."""
+        if isinstance(row, int):
+            return cls(host, owner, now, float("inf"), 0, row, False)
         wait, gap = row[0] / 1000, row[1] / 1000
         stale_at = now + wait - doubt + max(gap / 5, 0.05) if gap else float("inf")
         return cls(host, owner, now + wait, stale_at, gap, row[2], *map(bool, row[3:]))
@@ -59,6 +62,15 @@ class Lease:
     solo: bool
     #: The job is less suspect than that: the worker may have others, but no second suspect.
     suspect: bool = False
+
+    @classmethod
+    def read_all(cls, reply: ExchangeReply, owner: str, now: float, doubt: float) -> list["Lease"]:
+        leases, flat, marks = [], reply.get("leases", []), dict(reply.get("marks", ()))
+        for token, packed, row in zip(flat[::2], flat[1::2], reply.get("permits", ()), strict=True):
+            job, mark = StoredJob.unpack(packed), marks.get(token, b"").decode()
+            permit = Permit.read(row, job.host, owner, now, doubt) if row else None
+            leases.append(cls(int(token), owner, job, permit, mark == SOLO, mark == SUSPECT))
+        return leases
 
     @property
     def is_local(self) -> bool:

@@ -7,7 +7,8 @@ from typing import Any, Literal, NotRequired, Protocol, TypedDict
 LuaMap = dict[bytes, bytes] | list[tuple[bytes, bytes]]
 #: Milliseconds to wait, the host's spacing, the grant's number, and whether it is a probe.
 #: Two more flags may follow: see ``take_start`` in ``lua/parts/permits.lua``.
-PermitRow = list[Any]
+#: The grant's number stands alone where the rest is 0.
+PermitRow = list[Any] | int
 
 
 class ExchangeReply(TypedDict):
@@ -15,7 +16,10 @@ class ExchangeReply(TypedDict):
 
     status: bytes
     known: list[int]
-    leased: list[tuple[int, list[Any], PermitRow | Literal[False], bytes]]
+    #: These three are described in ``lua/parts/lease.lua``.
+    leases: NotRequired[list[bytes]]
+    permits: NotRequired[list[PermitRow | Literal[False]]]
+    marks: NotRequired[LuaMap]
     asked: list[tuple[PermitRow | Literal[False], float, bytes]]
     holds: list[tuple[bytes, float]]
     hung: NotRequired[list[int]]

@@ -9,11 +9,18 @@ from typing import Any
 from crawler.frontier.batches import answer_bytes, fitting, job_bytes, jobs_in_call
 from crawler.frontier.jobs import NewJob
 from crawler.frontier.keys import Keys
-from crawler.frontier.leases import Permit, Refusal
+from crawler.frontier.leases import LeaseOutcome, Permit, Refusal
 from crawler.frontier.overflow import Answer
 
 FASTEST_POLL, IDLE_POLL = 0.005, 0.1
+#: Shards with plenty of work are asked once in this many rounds, for as many times more.
+TURNS = 4
 _SUCCESS = {"answered": True, "ok": True}
+
+
+def shortened(answer: Answer) -> Answer | str:
+    """A job that is simply done goes as its token alone, which Redis reads much faster."""
+    return str(answer[0]) if len(answer) == 2 and answer[1] == LeaseOutcome.DONE else answer
 
 
 @dataclass(eq=False)
@@ -36,6 +43,9 @@ class Shard:
     poll_pause: float = FASTEST_POLL
     #: Whether suspects waited there when it was last asked for work.
     has_suspects: bool = False
+    #: Whether it then gave all that was asked for, and had more.
+    has_plenty: bool = False
+    asked_at: float = -math.inf
 
     def release(self, permit: Permit, report: dict[str, Any]) -> None:
         """A plain success goes as the host's name alone, which Redis reads much faster."""
@@ -59,10 +69,21 @@ class Shard:
             jobs_in_call(self.jobs, jobs) == jobs and self.answers_in_call(answers, jobs) == answers
         )
 
-    def plan_poll(self, now: float, due: float, gave_jobs: bool) -> None:
+    def plan_poll(self, now: float, due: float, asked: int, given: int) -> None:
         """``due`` is the time until Redis expects to have more."""
+        gave_jobs, self.asked_at = given > 0, now
+        self.has_plenty = given >= asked and due <= 0 and not self.has_suspects
         self.poll_pause = FASTEST_POLL if gave_jobs else min(self.poll_pause * 2, IDLE_POLL)
         # A host that is due and gave nothing is being left to other workers.
         self.poll_at = now + (
             min(due, self.poll_pause) if due > 0 or gave_jobs else self.poll_pause
         )
+
+
+def shares(shards: list[Shard], want: int, in_turns: bool) -> dict[Shard, int]:
+    """How many jobs to ask each shard for. Most of what leasing costs Redis is by the call."""
+    share = math.ceil(want / max(len(shards), 1))
+    rich = sorted((s for s in shards if s.has_plenty and in_turns), key=lambda s: s.asked_at)
+    chosen = rich[: math.ceil(len(rich) / TURNS)]
+    larger = {shard: math.ceil(share * len(rich) / len(chosen)) for shard in chosen}
+    return dict.fromkeys(shards, share) | dict.fromkeys(rich, 0) | larger

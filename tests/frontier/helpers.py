@@ -9,8 +9,8 @@ import msgpack
 from crawler.frontier.address import Address
 from crawler.frontier.connection import connected
 from crawler.frontier.crawl import Crawl
-from crawler.frontier.jobs import NewJob, StoredJob, derive_id
-from crawler.frontier.leases import Lease, Permit, Terms
+from crawler.frontier.jobs import NewJob, derive_id
+from crawler.frontier.leases import Lease, Terms
 from crawler.policy.limits import Limits, Politeness
 
 HOST = "a.test"
@@ -58,7 +58,8 @@ class Owner:
     async def exchange(self, shard, new=(), **given):
         self.seq[shard] += 1
         call = {name: [] for name in ("answers", "releases", "asks", "waiting")}
-        call |= {"jobs": [one.wire() for one in new], "want": 0, "reap": True, "random": 1}
+        call |= {"jobs": [field for one in new for field in one.wire()]}
+        call |= {"want": 0, "reap": True, "random": 1}
         call |= {"seq": self.seq[shard], "run": self.run, "generation": self.generation}
         if self.seq[shard] == 1:
             call["limits"] = self.terms.limits()
@@ -81,12 +82,7 @@ class Owner:
         return known
 
     def leases_in(self, reply):
-        leases = []
-        for token, row, granted, mark in reply.get(b"leased", ()):
-            stored = StoredJob.read(row)
-            permit = Permit.read(granted, stored.host, self.name, 0, 0) if granted else None
-            leases.append(Lease(token, self.name, stored, permit, mark == b"solo"))
-        return leases
+        return Lease.read_all({name.decode(): reply[name] for name in reply}, self.name, 0, 0)
 
     async def lease(self, want=100, host=HOST, **given):
         """From the shard of ``host``."""

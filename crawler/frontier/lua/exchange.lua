@@ -10,13 +10,13 @@
 -- jobs, releases, answers, asks, want, waiting (hosts with permits not yet used), reap
 --
 -- Answers with a status:
---   ok     done; with known, leased, asked, holds, due, drain, suspects, withheld, hung
+--   ok     done; with known, leases, permits, marks, asked, holds, due, drain, suspects, withheld, hung
 --   full   Redis is out of memory: the tenure is renewed and nothing else was done; with known
 --   lost   the tenure expired, or Redis forgot some of its calls. Its jobs are no longer its own
 --   stale  a later run has begun
 --@include call keys counts sets enter queues deliveries
 --@lazy rare: letters fates followers claims outcomes
---@include enqueue settle limits permits trouble feedback lease
+--@include enqueue settle limits permits plain_hosts trouble feedback lease
 check_outcomes(call.answers)
 -- A tenure is one owner's record: its last call, and the answer to it.
 local tenure = key.tenure(call.owner)
@@ -49,17 +49,6 @@ local function lacks_arguments()
   return call.planned == false and tonumber(redis.call('HGET', key.level, 'planned')) == call.run
 end
 
--- The positions of the jobs that need no memory, because `enqueue` would find them known.
-local function already_known(jobs)
-  local known = {}
-  for position, new in ipairs(jobs) do
-    local set, extras = set_of(new[2]), new[8] or {}
-    local is_wanted = extras.follower or (extras.claim and contains(set, extras.claim))
-    if not is_wanted and contains(set, new[1]) then known[#known + 1] = position - 1 end
-  end
-  return known
-end
-
 -- Redis checks its memory only at a script's first write. New jobs must pass that check; all else
 -- goes on, since it frees memory. The DEL is a first write that always passes.
 local full = false
@@ -86,10 +75,10 @@ note_planning()
 -- Most calls find none of these, and one command says so.
 local is_plain = redis.call('EXISTS', key.replayed, key.local_owners, key.run_ends, key.paused, key.garbage) == 0
 local any_replayed = not is_plain and redis.call('EXISTS', key.replayed) == 1
-local reply = {status = 'ok', asked = {}, holds = {}, leased = leased}
+local reply = {status = 'ok', asked = {}, holds = {}, known = {}, leases = leases, permits = permits, marks = marks}
 
 local function serve()
-  reply.known, reply.hung = enqueue(call.jobs, any_replayed)
+  if #call.jobs > 0 then reply.known, reply.hung = enqueue(call.jobs, any_replayed) end
   if #call.releases > 0 then release_all(call.releases) end
   if #call.answers > 0 then settle(call.answers, any_replayed) end
   -- A call that waited out an outage finds every worker late.
@@ -99,13 +88,12 @@ local function serve()
   if call.ending then redis.call('SET', key.run_ends, call.run, 'PX', 2000) end
   local first_delayed = promote_due(call.ending and math.huge or now)
 
-  local pools = (call.want > 0 or next(hosts)) and redis.call('SMEMBERS', key.pools)
-  wake(pools)
+  wake()
   for i, request in ipairs(call.asks) do reply.asked[i] = ask(request[1], request[2]) end
   if call.want > 0 and lacks_arguments() then
     reply.withheld = call.run
   elseif call.want > 0 then
-    lease(reply, pools, first_delayed, is_plain)
+    lease(reply, first_delayed, is_plain)
   end
   if #call.waiting > 0 then
     for i, score in ipairs(redis.call('ZMSCORE', key.holds, unpack(call.waiting))) do
@@ -124,7 +112,7 @@ save_counts()
 if not succeeded then
   -- Ends the tenure at its next call. A repeat would give this call's tokens to other jobs.
   redis.call('HSET', tenure, 'seq', '-1')
-  forget_unqueued()
+  forget_unqueued(call.jobs)
   error(failure, 0)
 end
 save_hosts()

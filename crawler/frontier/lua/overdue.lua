@@ -5,7 +5,7 @@
 --
 -- Answers with `cut`, the tokens of those to end. Each worker hears of its own at its next call.
 -- A host's record holds `owners` (owner -> {at, downloads, is_cut}) and the last cut's `url`, `silence`.
---@include call keys counts queues limits permits trouble
+--@include call keys counts queues limits permits plain_hosts trouble
 local TOKEN, URL, SILENCE = 1, 2, 3
 local NEWS_LASTS, CUT_REMEMBERED = 1500, 600000
 -- A download that leaves its host some permits may be silent this many times as long.

@@ -100,5 +100,12 @@ local function release_all(reports)
   local names, success = {}, {answered = true, ok = true}
   for i = 1, #reports do names[i] = type(reports[i]) == 'table' and reports[i].host or reports[i] end
   fetch_hosts(names, #names)
-  for i = 1, #reports do release(names[i], reports[i] == names[i] and success or reports[i]) end
+  for i = 1, #reports do
+    local name = names[i]
+    if reports[i] ~= name then
+      release(name, reports[i])
+    elseif not free_plain(name) then
+      release(name, success)
+    end
+  end
 end

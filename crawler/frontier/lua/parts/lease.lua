@@ -1,59 +1,72 @@
--- Hands out jobs that politeness allows now. Each is {token, job, permit, mark}, where the mark is
--- 'suspect', 'solo', 'doomed' (its host was given up, or the run is ending, and there is no permit) or ''.
+-- Hands out jobs that politeness allows now. `leases` has each one's token and packed job in turn.
+-- `permits` has its permit: a row, the number of the grant alone if there is no wait and no gap, or
+-- false if the job is doomed (its host was given up, or the run is ending). `marks` has the suffix of
+-- a suspect's queue, by its token.
 local HUNGRY_FOR, PAUSE_POLL = 300, 1000
 -- Bounds one answer, which Redis also keeps until the caller's next call.
 local bytes_left = 4 * 1024 * 1024
--- `unsaved` has each token and its job, for `save_leases`.
-local leased, unsaved, leased_by_pool, any_paused = {}, {}, {}, false
+local leases, permits, marks, leased_by_pool, any_paused = {}, {}, {}, {}, false
+local leased = 0
+
+-- The permit for the host's next job, or false if that job is doomed, and for a troubled host the
+-- choice of that job. Otherwise nil, and when to try again.
+local function permit_for_next(host, queue, priority, rivals)
+  local state = host.state
+  local is_doomed = call.ending or state.gave_up
+      and born_of(redis.call('LINDEX', key.queue(queue, host.name, priority), 0)) <= state.gave_up
+  if is_doomed then return false end
+  local choice = is_troubled(state) and trouble().choose(host, queue, priority)
+  if choice and choice.again then return nil, choice.again end
+  if choice and choice.doomed then return false, nil, choice end
+  local permit, again = take_permit(host, crawl .. queue, rivals)
+  return permit, again, choice
+end
 
 -- Takes up to `quota` jobs of one host. Returns when it is next due, or nothing if it has no more.
 local function lease_from(pool, suffix, name, quota, rivals)
-  local host, queue = load_host(name), pool .. suffix
-  local state, taker, total = host.state, crawl .. queue, #leased
-  local priority, goal, lane, left = top_priority(queue, name), total + quota, nil, nil
-  while priority and total < goal and bytes_left > 0 do
-    local permit, choice, again = false, nil, nil
-    local is_doomed = call.ending or state.gave_up
-        and born_of(redis.call('LINDEX', key.queue(queue, name, priority), 0)) <= state.gave_up
-    if not is_doomed then
-      choice = is_troubled(state) and trouble().choose(host, queue, priority)
-      if choice and choice.again then return choice.again end
-      is_doomed = choice and choice.doomed
+  local queue, host = pool .. suffix, nil
+  local held, concurrency, grants = read_plain(name)
+  if call.ending or not held or held + quota - 1 >= concurrency / rivals then host = load_host(name) end
+  local priority, taken, lane, left = top_priority(queue, name), 0, nil, nil
+  while priority and taken < quota and bytes_left > 0 do
+    local permit, again, choice, entry, own
+    if host then
+      permit, again, choice = permit_for_next(host, queue, priority, rivals)
+      if permit == nil then return again end
+    else
+      permit = grants + taken + 1
     end
-    if not is_doomed then
-      permit, again = take_permit(host, taker, rivals)
-      if not permit then return again end
-    end
-    local job = {name, pool, priority, false}
     if choice then
-      priority = trouble().take_choice(host, queue, choice)
-      job[PRIORITY], job[ENTRY] = priority, pop(queue, name, priority)
+      own = trouble().take_choice(host, queue, choice)
+      entry = pop(queue, name, own)
       priority, lane = top_priority(queue, name), nil
     else
       if not lane then
         lane = key.queue(queue, name, priority)
         left = redis.call('LLEN', lane)
       end
-      job[ENTRY], left = redis.call('LPOP', lane), left - 1
+      entry, own, left = redis.call('LPOP', lane), priority, left - 1
       if left <= 0 then priority, lane = close_lane(queue, name, priority), nil end
     end
-    if job[PRIORITY] < -ASIDE then job[PRIORITY] = trouble().priority_of(job[PRIORITY]) end
-    local token = call.seq * 4096 + total
-    local mark = is_doomed and 'doomed' or suffix == '' and '' or suffix == SOLO and 'solo' or 'suspect'
-    total, bytes_left = total + 1, bytes_left - #job[ENTRY]
-    unsaved[2 * total - 1], unsaved[2 * total] = digits(token), cmsgpack.pack(job)
-    leased[total], leased_by_pool[pool] = {token, job, permit, mark}, (leased_by_pool[pool] or 0) + 1
+    if own < -ASIDE then own = trouble().priority_of(own) end
+    local token = digits(call.seq * 4096 + leased)
+    taken, leased, bytes_left = taken + 1, leased + 1, bytes_left - #entry
+    leases[2 * leased - 1], leases[2 * leased] = token, cmsgpack.pack({name, pool, own, entry})
+    permits[leased], leased_by_pool[pool] = permit, (leased_by_pool[pool] or 0) + 1
+    if permit and suffix ~= '' then marks[token] = suffix end
   end
-  return priority and next_start(host)
+  if host then return priority and next_start(host) end
+  if taken > 0 then take_plain(name, held + taken, grants + taken, crawl .. queue) end
+  return priority and now
 end
 
 -- Call this even if leasing fails: until then the jobs are nowhere in Redis.
 local function save_leases()
-  for first = 1, #unsaved, 2000 do
-    redis.call('HSET', key.leases(call.owner), unpack(unsaved, first, math.min(first + 1999, #unsaved)))
+  for first = 1, #leases, 2000 do
+    redis.call('HSET', key.leases(call.owner), unpack(leases, first, math.min(first + 1999, #leases)))
   end
-  count('level', 'leased', #leased)
-  count('level', 'queued', -#leased)
+  count('level', 'leased', leased)
+  count('level', 'queued', -leased)
   for pool, jobs in pairs(leased_by_pool) do count('level', 'queued:' .. pool, -jobs) end
 end
 
@@ -61,7 +74,7 @@ end
 local function lease_round(pool, suffix, want, rivals)
   local ready, soon = key.ready(pool .. suffix), digits(now + LOOKAHEAD)
   local due = redis.call('ZRANGEBYSCORE', ready, '-inf', soon, 'LIMIT', '0', digits(want))
-  local before, may_have_more, scores, emptied = #leased, #due == want, {}, {}
+  local before, may_have_more, scores, emptied = leased, #due == want, {}, {}
   local index, short = 1, want
   fetch_hosts(due, #due)
   while short > 0 and bytes_left > 0 do
@@ -83,7 +96,7 @@ local function lease_round(pool, suffix, want, rivals)
     else
       emptied[#emptied + 1] = name
     end
-    index, short = index + 1, before + want - #leased
+    index, short = index + 1, before + want - leased
   end
   if #scores > 0 then redis.call('ZADD', ready, unpack(scores)) end
   if #emptied > 0 then redis.call('ZREM', ready, unpack(emptied)) end
@@ -98,11 +111,11 @@ local function lease_pool(pool)
     rivals = rivals - redis.call('ZREMRANGEBYSCORE', hungry, '-inf', digits(now - HUNGRY_FOR))
   end
   for _ = 1, 3 do
-    local before = #leased
-    lease_round(pool, '', call.want - #leased, rivals)
-    if #leased == before or #leased >= call.want then break end
+    local before = leased
+    lease_round(pool, '', call.want - leased, rivals)
+    if leased == before or leased >= call.want then break end
   end
-  if #leased >= call.want then redis.call('ZREM', hungry, call.owner) end
+  if leased >= call.want then redis.call('ZREM', hungry, call.owner) end
 end
 
 --@lazy odd: odd_leases
@@ -119,7 +132,8 @@ local function own_pools(all_pools)
 end
 
 -- `due` is when the first delayed job is.
-local function lease(reply, all_pools, due, is_plain)
+local function lease(reply, due, is_plain)
+  local all_pools = redis.call('SMEMBERS', key.pools)
   if call.ending then return odd().lease_to_skip(all_pools) end
   if not is_plain and redis.call('EXISTS', key.run_ends, key.paused) > 0 then
     -- The caller's next heartbeat tells it why.
@@ -137,19 +151,19 @@ local function lease(reply, all_pools, due, is_plain)
     if redis.call('EXISTS', key.ready(pool .. SUSPECT), key.ready(pool .. SOLO)) > 0 then
       with_suspects[#with_suspects + 1], reply.suspects = pool, true
       reply.drain = redis.call('EXISTS', key.solo_wait) == 0 and odd().lease_solo(pool)
-      if reply.drain or #leased > 0 then return end
+      if reply.drain or leased > 0 then return end
     end
   end
   if call.draining then return end
   for _, pool in ipairs(with_suspects) do
-    if #leased == 0 and not call.has_suspect then lease_round(pool, SUSPECT, 1, 1) end
+    if leased == 0 and not call.has_suspect then lease_round(pool, SUSPECT, 1, 1) end
   end
   -- Starts with another pool each call, so that none starves.
   for i = 1, #pools do
-    if #leased < call.want then lease_pool(pools[(i + call.seq) % #pools + 1]) end
+    if leased < call.want then lease_pool(pools[(i + call.seq) % #pools + 1]) end
   end
   for _, pool in ipairs(with_suspects) do
-    if #leased == 0 and call.empty_handed then odd().lease_solo(pool) end
+    if leased == 0 and call.empty_handed then odd().lease_solo(pool) end
   end
   for _, pool in ipairs(pools) do
     local ready = lowest_score(key.ready(pool))
@@ -158,20 +172,18 @@ local function lease(reply, all_pools, due, is_plain)
   reply.due = due and due - now
 end
 
--- The hosts that have had permits back may have room again.
-local function wake(all_pools)
-  local scores, filled = {}, 0
-  local function send()
-    for _, pool in ipairs(all_pools) do
-      redis.call('ZADD', key.ready(pool), 'XX', 'LT', unpack(scores, 1, filled))
+-- The hosts that have had permits back may have room again. A plain one waits only if it was full.
+local function wake()
+  local scores = {}
+  for name in next, hosts do scores[#scores + 1], scores[#scores + 2] = now_digits, name end
+  for name, change in next, patched do
+    if change == 'reopened' then scores[#scores + 1], scores[#scores + 2] = now_digits, name end
+  end
+  for first = 1, #scores, 2000 do
+    for _, pool in ipairs(redis.call('SMEMBERS', key.pools)) do
+      redis.call('ZADD', key.ready(pool), 'XX', 'LT', unpack(scores, first, math.min(first + 1999, #scores)))
     end
-    filled = 0
   end
-  for name in pairs(hosts) do
-    scores[filled + 1], scores[filled + 2], filled = now_digits, name, filled + 2
-    if filled == 2000 then send() end
-  end
-  if filled > 0 then send() end
 end
 
 -- A permit without a job, or a new start for a permit that is already held.

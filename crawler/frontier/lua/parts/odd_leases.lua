@@ -6,7 +6,7 @@ local function lease_solo(pool)
   if (lowest_score(key.ready(pool .. SOLO)) or math.huge) > now + LOOKAHEAD then return false end
   if call.empty_handed then
     lease_round(pool, SOLO, 1, 1)
-    if #leased > 0 then redis.call('SET', key.solo_wait, 1, 'PX', SOLO_WAIT) end
+    if leased > 0 then redis.call('SET', key.solo_wait, 1, 'PX', SOLO_WAIT) end
     return false
   end
   if (redis.call('GET', key.drainer) or call.owner) ~= call.owner then return false end
@@ -19,8 +19,8 @@ local function lease_to_skip(all_pools)
   for _, pool in ipairs(all_pools) do
     for _, suffix in ipairs({'', SUSPECT, SOLO}) do
       for _, name in ipairs(redis.call('ZRANGE', key.ready(pool .. suffix), 0, call.want)) do
-        if #leased >= call.want then return end
-        local at = lease_from(pool, suffix, name, call.want - #leased)
+        if leased >= call.want then return end
+        local at = lease_from(pool, suffix, name, call.want - leased)
         if at then
           redis.call('ZADD', key.ready(pool .. suffix), at, name)
         else

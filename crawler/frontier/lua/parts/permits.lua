@@ -7,7 +7,7 @@
 local LOOKAHEAD = 20       -- a permit is handed out at most this long before its start
 local RECHECK = 1000       -- a full host is looked at again then, in case its holder died
 local TURN, TURN_POLL = 300, 50
-local HOST_TTL = 3600000
+local HOST_TTL, IN_USE_FOR = 3600000, 60000
 
 -- An address that several hosts share has permits like a host, under a name that ends like this.
 local function is_address(name) return string.sub(name, -2) == '.@' end
@@ -20,7 +20,7 @@ local function is_alive(owner)
   return (call.reap == false or call.is_repeat == true) and redis.call('ZSCORE', key.owners, owner) ~= false
 end
 
--- By host, its state as Redis has it, or false.
+-- By host, its packed state, or false.
 local fetched = {}
 
 -- Reads the states of the first `count` of `names` with one command, ahead of `load_host`.
@@ -144,18 +144,5 @@ local function free_permit(host)
   local held = host.state.holders[call.owner]
   if held then
     host.state.holders[call.owner], host.busy = held > 1 and held - 1 or nil, host.busy - 1
-  end
-end
-
-local function save_hosts()
-  local usual_ttl = digits(HOST_TTL)
-  for name, host in pairs(hosts) do
-    local state, at, held = host.state, next_start(host), held_until(host)
-    local wait = (at > now or held > now) and math.ceil(math.max(at, held) - now) or 0
-    state.crawls[crawl] = now + wait + 60000
-    -- Only a permit that is still held can give its start back.
-    if host.busy == 0 and state.undo then state.undo = nil end
-    local ttl = wait == 0 and usual_ttl or digits(wait + HOST_TTL)
-    redis.call('SET', key.host(name), cmsgpack.pack(state), 'PX', ttl)
   end
 end

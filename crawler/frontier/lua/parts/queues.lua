@@ -15,25 +15,25 @@ local function born_of(entry) return (struct.unpack('>I6', entry, 9)) end
 local function expiries_of(entry) return string.byte(entry, 15) end
 local function payload_of(entry) return string.sub(entry, 16) end
 
--- `entries` all belong where `job` does.
-local function push_all(job, entries, front)
-  local host, priority = job[HOST], job[PRIORITY]
-  local pool, expiries = job[POOL], expiries_of(entries[1])
+-- Queues the entries that `job` has from its own up to the position `last`.
+local function push_all(job, last, front)
+  local host, priority, entries = job[HOST], job[PRIORITY], last - ENTRY + 1
+  local pool, expiries = job[POOL], expiries_of(job[ENTRY])
   if expiries >= SUSPECT_AFTER then pool = pool .. (expiries == SUSPECT_AFTER and SUSPECT or SOLO) end
   if expiries > SUSPECT_AFTER then redis.call('SET', key.solo_wait, 1, 'NX', 'PX', SOLO_WAIT) end
   local queue = key.queue(pool, host, priority)
-  if redis.call(front and 'LPUSH' or 'RPUSH', queue, unpack(entries)) == #entries then
+  if redis.call(front and 'LPUSH' or 'RPUSH', queue, unpack(job, ENTRY, last)) == entries then
     redis.call('ZADD', key.lanes(pool, host), digits(-priority), digits(priority))
     -- The host may be waiting only because all its other jobs are set aside.
     if redis.call('ZADD', key.ready(pool), 'LT', now_digits, host) == 1 then
       redis.call('SADD', key.pools, job[POOL])
     end
   end
-  count('level', 'queued', #entries)
-  count('level', 'queued:' .. job[POOL], #entries)
+  count('level', 'queued', entries)
+  count('level', 'queued:' .. job[POOL], entries)
 end
 
-local function push(job, front) push_all(job, {job[ENTRY]}, front) end
+local function push(job, front) push_all(job, ENTRY, front) end
 
 local function top_priority(pool, host)
   return tonumber(redis.call('ZRANGE', key.lanes(pool, host), '0', '0')[1])

@@ -1,11 +1,12 @@
 -- The end of a lease. Each answer is {token, outcome, details}: a LeaseOutcome and a Settlement of
 -- leases.py. A job that is simply done ends here, and any other in outcomes.lua.
+-- In place of an answer may stand its token alone, as text, for a job that is done with nothing to tell.
 
 -- Call this before any write, since Redis does not roll back a script that fails.
 local function check_outcomes(answers)
   local outcomes = {done = 1, skip = 1, dead = 1, retry = 1, back = 1, expire = 1, moved = 1}
   for i = 1, #answers do
-    if not outcomes[answers[i][2]] then
+    if type(answers[i]) == 'table' and not outcomes[answers[i][2]] then
       error({err = 'ERR unknown lease outcome: ' .. tostring(answers[i][2])})
     end
   end
@@ -22,15 +23,22 @@ end
 
 -- Settles the answers from `first` to `last`, and adds to `visits` what they tell of their pages.
 local function settle_some(answers, first, last, any_replayed, visits)
-  local leases, tokens, is_answered, none = key.leases(call.owner), {}, {}, {}
-  for i = first, last do tokens[i - first + 1] = digits(answers[i][1]) end
-  local held = redis.call('HMGET', leases, unpack(tokens))
+  local leases, tokens, is_bare = key.leases(call.owner), {unpack(answers, first, last)}, true
+  for i = 1, #tokens do
+    if type(tokens[i]) == 'table' then tokens[i], is_bare = digits(tokens[i][1]), false end
+  end
   local any_dead = redis.call('EXISTS', key.dead) == 1
   local is_simple = not any_replayed and (count_following() or 0) == 0
   local needs_ids, done = any_dead or records_deliveries(), 0
+  if is_bare and is_simple and not needs_ids then
+    done = redis.call('HDEL', leases, unpack(tokens))
+    count('tally', 'done', done)
+    return count('level', 'leased', -done)
+  end
+  local held, is_answered, none = redis.call('HMGET', leases, unpack(tokens)), {}, {}
   for i = 1, #tokens do
-    local answer = answers[first + i - 1]
-    local outcome, details = answer[2], answer[3] or none
+    local answer, outcome, details = answers[first + i - 1], 'done', none
+    if answer ~= tokens[i] then outcome, details = answer[2], answer[3] or none end
     local packed = not is_answered[tokens[i]] and held[i]
     is_answered[tokens[i]] = true
     if packed or details.row then
