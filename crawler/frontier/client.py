@@ -480,7 +480,7 @@ class FrontierClient:
             has_suspect=not takes_suspect or self.holder.has_suspect(),
             has_locals=self._has_locals,
             draining=sent_at < self._draining_until,
-            reap=self.may_reap,
+            ending=bool(self.skips_as),
         )
         status = reply["status"]
         if status == b"full":
@@ -506,14 +506,14 @@ class FrontierClient:
         for position in reply.get("hung", ()):
             # Its worker drops a local request only as a duplicate.
             jobs[position].filtered = True
-        for (host, renew, future), row in zip(asks, reply["asked"], strict=True):
+        for (host, renew, future), row in zip(asks, reply.get("asked", ()), strict=True):
             if row[0]:
                 permit = Permit.read(row[0], host, self.owner, now, doubt)
                 permit.is_renewal = renew
                 future.set_result(permit)
             else:
                 future.set_result(Refusal(row[1] / 1000, row[2].decode()))
-        for held, wait in reply["holds"]:
+        for held, wait in reply.get("holds", ()):
             self.holder.on_hold(held.decode(), wait / 1000)
         if want:
             self._take_leases(shard, reply, want, now, doubt)
@@ -524,13 +524,14 @@ class FrontierClient:
     async def _call(self, shard: Shard, **arguments: Any) -> ExchangeReply:
         assert self.run is not None
         shard.seq += 1
-        arguments |= self._wire
+        # Redis pays for each field that it reads.
+        arguments = {name: value for name, value in arguments.items() if value}
+        arguments |= self._wire | {"reap": self.may_reap, "planned": self.is_planned}
         arguments |= {"owner": self.owner, "seq": shard.seq, "random": random.getrandbits(31)}
         arguments |= {"run": self.run.id, "generation": self.run.generation}
-        arguments |= {"planned": self.is_planned, "ending": bool(self.skips_as)}
         if shard.seq == 1:
             arguments["limits"] = self._terms.limits()
-        durable = bool(arguments["jobs"] or arguments["answers"])
+        durable = "jobs" in arguments or "answers" in arguments
         return await self.crawl.redis.call_for(
             ExchangeReply, "exchange", [shard.keys.crawl], arguments, durable
         )

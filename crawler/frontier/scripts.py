@@ -23,13 +23,16 @@ def _parts(names: str) -> str:
 
 
 def _lazy(name: str, parts: str) -> str:
-    source = _parts(parts)
-    functions = re.findall(r"^local function (\w+)", source, flags=re.MULTILINE)
-    fields = ", ".join(f"{function} = {function}" for function in functions)
     return (
-        f"local function {name}()\n{source}\n"
-        f"local built = {{{fields}}}\n{name} = function() return built end\nreturn built\nend"
+        f"local function {name}()\n{_parts(parts)}\n"
+        f"local built = <{name}>\n{name} = function() return built end\nreturn built\nend"
     )
+
+
+def _exports(name: str, source: str) -> str:
+    """A table of the functions that ``source`` reaches as ``name().function``."""
+    functions = sorted(set(re.findall(rf"\b{name}\(\)\.(\w+)", source)))
+    return "{" + ", ".join(f"{function} = {function}" for function in functions) + "}"
 
 
 def _expand(path: str) -> str:
@@ -48,7 +51,8 @@ def _expand(path: str) -> str:
 
 @cache
 def load(name: str) -> Script:
-    source = _expand(name)
+    whole = _expand(name)
+    source = re.sub(r"(?<=local built = )<(\w+)>", lambda match: _exports(match[1], whole), whole)
     return Script(source, hashlib.sha1(source.encode()).hexdigest())
 
 

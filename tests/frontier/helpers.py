@@ -57,13 +57,12 @@ class Owner:
 
     async def exchange(self, shard, new=(), **given):
         self.seq[shard] += 1
-        call = {name: [] for name in ("answers", "releases", "asks", "waiting")}
-        call |= {"jobs": [field for one in new for field in one.wire()]}
-        call |= {"want": 0, "reap": True, "random": 1}
+        given["jobs"] = [field for one in new for field in one.wire()]
+        call = {"reap": True, "random": 1}
         call |= {"seq": self.seq[shard], "run": self.run, "generation": self.generation}
         if self.seq[shard] == 1:
             call["limits"] = self.terms.limits()
-        self._last[shard] = self.wire | call | given
+        self._last[shard] = self.wire | call | {k: v for k, v in given.items() if v != []}
         return await self.repeat(shard)
 
     async def repeat(self, shard):

@@ -8,16 +8,21 @@
 -- has_locals        whether it has local requests whose end Redis has yet to hear
 -- paid              whether the answers that follow these jobs free as much memory as they take
 -- jobs, releases, answers, asks, want, waiting (hosts with permits not yet used), reap
+-- An empty list is left out, in the call and mostly in the answer.
 --
 -- Answers with a status:
 --   ok     done; with known, leases, permits, marks, asked, holds, due, drain, suspects, withheld, hung
 --   full   Redis is out of memory: the tenure is renewed and nothing else was done; with known
 --   lost   the tenure expired, or Redis forgot some of its calls. Its jobs are no longer its own
 --   stale  a later run has begun
---@include call keys counts sets enter queues deliveries
+--@include call keys counts sets enter queues deliveries policy
 --@lazy rare: letters fates followers claims outcomes
---@include enqueue settle limits permits plain_hosts trouble feedback lease
-check_outcomes(call.answers)
+--@lazy queueing: enqueue
+--@lazy settling: settle
+--@lazy leasing: limits permits plain_hosts trouble feedback lease
+local jobs, releases, answers, asks, want = call.jobs, call.releases, call.answers, call.asks, call.want or 0
+local is_leasing = releases or asks or want > 0
+if answers then settling().check_outcomes(answers) end
 -- A tenure is one owner's record: its last call, and the answer to it.
 local tenure = key.tenure(call.owner)
 
@@ -42,7 +47,7 @@ end
 -- A run that began with seeds can be planned later. Its workers hear of that by their heartbeat,
 -- which may come after the first jobs that need the arguments.
 local function note_planning()
-  if call.planned and #call.jobs > 0 then redis.call('HSET', key.level, 'planned', digits(call.run)) end
+  if call.planned and jobs then redis.call('HSET', key.level, 'planned', digits(call.run)) end
 end
 
 local function lacks_arguments()
@@ -50,14 +55,11 @@ local function lacks_arguments()
 end
 
 -- Redis checks its memory only at a script's first write. New jobs must pass that check; all else
--- goes on, since it frees memory. The DEL is a first write that always passes.
-local full = false
-if #call.jobs > 0 and not call.paid then
-  local result = redis.pcall('SET', key.room, '1')
-  if result.err and not string.find(result.err, 'OOM') then return result end
-  full = result.err ~= nil
-end
-redis.call('DEL', key.room)
+-- goes on, since it frees memory. Neither command changes anything, and the DEL always passes.
+local checked = jobs and not call.paid and redis.pcall('SET', key.room, '1', 'XX')
+local full = checked and checked.err
+if full and not string.find(checked.err, 'OOM') then return checked end
+if full or not jobs or call.paid then redis.call('DEL', key.room) end
 
 local last = redis.call('HMGET', tenure, 'seq', 'reply')
 local last_seq = tonumber(last[1]) or 0
@@ -68,34 +70,45 @@ end
 if call.seq > last_seq + 1 or not renew_policy() then return refuse('lost') end
 if not enter_run() then return refuse('stale') end
 renew()
-if full then return answer({status = 'full', known = already_known(call.jobs)}) end
+if full then return answer({status = 'full', known = queueing().already_known(jobs)}) end
 
 math.randomseed(call.random)
 note_planning()
 -- Most calls find none of these, and one command says so.
-local is_plain = redis.call('EXISTS', key.replayed, key.local_owners, key.run_ends, key.paused, key.garbage) == 0
+local is_plain = redis.call('EXISTS', key.replayed, key.local_owners, key.run_ends, key.paused, key.garbage,
+                            key.followers) == 0
 local any_replayed = not is_plain and redis.call('EXISTS', key.replayed) == 1
-local reply = {status = 'ok', asked = {}, holds = {}, known = {}, leases = leases, permits = permits, marks = marks}
+local reply = {status = 'ok', known = {}}
+
+local function reap()
+  for _, owner in ipairs(redis.call('ZRANGEBYSCORE', key.owners, '-inf', now_digits, 'LIMIT', '0', '4')) do
+    rare().end_tenure(owner, rare().expire)
+  end
+end
 
 local function serve()
-  if #call.jobs > 0 then reply.known, reply.hung = enqueue(call.jobs, any_replayed) end
-  if #call.releases > 0 then release_all(call.releases) end
-  if #call.answers > 0 then settle(call.answers, any_replayed) end
+  if jobs then reply.known, reply.hung = queueing().enqueue(jobs, any_replayed) end
+  if releases then leasing().release_all(releases) end
+  if answers then settling().settle(answers, any_replayed) end
   -- A call that waited out an outage finds every worker late.
   if call.reap and not call.is_repeat then reap() end
   if call.has_locals or not is_plain then note_locals() end
-  if (count_following() or 0) > 0 then rare().settle_followers() end
+  if (following or not is_plain) and (count_following() or 0) > 0 then rare().settle_followers() end
   if call.ending then redis.call('SET', key.run_ends, call.run, 'PX', 2000) end
   local first_delayed = promote_due(call.ending and math.huge or now)
 
-  wake()
-  for i, request in ipairs(call.asks) do reply.asked[i] = ask(request[1], request[2]) end
-  if call.want > 0 and lacks_arguments() then
-    reply.withheld = call.run
-  elseif call.want > 0 then
-    lease(reply, first_delayed, is_plain)
+  if releases then leasing().wake() end
+  if asks then
+    reply.asked = {}
+    for i, request in ipairs(asks) do reply.asked[i] = leasing().ask(request[1], request[2]) end
   end
-  if #call.waiting > 0 then
+  if want > 0 and lacks_arguments() then
+    reply.withheld = call.run
+  elseif want > 0 then
+    leasing().lease(reply, first_delayed, is_plain)
+  end
+  if call.waiting then
+    reply.holds = {}
     for i, score in ipairs(redis.call('ZMSCORE', key.holds, unpack(call.waiting))) do
       if score and tonumber(score) > now then table.insert(reply.holds, {call.waiting[i], score - now}) end
     end
@@ -106,14 +119,14 @@ end
 -- Redis does not roll back a script that fails. What it did until then must be on record, or jobs
 -- would be nowhere, or the run would look finished. Its permits reach nobody, and are not saved.
 local succeeded, failure = pcall(serve)
-save_leases()
+if want > 0 then leasing().save_leases() end
 save_sets()
 save_counts()
 if not succeeded then
   -- Ends the tenure at its next call. A repeat would give this call's tokens to other jobs.
   redis.call('HSET', tenure, 'seq', '-1')
-  forget_unqueued(call.jobs)
+  if jobs then queueing().forget_unqueued(jobs) end
   error(failure, 0)
 end
-save_hosts()
+if is_leasing then leasing().save_hosts() end
 return answer(reply)

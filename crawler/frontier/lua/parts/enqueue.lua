@@ -7,8 +7,8 @@
 -- Returns the positions, from 0, of the jobs that were already known, and of those that `has_hung`.
 local FIELDS = 8
 
-local function is_new(set, member, extras)
-  if not add(set, member) then return false end
+-- For a job that is new to its set.
+local function is_wanted(member, extras)
   if extras.revisit and redis.call('HEXISTS', key.revisits, member) == 1 then return false end
   return not extras.job_id
          or redis.call('SET', key.job_id(extras.job_id), 1, 'NX', 'PX', call.job_id_ttl)
@@ -45,8 +45,8 @@ local function already_known(jobs)
   for at = 1, #jobs, FIELDS do
     local member, kind, _, _, _, _, _, extras = unpack(jobs, at, at + FIELDS - 1)
     local set = set_of(kind)
-    local is_wanted = extras and (extras.follower or (extras.claim and contains(set, extras.claim)))
-    if not is_wanted and contains(set, member) then known[#known + 1] = (at - 1) / FIELDS end
+    local has_effect = extras and (extras.follower or (extras.claim and contains(set, extras.claim)))
+    if not has_effect and contains(set, member) then known[#known + 1] = (at - 1) / FIELDS end
   end
   return known
 end
@@ -66,7 +66,7 @@ local function enqueue(jobs, any_replayed)
       hung[#hung + 1] = position
     elseif extras.claim then
       is_taken = rare().is_claimed(set, member, extras.claim, kind == 0 and id)
-    elseif is_new(set, member, extras) and not is_replayed then
+    elseif add(set, member) and (extras == none or is_wanted(member, extras)) and not is_replayed then
       local entry, row = id .. header .. payload, gathered[host]
       is_taken, unqueued[#unqueued + 1] = true, at
       if extras.dead then

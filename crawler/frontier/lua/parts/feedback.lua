@@ -97,15 +97,30 @@ end
 
 -- In place of a report may stand its host alone, for a success with nothing else to tell.
 local function release_all(reports)
-  local names, success = {}, {answered = true, ok = true}
-  for i = 1, #reports do names[i] = type(reports[i]) == 'table' and reports[i].host or reports[i] end
+  -- By host, the count of its reports if they are all such, and then whether they are dealt with.
+  local names, successes = {}, {}
+  for i = 1, #reports do
+    local name = type(reports[i]) == 'table' and reports[i].host or reports[i]
+    names[i], successes[name] = name, name == reports[i] and successes[name] ~= false and (successes[name] or 0) + 1
+  end
   fetch_hosts(names, #names)
+  for name, count in next, successes do successes[name] = count and free_plain(name, count) end
   for i = 1, #reports do
     local name = names[i]
-    if reports[i] ~= name then
-      release(name, reports[i])
-    elseif not free_plain(name) then
-      release(name, success)
+    if not successes[name] then release(name, name == reports[i] and {answered = true, ok = true} or reports[i]) end
+  end
+end
+
+-- The hosts that have had permits back may have room again. A plain one waits only if it was full.
+local function wake()
+  local scores = {}
+  for name in next, hosts do scores[#scores + 1], scores[#scores + 2] = now_digits, name end
+  for name, change in next, patched do
+    if change == 'reopened' then scores[#scores + 1], scores[#scores + 2] = now_digits, name end
+  end
+  for first = 1, #scores, 2000 do
+    for _, pool in ipairs(redis.call('SMEMBERS', key.pools)) do
+      redis.call('ZADD', key.ready(pool), 'XX', 'LT', unpack(scores, first, math.min(first + 1999, #scores)))
     end
   end
 end

@@ -9,7 +9,6 @@ local key = {
   policy = function(id) return shard .. 'policy:' .. id end,
   holds = shard .. 'holds',
   held_origins = shard .. 'held_origins',
-  solo_wait = crawl .. 'solo_wait',
 
   lanes = function(pool, host) return crawl .. 'lanes:' .. pool .. '|' .. host end,
   leases = function(owner) return crawl .. 'leases:' .. owner end,
@@ -27,28 +26,9 @@ local key = {
   job_id = function(digest) return crawl .. 'job_id:' .. digest end,
   seen = function(generation) return crawl .. 'seen:' .. generation end,
   tenure = function(owner) return crawl .. 'session:' .. owner end,
-
-  dead = crawl .. 'dead',
-  delayed = crawl .. 'delayed',
-  drainer = crawl .. 'drainer',
-  followers = crawl .. 'followers',
-  followers_due = crawl .. 'followers_due',
-  garbage = crawl .. 'garbage',
-  level = crawl .. 'level',
-  local_owners = crawl .. 'local_owners',
-  owners = crawl .. 'owners',
-  paused = crawl .. 'paused',
-  pools = crawl .. 'pools',
-  replayed = crawl .. 'replayed',
-  revisit_due = crawl .. 'revisit_due',
-  revisits = crawl .. 'revisits',
-  room = crawl .. 'room',
-  run = crawl .. 'run',
-  run_ends = crawl .. 'run_ends',
-  skips = crawl .. 'skips',
-  tally = crawl .. 'tally',
-  visits = crawl .. 'visits',
-  visits_turn = crawl .. 'visits_turn',
-  worker_info = crawl .. 'worker_info',
-  workers = crawl .. 'workers',
 }
+-- Any other, such as `key.dead`, is one that a crawl has once. A call names only a few of them.
+setmetatable(key, {__index = function(_, name)
+  key[name] = crawl .. name
+  return key[name]
+end})

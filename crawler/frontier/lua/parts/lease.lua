@@ -134,6 +134,7 @@ end
 -- `due` is when the first delayed job is.
 local function lease(reply, due, is_plain)
   local all_pools = redis.call('SMEMBERS', key.pools)
+  reply.leases, reply.permits, reply.marks = leases, permits, marks
   if call.ending then return odd().lease_to_skip(all_pools) end
   if not is_plain and redis.call('EXISTS', key.run_ends, key.paused) > 0 then
     -- The caller's next heartbeat tells it why.
@@ -170,30 +171,4 @@ local function lease(reply, due, is_plain)
     if ready then due = math.min(due or math.huge, ready - LOOKAHEAD / 2) end
   end
   reply.due = due and due - now
-end
-
--- The hosts that have had permits back may have room again. A plain one waits only if it was full.
-local function wake()
-  local scores = {}
-  for name in next, hosts do scores[#scores + 1], scores[#scores + 2] = now_digits, name end
-  for name, change in next, patched do
-    if change == 'reopened' then scores[#scores + 1], scores[#scores + 2] = now_digits, name end
-  end
-  for first = 1, #scores, 2000 do
-    for _, pool in ipairs(redis.call('SMEMBERS', key.pools)) do
-      redis.call('ZADD', key.ready(pool), 'XX', 'LT', unpack(scores, first, math.min(first + 1999, #scores)))
-    end
-  end
-end
-
--- A permit without a job, or a new start for a permit that is already held.
--- Answers {permit} or {false, time until the host may be asked again, what holds it}.
-local function ask(name, has_permit)
-  local host = load_host(name)
-  if held_until(host) > now then
-    return {false, held_until(host) - now, host.state.gave_up and 'down' or 'pause'}
-  end
-  if has_permit then return {take_start(host, next_start(host))} end
-  local permit, again = take_permit(host, 'inline', 1)
-  return permit and {permit} or {false, again - now, ''}
 end

@@ -146,3 +146,15 @@ local function free_permit(host)
     host.state.holders[call.owner], host.busy = held > 1 and held - 1 or nil, host.busy - 1
   end
 end
+
+-- A permit without a job, or a new start for a permit that is already held.
+-- Answers {permit} or {false, time until the host may be asked again, what holds it}.
+local function ask(name, has_permit)
+  local host = load_host(name)
+  if held_until(host) > now then
+    return {false, held_until(host) - now, host.state.gave_up and 'down' or 'pause'}
+  end
+  if has_permit then return {take_start(host, next_start(host))} end
+  local permit, again = take_permit(host, 'inline', 1)
+  return permit and {permit} or {false, again - now, ''}
+end

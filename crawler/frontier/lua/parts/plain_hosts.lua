@@ -50,11 +50,11 @@ local function take_plain(name, held, grants, taker)
   fetched[name], patched[name] = join_plain(held, grants, starts[taker]), true
 end
 
--- Frees a permit after a success. False if the host is not plain.
-local function free_plain(name)
+-- Frees permits after as many successes. False if the host is not plain.
+local function free_plain(name, count)
   local held, concurrency, grants, start = read_plain(name)
-  if not held or held == 0 then return false end
-  fetched[name] = join_plain(held - 1, grants, string.sub(fetched[name], start))
+  if not held or held < count then return false end
+  fetched[name] = join_plain(held - count, grants, string.sub(fetched[name], start))
   patched[name] = held >= concurrency and 'reopened' or patched[name] or true
   return true
 end

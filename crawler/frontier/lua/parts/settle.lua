@@ -67,9 +67,3 @@ local function settle(answers, any_replayed)
   end
   if #visits > 0 then redis.call('XADD', key.visits, '*', 'visits', table.concat(visits)) end
 end
-
-local function reap()
-  for _, owner in ipairs(redis.call('ZRANGEBYSCORE', key.owners, '-inf', now_digits, 'LIMIT', '0', '4')) do
-    rare().end_tenure(owner, rare().expire)
-  end
-end
