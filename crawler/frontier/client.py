@@ -18,7 +18,7 @@ from typing import Any, Unpack
 from crawler.frontier.batches import JOB_BYTES, JOBS_A_CALL, job_bytes, jobs_in_call
 from crawler.frontier.budget import PageBudget
 from crawler.frontier.crawl import Crawl
-from crawler.frontier.jobs import NewJob, StoredJob
+from crawler.frontier.jobs import NewJob
 from crawler.frontier.keys import shard_index
 from crawler.frontier.leases import (
     Lease,
@@ -116,7 +116,7 @@ class FrontierClient:
     def _begin(self) -> None:
         self.owner = f"{self.worker}/{uuid.uuid4().hex[:6]}"
         for shard in self._shards:
-            shard.seq, shard.confirmed = 0, 0
+            shard.seq = shard.confirmed = shard.renewed = 0
             shard.synced_at = shard.news_at = -math.inf
 
     async def take_over(self, owner: str) -> None:
@@ -470,6 +470,7 @@ class FrontierClient:
             shard,
             jobs=[field for job in jobs for field in job.wire()],
             paid=is_paid,
+            renewed=shard.renewed,
             answers=[shortened(answer) for answer in shard.answers[:answer_count]],
             releases=releases,
             asks=[ask[:2] for ask in asks],
@@ -489,6 +490,7 @@ class FrontierClient:
             return status
         now = shard.synced_at = monotonic()
         shard.confirmed, shard.news_at = shard.seq, sent_at
+        shard.renewed = reply.get("renewed", shard.renewed)
         # The least of late, so that it follows a failover to a more distant server.
         self.round_trip = min(self.round_trip * 1.05 + 0.0001, now - sent_at)
         doubt = now - sent_at - self.round_trip

@@ -208,7 +208,10 @@ class RedisConnection:
     async def call(
         self, name: str, routing: Sequence[str], arguments: dict[str, Any], durable: bool = False
     ) -> dict[bytes, Any]:
-        """Run a script. Text in the answer comes back as bytes, and an empty map as a list."""
+        """Run a script. Text in the answer comes back as bytes, and an empty map as a list.
+
+        A script may answer with a list beside the map, which comes back as ``attached``.
+        """
         script = scripts.load(name)
         named = (*routing, cluster.absent_key(routing[-1])) if self.is_cluster else routing
         send = self._send_and_wait if durable and self._replicas else self.client.execute_command
@@ -229,7 +232,11 @@ class RedisConnection:
                 # Redis 7.0 does not say which key.
                 raise refusals.forbidden(self.address, f"{error}, for {routing[0]}") from None
 
-        reply: dict[bytes, Any] = msgpack.unpackb(await self.persist(attempt), raw=True)
+        answer = await self.persist(attempt)
+        packed, attached = answer if isinstance(answer, list) else (answer, None)
+        reply: dict[bytes, Any] = msgpack.unpackb(packed, raw=True)
+        if attached:
+            reply[b"attached"] = attached
         if now := reply.get(b"now"):
             self._offset = now / 1000 - time.time()
         return reply

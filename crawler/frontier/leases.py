@@ -65,11 +65,12 @@ class Lease:
 
     @classmethod
     def read_all(cls, reply: ExchangeReply, owner: str, now: float, doubt: float) -> list["Lease"]:
-        leases, flat, marks = [], reply.get("leases", []), dict(reply.get("marks", ()))
-        for token, packed, row in zip(flat[::2], flat[1::2], reply.get("permits", ()), strict=True):
-            job, mark = StoredJob.unpack(packed), marks.get(token, b"").decode()
+        leases, marks = [], dict(reply.get("marks", ()))
+        granted = zip(reply.get("attached", ()), reply.get("permits", ()), strict=True)
+        for token, (packed, row) in enumerate(granted, reply.get("first_token", 0)):
+            job, mark = StoredJob.unpack(packed), marks.get(b"%d" % token, b"").decode()
             permit = Permit.read(row, job.host, owner, now, doubt) if row else None
-            leases.append(cls(int(token), owner, job, permit, mark == SOLO, mark == SUSPECT))
+            leases.append(cls(token, owner, job, permit, mark == SOLO, mark == SUSPECT))
         return leases
 
     @property

@@ -16,8 +16,9 @@ class ExchangeReply(TypedDict):
 
     status: bytes
     known: list[int]
-    #: These three are described in ``lua/parts/lease.lua``.
-    leases: NotRequired[list[bytes]]
+    #: These four are described in ``lua/parts/lease.lua``.
+    attached: NotRequired[list[bytes]]
+    first_token: NotRequired[int]
     permits: NotRequired[list[PermitRow | Literal[False]]]
     marks: NotRequired[LuaMap]
     asked: NotRequired[list[tuple[PermitRow | Literal[False], float, bytes]]]
@@ -26,6 +27,7 @@ class ExchangeReply(TypedDict):
     due: NotRequired[float]
     drain: NotRequired[bool]
     suspects: NotRequired[bool]
+    renewed: NotRequired[int]
     withheld: NotRequired[int]
 
 

@@ -30,6 +30,8 @@ class Shard:
     keys: Keys
     seq: int = 0
     confirmed: int = 0
+    #: When Redis last renewed the tenure, in milliseconds on its own clock.
+    renewed: int = 0
     jobs: list[NewJob] = field(default_factory=list)
     #: New jobs that Redis had no memory for.
     refused: list[NewJob] = field(default_factory=list)

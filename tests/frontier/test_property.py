@@ -78,7 +78,13 @@ class Model:
             self.tally["retried:why"] += 1
         elif outcome in {"done", "skip", "dead"}:
             self.tally[ENDS[outcome]] += 1
+        if outcome == "done" and self.random.random() < 0.5:
+            return str(lease.token)
         return [lease.token, outcome, details]
+
+    def _release(self, permit):
+        share = self.random.random()
+        return permit.host if share > 0.6 else release_of(permit) | {"unused": share < 0.3}
 
     def _expire(self, lease):
         self.expiries[lease.job.id] += 1
@@ -111,7 +117,7 @@ class Model:
             host,
             new=new,
             answers=answers,
-            releases=[release_of(one) | {"unused": self.random.random() < 0.3} for one in freed],
+            releases=[self._release(one) for one in freed],
             want=self.random.choice([0, 1, 2, 8]),
             empty_handed=self.random.random() < 0.8,
             reap=reap,

@@ -2,6 +2,6 @@
 --@include call keys counts sets queues policy deliveries letters fates followers outcomes
 redis.call('DEL', key.room)  -- A first write that passes on a full Redis.
 end_tenure(call.owner, hand_back)
-renew_policy()
+renew_policy(0)
 save_counts()
 return cmsgpack.pack({now = now})

@@ -97,17 +97,18 @@ end
 
 -- In place of a report may stand its host alone, for a success with nothing else to tell.
 local function release_all(reports)
-  -- By host, the count of its reports if they are all such, and then whether they are dealt with.
-  local names, successes = {}, {}
+  -- A host with only such reports can take them all at once. Beside others, their order matters.
+  local names, successes, success = {}, {}, {answered = true, ok = true}
   for i = 1, #reports do
     local name = type(reports[i]) == 'table' and reports[i].host or reports[i]
-    names[i], successes[name] = name, name == reports[i] and successes[name] ~= false and (successes[name] or 0) + 1
+    local is_bare = name == reports[i] and successes[name] ~= false
+    names[i], successes[name] = name, is_bare and (successes[name] or 0) + 1
   end
   fetch_hosts(names, #names)
   for name, count in next, successes do successes[name] = count and free_plain(name, count) end
   for i = 1, #reports do
     local name = names[i]
-    if not successes[name] then release(name, name == reports[i] and {answered = true, ok = true} or reports[i]) end
+    if not successes[name] then release(name, name == reports[i] and success or reports[i]) end
   end
 end
 
@@ -115,8 +116,8 @@ end
 local function wake()
   local scores = {}
   for name in next, hosts do scores[#scores + 1], scores[#scores + 2] = now_digits, name end
-  for name, change in next, patched do
-    if change == 'reopened' then scores[#scores + 1], scores[#scores + 2] = now_digits, name end
+  for name, was_full in next, patched do
+    if was_full then scores[#scores + 1], scores[#scores + 2] = now_digits, name end
   end
   for first = 1, #scores, 2000 do
     for _, pool in ipairs(redis.call('SMEMBERS', key.pools)) do

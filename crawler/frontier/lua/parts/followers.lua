@@ -96,8 +96,8 @@ end
 
 local function has_open_jobs()
   local level = redis.call('HMGET', key.level, 'queued', 'leased')
-  local open = (tonumber(level[1]) or 0) + (changes.level.queued or 0)
-               + (tonumber(level[2]) or 0) + (changes.level.leased or 0)
+  local open = (tonumber(level[1]) or 0) + (tonumber(level[2]) or 0) + (changes.level.leased or 0)
+  for _, by in pairs(queued) do open = open + by end
   return open + redis.call('ZCARD', key.delayed) + redis.call('ZCOUNT', key.local_owners, now, '+inf') > 0
 end
 

@@ -1,12 +1,14 @@
--- Hands out jobs that politeness allows now. `leases` has each one's token and packed job in turn.
--- `permits` has its permit: a row, the number of the grant alone if there is no wait and no gap, or
--- false if the job is doomed (its host was given up, or the run is ending). `marks` has the suffix of
--- a suspect's queue, by its token.
+-- Hands out jobs that politeness allows now. They go into `attached`, packed, and their tokens count
+-- up from the answer's `first_token`. `permits` has each one's permit: a row, the number of the grant
+-- alone if there is no wait and no gap, or false if the job is doomed (its host was given up, or the
+-- run is ending). `marks` has the suffix of a suspect's queue, by its token.
 local HUNGRY_FOR, PAUSE_POLL = 300, 1000
--- Bounds one answer, which Redis also keeps until the caller's next call.
+-- Bounds one answer.
 local bytes_left = 4 * 1024 * 1024
-local leases, permits, marks, leased_by_pool, any_paused = {}, {}, {}, {}, false
-local leased = 0
+-- One command takes up to this many jobs, if so many of the last one's size would fit.
+local AT_ONCE = 8
+-- `unsaved` has each token and its job, for `save_leases`.
+local unsaved, permits, marks, leased, any_paused = {}, {}, {}, 0, false
 
 -- The permit for the host's next job, or false if that job is doomed, and for a troubled host the
 -- choice of that job. Otherwise nil, and when to try again.
@@ -22,52 +24,69 @@ local function permit_for_next(host, queue, priority, rivals)
   return permit, again, choice
 end
 
+-- The last job that was leased: one table serves for packing them all.
+local job = {false, false, false, false}
+
+-- Leases `entries`, whose permits are noted already.
+local function hand_out(pool, suffix, name, lane, entries)
+  job[HOST], job[POOL], job[PRIORITY] = name, pool, lane < -ASIDE and trouble().priority_of(lane) or lane
+  for i = 1, #entries do
+    local token = digits(first_token + leased)
+    job[ENTRY], leased, bytes_left = entries[i], leased + 1, bytes_left - #entries[i]
+    local packed = cmsgpack.pack(job)
+    unsaved[2 * leased - 1], unsaved[2 * leased], attached[leased] = token, packed, packed
+    if suffix ~= '' and permits[leased] then marks[token] = suffix end
+  end
+  queued[pool] = (queued[pool] or 0) - #entries
+end
+
 -- Takes up to `quota` jobs of one host. Returns when it is next due, or nothing if it has no more.
 local function lease_from(pool, suffix, name, quota, rivals)
-  local queue, host = pool .. suffix, nil
-  local held, concurrency, grants = read_plain(name)
-  if call.ending or not held or held + quota - 1 >= concurrency / rivals then host = load_host(name) end
-  local priority, taken, lane, left = top_priority(queue, name), 0, nil, nil
+  local queue, held, grants = pool .. suffix, nil, nil
+  if not call.ending then held, grants = plain_room(name, quota, rivals) end
+  local host = not held and load_host(name)
+  local priority, taken = top_priority(queue, name), 0
   while priority and taken < quota and bytes_left > 0 do
-    local permit, again, choice, entry, own
-    if host then
-      permit, again, choice = permit_for_next(host, queue, priority, rivals)
-      if permit == nil then return again end
-    else
-      permit = grants + taken + 1
-    end
-    if choice then
-      own = trouble().take_choice(host, queue, choice)
-      entry = pop(queue, name, own)
-      priority, lane = top_priority(queue, name), nil
-    else
-      if not lane then
-        lane = key.queue(queue, name, priority)
-        left = redis.call('LLEN', lane)
+    local lane = key.queue(queue, name, priority)
+    local left, allowed, permit, again, choice = redis.call('LLEN', lane), 0, nil, nil, nil
+    -- Each job of a troubled host is chosen by itself.
+    local is_single = quota == 1 or not job[ENTRY] or host and is_troubled(host.state)
+    local most = is_single and 1
+        or math.min(quota - taken, left, AT_ONCE, math.ceil(bytes_left / #job[ENTRY]))
+    for _ = 1, most do
+      if host then
+        permit, again, choice = permit_for_next(host, queue, priority, rivals)
+      else
+        permit = grants + taken + allowed + 1
       end
-      entry, own, left = redis.call('LPOP', lane), priority, left - 1
-      if left <= 0 then priority, lane = close_lane(queue, name, priority), nil end
+      if permit == nil then break end
+      allowed = allowed + 1
+      permits[leased + allowed] = permit
     end
-    if own < -ASIDE then own = trouble().priority_of(own) end
-    local token = digits(call.seq * 4096 + leased)
-    taken, leased, bytes_left = taken + 1, leased + 1, bytes_left - #entry
-    leases[2 * leased - 1], leases[2 * leased] = token, cmsgpack.pack({name, pool, own, entry})
-    permits[leased], leased_by_pool[pool] = permit, (leased_by_pool[pool] or 0) + 1
-    if permit and suffix ~= '' then marks[token] = suffix end
+    if allowed == 0 then return again end
+    if choice then
+      local chosen = trouble().take_choice(host, queue, choice)
+      hand_out(pool, suffix, name, chosen, {(pop(queue, name, chosen))})
+      priority = top_priority(queue, name)
+    else
+      hand_out(pool, suffix, name, priority,
+               allowed > 1 and redis.call('LPOP', lane, digits(allowed)) or {redis.call('LPOP', lane)})
+      if allowed == left then priority = close_lane(queue, name, priority) end
+    end
+    if permit == nil then return again end
+    taken = taken + allowed
   end
   if host then return priority and next_start(host) end
-  if taken > 0 then take_plain(name, held + taken, grants + taken, crawl .. queue) end
+  if taken > 0 then take_plain(name, held + taken, grants + taken, queue) end
   return priority and now
 end
 
 -- Call this even if leasing fails: until then the jobs are nowhere in Redis.
 local function save_leases()
-  for first = 1, #leases, 2000 do
-    redis.call('HSET', key.leases(call.owner), unpack(leases, first, math.min(first + 1999, #leases)))
+  for first = 1, #unsaved, 2000 do
+    redis.call('HSET', key.leases(call.owner), unpack(unsaved, first, math.min(first + 1999, #unsaved)))
   end
   count('level', 'leased', leased)
-  count('level', 'queued', -leased)
-  for pool, jobs in pairs(leased_by_pool) do count('level', 'queued:' .. pool, -jobs) end
 end
 
 -- Shares `want` among the hosts that are due, in their order.
@@ -132,11 +151,11 @@ local function own_pools(all_pools)
 end
 
 -- `due` is when the first delayed job is.
-local function lease(reply, due, is_plain)
+local function lease(reply, due, is_ordinary)
   local all_pools = redis.call('SMEMBERS', key.pools)
-  reply.leases, reply.permits, reply.marks = leases, permits, marks
+  reply.first_token, reply.permits, reply.marks = first_token, permits, marks
   if call.ending then return odd().lease_to_skip(all_pools) end
-  if not is_plain and redis.call('EXISTS', key.run_ends, key.paused) > 0 then
+  if not is_ordinary and redis.call('EXISTS', key.run_ends, key.paused) > 0 then
     -- The caller's next heartbeat tells it why.
     if tonumber(redis.call('GET', key.run_ends)) == call.run then return end
     if redis.call('HEXISTS', key.paused, '*') == 1 then return end

@@ -3,7 +3,7 @@
 --   grid, phase   the last start, on an even grid, and the share of jitter that the next one adds
 --   last, tat     the last start; the token bucket's time (GCRA)
 --   served, turn  who had the last permit; who gets the next, until turn_until
---   and what feedback.lua, sections.lua and probes.lua keep.
+--   and what feedback.lua, sections.lua and probes.lua keep. plain_hosts.lua saves it.
 local LOOKAHEAD = 20       -- a permit is handed out at most this long before its start
 local RECHECK = 1000       -- a full host is looked at again then, in case its holder died
 local TURN, TURN_POLL = 300, 50

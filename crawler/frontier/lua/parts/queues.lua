@@ -29,8 +29,7 @@ local function push_all(job, last, front)
       redis.call('SADD', key.pools, job[POOL])
     end
   end
-  count('level', 'queued', entries)
-  count('level', 'queued:' .. job[POOL], entries)
+  queued[job[POOL]] = (queued[job[POOL]] or 0) + entries
 end
 
 local function push(job, front) push_all(job, ENTRY, front) end

@@ -34,7 +34,7 @@ local function exact_part(set, member)
   local index = spread(member) % (2 * set.round)
   if index >= set.parts then index = index - set.round end
   -- Lua turns numbers into text slowly.
-  set.part_names[index] = set.part_names[index] or string.format('%s:%d', set.name, index)
+  set.part_names[index] = set.part_names[index] or set.name .. string.format(':%d', index)
   return set.part_names[index]
 end
 
