@@ -40,7 +40,7 @@ async def test_a_delivery_that_was_not_recorded_counts_once_nothing_else_is_open
             HOST,
             answers=[[one.token, "done"] for one in await owner.lease(1000)],
         )
-        await owner.crawl.redis.client.delete(owner.crawl.home.host(HOST))
+        await owner.crawl.redis.client.delete(owner.crawl.shard_of(HOST).host(HOST))
     await owner.enqueue([job("other"), redirected(1, target)])
     figures = await owner.crawl.figures()
     assert (figures.tally["done"], figures.level["following"]) == (1001, 1)
