@@ -531,6 +531,8 @@ class FrontierClient:
         arguments |= self._wire | {"reap": self.may_reap, "planned": self.is_planned}
         arguments |= {"owner": self.owner, "seq": shard.seq, "random": random.getrandbits(31)}
         arguments |= {"run": self.run.id, "generation": self.run.generation}
+        if "releases" not in arguments and "want" not in arguments:
+            del arguments["breaker"]
         if shard.seq == 1:
             arguments["limits"] = self._terms.limits()
         durable = "jobs" in arguments or "answers" in arguments

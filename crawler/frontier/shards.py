@@ -14,7 +14,7 @@ from crawler.frontier.overflow import Answer
 
 FASTEST_POLL, IDLE_POLL = 0.005, 0.1
 #: Shards with plenty of work are asked once in this many rounds, for as many times more.
-TURNS = 4
+TURNS = 8
 _SUCCESS = {"answered": True, "ok": True}
 
 

@@ -50,7 +50,7 @@ local function answer(reply)
   reply.now = now
   local packed = cmsgpack.pack(reply)
   redis.call('HSET', tenure, 'seq', digits(call.seq), 'reply', packed)
-  return {packed, attached}
+  return attached[1] and {packed, attached} or packed
 end
 
 local function answer_again(packed)
