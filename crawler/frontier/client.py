@@ -44,10 +44,6 @@ FRESH_FOR = 0.25
 #: Bytes of new jobs that Redis does not have yet: above the first, whatever yields many of them
 #: waits, and above the second the worker leases no more.
 LARGE_BACKLOG, LARGEST_BACKLOG = 2**20, 32 * 2**20
-#: A Redis that is full again within this time has been full all along.
-ROOM_FOR = 30
-#: A full Redis that has taken no job and no answer for this long is said to hold the crawl.
-STILL_FOR = 10
 
 Divert = Callable[[list[NewJob]], Awaitable[list[NewJob]]]
 
@@ -100,8 +96,6 @@ class FrontierClient:
         #: How many of each shard's answers have all their jobs in Redis since the last round.
         self._cleared: dict[Shard, int] = {}
         self._sent_bytes = 0
-        self._refused_at = -math.inf
-        self._moved_at, self._still_for = 0.0, STILL_FOR
         self._draining_until = 0.0
         self._late_at = math.inf
         self._leaving = False
@@ -279,7 +273,9 @@ class FrontierClient:
         lost = bool(statuses & {b"lost", b"stale"})
         if lost:
             await self._restart(stale=b"stale" in statuses, run=run)
-        self._note_room()
+        refused = sum(len(shard.refused) for shard in self._shards)
+        if self.overflow is not None and self.overflow.review(refused):
+            self.overflow = None
         for refreshed in refreshes:
             if not refreshed.done():
                 refreshed.set_result(None)
@@ -495,10 +491,8 @@ class FrontierClient:
         self.round_trip = min(self.round_trip * 1.05 + 0.0001, now - sent_at)
         doubt = now - sent_at - self.round_trip
         self._note_sent(jobs)
-        if jobs or answer_count:
-            self._moved_at = now
-        if jobs and not is_paid and self.overflow is not None:
-            self.overflow.note_room()
+        if (jobs or answer_count) and self.overflow is not None:
+            self.overflow.note_progress(had_room=bool(jobs) and not is_paid)
         del queue[:job_count], shard.answers[:answer_count]
         del shard.releases[: len(releases)], shard.asks[: len(asks)]
         self.placed_jobs += sum(job.is_placed for job in jobs)
@@ -565,7 +559,6 @@ class FrontierClient:
         """Redis had no memory for ``jobs``, the first of ``queue``. It had the ``known`` ones."""
         if self.overflow is None:
             self.overflow = self._begin_overflow()
-        self._refused_at = monotonic()
         for position in known:
             jobs[position].was_known = True
         self.known_jobs += len(known)
@@ -592,24 +585,7 @@ class FrontierClient:
                 overflow.hold(answer, None, shard.answers)
             shard.answers.clear()
         self.holder.on_full()
-        self._moved_at, self._still_for = monotonic(), STILL_FOR
         return overflow
-
-    def _note_room(self) -> None:
-        if self.is_full and (still_for := monotonic() - self._moved_at) > self._still_for:
-            # Later each time, or a slow host would have it said after every page.
-            self._still_for *= 4
-            logger.error(
-                "This worker has finished nothing for %d s: Redis has no memory for %d new jobs, "
-                "and none of the jobs that it has would free any. Nothing is lost, and it goes on "
-                "once there is room. Raise maxmemory, or free memory with `fleet dead purge`.",
-                still_for,
-                sum(len(shard.refused) for shard in self._shards),
-            )
-        is_calm = self.overflow is not None and monotonic() - self._refused_at > ROOM_FOR
-        if is_calm and not (self.is_full or len(self.overflow or ())):
-            logger.info("Redis has room again.")
-            self.overflow = None
 
     async def _end(self) -> None:
         calls = (

@@ -1,14 +1,18 @@
 """Which answers, and which new jobs, may go to a Redis that has refused new jobs."""
 
 import heapq
+import logging
 from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Any
 
 from crawler.frontier.jobs import NewJob
 from crawler.frontier.keys import shard_index
 from crawler.frontier.leases import Lease, LeaseOutcome
+
+logger = logging.getLogger(__name__)
 
 #: A lease's token, outcome and details, as ``lua/parts/settle.lua`` reads them.
 Answer = list[Any]
@@ -18,6 +22,10 @@ Answer = list[Any]
 QUEUED_BYTES, LASTING_BYTES, HOST_BYTES = 24, 24, 1024
 #: Another worker may have filled what this one freed, so it counts on no more than this.
 MOST_CREDIT = 512 * 1024
+#: A Redis that is full again within this time has been full all along.
+ROOM_FOR = 30
+#: A full Redis that has taken no job and no answer for this long is said to hold the crawl.
+STILL_FOR = 10
 
 
 @dataclass(order=True)
@@ -59,6 +67,8 @@ class Overflow:
         self._vague: deque[_HeldAnswer] = deque()
         #: The bytes that were freed on each shard since Redis last had room, and not yet spent.
         self._credit: Counter[int] = Counter()
+        self._refused_at = self._moved_at = monotonic()
+        self._still_for = STILL_FOR
 
     def __len__(self) -> int:
         return len(self._held)
@@ -78,15 +88,35 @@ class Overflow:
 
     def note_refused(self, jobs: Iterable[NewJob]) -> None:
         self._refused.update(map(id, jobs))
+        self._refused_at = monotonic()
 
     def note_sent(self, jobs: Iterable[NewJob]) -> None:
         for job in jobs:
             self._unsent.pop(id(job), None)
             self._refused.discard(id(job))
 
-    def note_room(self) -> None:
-        """Redis took new jobs by itself, into the memory that was freed."""
-        self._credit.clear()
+    def note_progress(self, had_room: bool) -> None:
+        """Redis took jobs or answers. It ``had_room`` if it took new jobs by itself."""
+        self._moved_at = monotonic()
+        if had_room:
+            self._credit.clear()
+
+    def review(self, refused: int) -> bool:
+        """Say so if ``refused`` jobs hold the crawl up. True once Redis is no longer full."""
+        if refused and (still_for := monotonic() - self._moved_at) > self._still_for:
+            # Later each time, or a slow host would have it said after every page.
+            self._still_for *= 4
+            logger.error(
+                "This worker has finished nothing for %d s: Redis has no memory for %d new jobs, "
+                "and none of the jobs that it has would free any. Nothing is lost, and it goes on "
+                "once there is room. Raise maxmemory, or free memory with `fleet dead purge`.",
+                still_for,
+                refused,
+            )
+        if refused or self._held or monotonic() - self._refused_at <= ROOM_FOR:
+            return False
+        logger.info("Redis has room again.")
+        return True
 
     def hold(self, answer: Answer, lease: Lease | None, outbox: list[Answer]) -> None:
         """Keep ``answer`` until ``release`` can put it in ``outbox``."""
