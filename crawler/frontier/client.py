@@ -18,7 +18,7 @@ from typing import Any, Unpack
 from crawler.frontier.batches import JOB_BYTES, JOBS_A_CALL, job_bytes, jobs_in_call
 from crawler.frontier.budget import PageBudget
 from crawler.frontier.crawl import Crawl
-from crawler.frontier.jobs import NewJob, StoredJob
+from crawler.frontier.jobs import NewJob
 from crawler.frontier.keys import shard_index
 from crawler.frontier.leases import (
     Lease,
@@ -32,7 +32,7 @@ from crawler.frontier.leases import (
 from crawler.frontier.overflow import Overflow
 from crawler.frontier.replies import ExchangeReply
 from crawler.frontier.runs import Run
-from crawler.frontier.shards import FASTEST_POLL, IDLE_POLL, Shard
+from crawler.frontier.shards import FASTEST_POLL, IDLE_POLL, Shard, shares, shortened
 
 logger = logging.getLogger(__name__)
 
@@ -44,10 +44,6 @@ FRESH_FOR = 0.25
 #: Bytes of new jobs that Redis does not have yet: above the first, whatever yields many of them
 #: waits, and above the second the worker leases no more.
 LARGE_BACKLOG, LARGEST_BACKLOG = 2**20, 32 * 2**20
-#: A Redis that is full again within this time has been full all along.
-ROOM_FOR = 30
-#: A full Redis that has taken no job and no answer for this long is said to hold the crawl.
-STILL_FOR = 10
 
 Divert = Callable[[list[NewJob]], Awaitable[list[NewJob]]]
 
@@ -100,8 +96,6 @@ class FrontierClient:
         #: How many of each shard's answers have all their jobs in Redis since the last round.
         self._cleared: dict[Shard, int] = {}
         self._sent_bytes = 0
-        self._refused_at = -math.inf
-        self._moved_at, self._still_for = 0.0, STILL_FOR
         self._draining_until = 0.0
         self._late_at = math.inf
         self._leaving = False
@@ -116,7 +110,7 @@ class FrontierClient:
     def _begin(self) -> None:
         self.owner = f"{self.worker}/{uuid.uuid4().hex[:6]}"
         for shard in self._shards:
-            shard.seq, shard.confirmed = 0, 0
+            shard.seq = shard.confirmed = shard.renewed = 0
             shard.synced_at = shard.news_at = -math.inf
 
     async def take_over(self, owner: str) -> None:
@@ -279,7 +273,9 @@ class FrontierClient:
         lost = bool(statuses & {b"lost", b"stale"})
         if lost:
             await self._restart(stale=b"stale" in statuses, run=run)
-        self._note_room()
+        refused = sum(len(shard.refused) for shard in self._shards)
+        if self.overflow is not None and self.overflow.review(refused):
+            self.overflow = None
         for refreshed in refreshes:
             if not refreshed.done():
                 refreshed.set_result(None)
@@ -331,7 +327,10 @@ class FrontierClient:
         if self.divert:
             owed = await self._divert(owed, self.divert)
         if not is_urgent and self._can_overlap(owed, cleared):
-            return await self._send_overlapped(owed, answerable, cleared)
+            # One call a shard instead of two: this round's jobs, with the last round's answers.
+            if (statuses := await self._call_due(owed, cleared, everywhere=False)) == {b"ok"}:
+                self._cleared = {s: count - cleared.get(s, 0) for s, count in answerable.items()}
+            return statuses
         if self.is_full:
             statuses = set(await asyncio.gather(*map(self._send_refused, self._shards)))
             if statuses - {b"ok", b"full"}:
@@ -353,15 +352,21 @@ class FrontierClient:
             answerable = {shard: len(shard.answers) for shard in self._shards}
         if len(self._shards) > 1 and (statuses := await self._send_local_ends(answerable)):
             return statuses
+        return await self._call_due(owed, answerable, everywhere)
+
+    async def _call_due(
+        self, jobs: dict[Shard, int], answers: dict[Shard, int], everywhere: bool
+    ) -> set[bytes]:
+        """Send so many of each shard's jobs and answers, and ask for work where some may be."""
         want, waiting, now = self._want(), self._waiting(), monotonic()
         due = [s for s in self._shards if everywhere or self._due(s, want > 0, waiting) <= now]
-        share = min(math.ceil(want / max(len(due), 1)), LEASES_A_CALL)
-        calls = [
-            self._send_rest(s, owed[s], answerable[s], share)
-            if everywhere or self._sync_due(s, waiting) <= now
-            else self._poll(s, share)
-            for s in due
-        ]
+        calls = []
+        for shard, share in shares(due, want, in_turns=not everywhere).items():
+            asked = min(share, LEASES_A_CALL)
+            if everywhere or self._sync_due(shard, waiting) <= now:
+                calls.append(self._send_rest(shard, jobs[shard], answers.get(shard, 0), asked))
+            elif asked:
+                calls.append(self._poll(shard, asked))
         if len(calls) == 1:
             return {await calls[0]}
         return set(await asyncio.gather(*calls))
@@ -376,24 +381,6 @@ class FrontierClient:
         return all(
             s.fits_a_call(owed[s], cleared.get(s, 0)) and not s.has_local_ends() for s in owed
         )
-
-    async def _send_overlapped(
-        self, owed: dict[Shard, int], answerable: dict[Shard, int], cleared: dict[Shard, int]
-    ) -> set[bytes]:
-        """One call a shard instead of two: this round's jobs, with the last round's answers."""
-        want, waiting, now = self._want(), self._waiting(), monotonic()
-        due = [s for s in self._shards if self._due(s, want > 0, waiting) <= now]
-        share = min(math.ceil(want / len(due)), LEASES_A_CALL)
-        sent = {s: cleared.get(s, 0) for s in due}
-        calls = [
-            self._send(s, owed[s], sent[s], share)
-            if self._sync_due(s, waiting) <= now
-            else self._poll(s, share)
-            for s in due
-        ]
-        if (statuses := set(await asyncio.gather(*calls))) == {b"ok"}:
-            self._cleared = {s: answerable[s] - sent[s] for s in due}
-        return statuses
 
     async def _send_local_ends(self, answerable: dict[Shard, int]) -> set[bytes]:
         """Send these answers before their parents', which may go to other shards.
@@ -477,9 +464,10 @@ class FrontierClient:
         sent_at, takes_suspect = monotonic(), shard is self._suspects_from
         reply = await self._call(
             shard,
-            jobs=[job.wire() for job in jobs],
+            jobs=[field for job in jobs for field in job.wire()],
             paid=is_paid,
-            answers=shard.answers[:answer_count],
+            renewed=shard.renewed,
+            answers=[shortened(answer) for answer in shard.answers[:answer_count]],
             releases=releases,
             asks=[ask[:2] for ask in asks],
             want=want,
@@ -489,7 +477,7 @@ class FrontierClient:
             has_suspect=not takes_suspect or self.holder.has_suspect(),
             has_locals=self._has_locals,
             draining=sent_at < self._draining_until,
-            reap=self.may_reap,
+            ending=bool(self.skips_as),
         )
         status = reply["status"]
         if status == b"full":
@@ -498,14 +486,13 @@ class FrontierClient:
             return status
         now = shard.synced_at = monotonic()
         shard.confirmed, shard.news_at = shard.seq, sent_at
+        shard.renewed = reply.get("renewed", shard.renewed)
         # The least of late, so that it follows a failover to a more distant server.
         self.round_trip = min(self.round_trip * 1.05 + 0.0001, now - sent_at)
         doubt = now - sent_at - self.round_trip
         self._note_sent(jobs)
-        if jobs or answer_count:
-            self._moved_at = now
-        if jobs and not is_paid and self.overflow is not None:
-            self.overflow.note_room()
+        if (jobs or answer_count) and self.overflow is not None:
+            self.overflow.note_progress(had_room=bool(jobs) and not is_paid)
         del queue[:job_count], shard.answers[:answer_count]
         del shard.releases[: len(releases)], shard.asks[: len(asks)]
         self.placed_jobs += sum(job.is_placed for job in jobs)
@@ -515,17 +502,17 @@ class FrontierClient:
         for position in reply.get("hung", ()):
             # Its worker drops a local request only as a duplicate.
             jobs[position].filtered = True
-        for (host, renew, future), row in zip(asks, reply["asked"], strict=True):
+        for (host, renew, future), row in zip(asks, reply.get("asked", ()), strict=True):
             if row[0]:
                 permit = Permit.read(row[0], host, self.owner, now, doubt)
                 permit.is_renewal = renew
                 future.set_result(permit)
             else:
                 future.set_result(Refusal(row[1] / 1000, row[2].decode()))
-        for held, wait in reply["holds"]:
+        for held, wait in reply.get("holds", ()):
             self.holder.on_hold(held.decode(), wait / 1000)
         if want:
-            self._take_leases(shard, reply, now, doubt)
+            self._take_leases(shard, reply, want, now, doubt)
         elif jobs or releases or answer_count:
             shard.poll_at = 0
         return status
@@ -533,30 +520,29 @@ class FrontierClient:
     async def _call(self, shard: Shard, **arguments: Any) -> ExchangeReply:
         assert self.run is not None
         shard.seq += 1
-        arguments |= self._wire
+        # Redis pays for each field that it reads.
+        arguments = {name: value for name, value in arguments.items() if value}
+        arguments |= self._wire | {"reap": self.may_reap, "planned": self.is_planned}
         arguments |= {"owner": self.owner, "seq": shard.seq, "random": random.getrandbits(31)}
         arguments |= {"run": self.run.id, "generation": self.run.generation}
-        arguments |= {"planned": self.is_planned, "ending": bool(self.skips_as)}
+        if "releases" not in arguments and "want" not in arguments:
+            del arguments["breaker"]
         if shard.seq == 1:
             arguments["limits"] = self._terms.limits()
-        durable = bool(arguments["jobs"] or arguments["answers"])
+        durable = "jobs" in arguments or "answers" in arguments
         return await self.crawl.redis.call_for(
             ExchangeReply, "exchange", [shard.keys.crawl], arguments, durable
         )
 
-    def _take_leases(self, shard: Shard, reply: ExchangeReply, now: float, doubt: float) -> None:
-        leases = []
-        for token, row, granted, mark in reply["leased"]:
-            job = StoredJob.read(row)
-            permit = Permit.read(granted, job.host, self.owner, now, doubt) if granted else None
-            leases.append(
-                Lease(token, self.owner, job, permit, mark == b"solo", mark == b"suspect")
-            )
+    def _take_leases(
+        self, shard: Shard, reply: ExchangeReply, want: int, now: float, doubt: float
+    ) -> None:
+        leases = Lease.read_all(reply, self.owner, now, doubt)
         self.withheld_run = reply.get("withheld", self.withheld_run)
         shard.has_suspects = reply.get("suspects", False)
         if reply.get("drain"):
             self._draining_until = now + 3 * IDLE_POLL
-        shard.plan_poll(now, reply.get("due", math.inf) / 1000, gave_jobs=bool(leases))
+        shard.plan_poll(now, reply.get("due", math.inf) / 1000, want, len(leases))
         if self.overflow is not None:
             self.overflow.note_leases(leases)
         if leases:
@@ -573,7 +559,6 @@ class FrontierClient:
         """Redis had no memory for ``jobs``, the first of ``queue``. It had the ``known`` ones."""
         if self.overflow is None:
             self.overflow = self._begin_overflow()
-        self._refused_at = monotonic()
         for position in known:
             jobs[position].was_known = True
         self.known_jobs += len(known)
@@ -600,24 +585,7 @@ class FrontierClient:
                 overflow.hold(answer, None, shard.answers)
             shard.answers.clear()
         self.holder.on_full()
-        self._moved_at, self._still_for = monotonic(), STILL_FOR
         return overflow
-
-    def _note_room(self) -> None:
-        if self.is_full and (still_for := monotonic() - self._moved_at) > self._still_for:
-            # Later each time, or a slow host would have it said after every page.
-            self._still_for *= 4
-            logger.error(
-                "This worker has finished nothing for %d s: Redis has no memory for %d new jobs, "
-                "and none of the jobs that it has would free any. Nothing is lost, and it goes on "
-                "once there is room. Raise maxmemory, or free memory with `fleet dead purge`.",
-                still_for,
-                sum(len(shard.refused) for shard in self._shards),
-            )
-        is_calm = self.overflow is not None and monotonic() - self._refused_at > ROOM_FOR
-        if is_calm and not (self.is_full or len(self.overflow or ())):
-            logger.info("Redis has room again.")
-            self.overflow = None
 
     async def _end(self) -> None:
         calls = (

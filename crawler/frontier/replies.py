@@ -7,7 +7,8 @@ from typing import Any, Literal, NotRequired, Protocol, TypedDict
 LuaMap = dict[bytes, bytes] | list[tuple[bytes, bytes]]
 #: Milliseconds to wait, the host's spacing, the grant's number, and whether it is a probe.
 #: Two more flags may follow: see ``take_start`` in ``lua/parts/permits.lua``.
-PermitRow = list[Any]
+#: The grant's number stands alone where the rest is 0.
+PermitRow = list[Any] | int
 
 
 class ExchangeReply(TypedDict):
@@ -15,13 +16,18 @@ class ExchangeReply(TypedDict):
 
     status: bytes
     known: list[int]
-    leased: list[tuple[int, list[Any], PermitRow | Literal[False], bytes]]
-    asked: list[tuple[PermitRow | Literal[False], float, bytes]]
-    holds: list[tuple[bytes, float]]
+    #: These four are described in ``lua/parts/lease.lua``.
+    attached: NotRequired[list[bytes]]
+    first_token: NotRequired[int]
+    permits: NotRequired[list[PermitRow | Literal[False]]]
+    marks: NotRequired[LuaMap]
+    asked: NotRequired[list[tuple[PermitRow | Literal[False], float, bytes]]]
+    holds: NotRequired[list[tuple[bytes, float]]]
     hung: NotRequired[list[int]]
     due: NotRequired[float]
     drain: NotRequired[bool]
     suspects: NotRequired[bool]
+    renewed: NotRequired[int]
     withheld: NotRequired[int]
 
 

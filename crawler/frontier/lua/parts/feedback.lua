@@ -97,8 +97,31 @@ end
 
 -- In place of a report may stand its host alone, for a success with nothing else to tell.
 local function release_all(reports)
-  local names, success = {}, {answered = true, ok = true}
-  for i = 1, #reports do names[i] = type(reports[i]) == 'table' and reports[i].host or reports[i] end
+  -- A host with only such reports can take them all at once. Beside others, their order matters.
+  local names, successes, success = {}, {}, {answered = true, ok = true}
+  for i = 1, #reports do
+    local name = type(reports[i]) == 'table' and reports[i].host or reports[i]
+    local is_bare = name == reports[i] and successes[name] ~= false
+    names[i], successes[name] = name, is_bare and (successes[name] or 0) + 1
+  end
   fetch_hosts(names, #names)
-  for i = 1, #reports do release(names[i], reports[i] == names[i] and success or reports[i]) end
+  for name, count in next, successes do successes[name] = count and free_plain(name, count) end
+  for i = 1, #reports do
+    local name = names[i]
+    if not successes[name] then release(name, name == reports[i] and success or reports[i]) end
+  end
+end
+
+-- The hosts that have had permits back may have room again. A plain one waits only if it was full.
+local function wake()
+  local scores = {}
+  for name in next, hosts do scores[#scores + 1], scores[#scores + 2] = now_digits, name end
+  for name, was_full in next, patched do
+    if was_full then scores[#scores + 1], scores[#scores + 2] = now_digits, name end
+  end
+  for first = 1, #scores, 2000 do
+    for _, pool in ipairs(redis.call('SMEMBERS', key.pools)) do
+      redis.call('ZADD', key.ready(pool), 'XX', 'LT', unpack(scores, first, math.min(first + 1999, #scores)))
+    end
+  end
 end

@@ -3,11 +3,11 @@
 --   grid, phase   the last start, on an even grid, and the share of jitter that the next one adds
 --   last, tat     the last start; the token bucket's time (GCRA)
 --   served, turn  who had the last permit; who gets the next, until turn_until
---   and what feedback.lua, sections.lua and probes.lua keep.
+--   and what feedback.lua, sections.lua and probes.lua keep. plain_hosts.lua saves it.
 local LOOKAHEAD = 20       -- a permit is handed out at most this long before its start
 local RECHECK = 1000       -- a full host is looked at again then, in case its holder died
 local TURN, TURN_POLL = 300, 50
-local HOST_TTL = 3600000
+local HOST_TTL, IN_USE_FOR = 3600000, 60000
 
 -- An address that several hosts share has permits like a host, under a name that ends like this.
 local function is_address(name) return string.sub(name, -2) == '.@' end
@@ -20,7 +20,7 @@ local function is_alive(owner)
   return (call.reap == false or call.is_repeat == true) and redis.call('ZSCORE', key.owners, owner) ~= false
 end
 
--- By host, its state as Redis has it, or false.
+-- By host, its packed state, or false.
 local fetched = {}
 
 -- Reads the states of the first `count` of `names` with one command, ahead of `load_host`.
@@ -147,15 +147,14 @@ local function free_permit(host)
   end
 end
 
-local function save_hosts()
-  local usual_ttl = digits(HOST_TTL)
-  for name, host in pairs(hosts) do
-    local state, at, held = host.state, next_start(host), held_until(host)
-    local wait = (at > now or held > now) and math.ceil(math.max(at, held) - now) or 0
-    state.crawls[crawl] = now + wait + 60000
-    -- Only a permit that is still held can give its start back.
-    if host.busy == 0 and state.undo then state.undo = nil end
-    local ttl = wait == 0 and usual_ttl or digits(wait + HOST_TTL)
-    redis.call('SET', key.host(name), cmsgpack.pack(state), 'PX', ttl)
+-- A permit without a job, or a new start for a permit that is already held.
+-- Answers {permit} or {false, time until the host may be asked again, what holds it}.
+local function ask(name, has_permit)
+  local host = load_host(name)
+  if held_until(host) > now then
+    return {false, held_until(host) - now, host.state.gave_up and 'down' or 'pause'}
   end
+  if has_permit then return {take_start(host, next_start(host))} end
+  local permit, again = take_permit(host, 'inline', 1)
+  return permit and {permit} or {false, again - now, ''}
 end
