@@ -109,7 +109,7 @@ class SpiderOutput:
                     if len(running) >= self._most_items:
                         done, running = await asyncio.wait(running, return_when=FIRST_COMPLETED)
                         await self._finish(done, source)
-                    processing = self._process(one, result, source.items, in_order)
+                    processing = self._process(one, source, result, source.items, in_order)
                     running.add(asyncio.create_task(processing))
                     source.items += 1
             is_complete = True
@@ -143,8 +143,14 @@ class SpiderOutput:
             source.since += seconds  # It does not count towards FLEET_LEASE_MAX.
 
     async def _process(
-        self, item: Any, result: Response | Failure | None, position: int, in_order: asyncio.Lock
+        self,
+        item: Any,
+        source: Source,
+        result: Response | Failure | None,
+        position: int,
+        in_order: asyncio.Lock,
     ) -> None:
+        """``source`` is for the watchdog, which looks on the stack for the job to blame."""
         # Or a later item would overtake one that is waiting for a late heartbeat.
         async with in_order:
             await self._frontier.yield_to_heartbeat()

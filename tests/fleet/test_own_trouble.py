@@ -10,6 +10,7 @@ import pytest
 from crawler.download.shortage import shortage_behind
 from crawler.errors import FleetError
 from crawler.scheduling import slowdown
+from crawler.scheduling.watchdog import HUNG_EXIT_CODE
 from tests.projects import project_file
 from tests.support import crawls
 from tests.support.servers import RedisServer, free_port
@@ -37,6 +38,16 @@ def test_a_job_that_hangs_is_the_only_loss_and_hangs_only_one_worker(fleet, site
     assert f"Dead letter (hung): {regex['url']}" in supervisor.log
     assert fleet.stored_urls() == site.urls - {regex["url"], sleep["url"]}
     assert crawls.status(fleet)["lease_expirations"] == 0
+
+
+def test_a_pipeline_that_hangs_on_an_errbacks_item_is_blamed_on_its_job(fleet, site):
+    site.script("/page/7", Answer(drop=True))
+    spider = project_file("fleet/never_returns")
+    fleet.write_spider(spider, START_URL=site.page_url(7), RETRY_TIMES=0)
+    fleet.settings["ITEM_PIPELINES"] |= {"project.spider.Sleeps": 100}
+    assert fleet.start_worker(FLEET_BLOCK_MAX=2, FLEET_LEASE_MAX=10).wait() == HUNG_EXIT_CODE
+    (letter,) = crawls.letters(fleet)
+    assert (letter["url"], letter["failure"]) == (site.page_url(7), "hung")
 
 
 def test_a_hung_worker_fails_its_liveness_probe_and_a_second_signal_ends_it(fleet, site):

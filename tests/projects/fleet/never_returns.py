@@ -19,7 +19,10 @@ class NeverReturns(scrapy.Spider):
     name = "never_returns"
 
     async def start(self):
-        yield scrapy.Request(self.settings["START_URL"])
+        yield scrapy.Request(self.settings["START_URL"], errback=self.failed)
+
+    def failed(self, failure):
+        yield {"url": failure.request.url}
 
     def parse(self, response):
         if response.url.endswith("/page/3"):
