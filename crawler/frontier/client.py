@@ -229,7 +229,8 @@ class FrontierClient:
         if monotonic() < self._late_at:
             return
         for _ in range(200):
-            if monotonic() < self._late_at or self.crawl.redis.away_since:
+            is_sending = self.run and not (self.has_given_up or self.crawl.redis.away_since)
+            if monotonic() < self._late_at or not is_sending:
                 return
             await asyncio.sleep(FASTEST_POLL)
 

@@ -192,6 +192,14 @@ async def test_a_stale_answer_does_not_undo_entering_the_later_run(server):
         assert frontier.run == later
 
 
+async def test_nothing_waits_for_a_heartbeat_while_the_client_has_no_run(crawl):
+    frontier, _ = await holding(crawl)
+    await Owner(crawl, run=2).on(HOST)
+    assert not await send(frontier)
+    with pytest.raises(StopIteration):
+        frontier.yield_to_heartbeat().send(None)
+
+
 @pytest.mark.parametrize("crashes", [2, 3], ids=["suspect", "solo"])
 async def test_a_round_leases_one_suspect_however_many_shards_have_some(any_redis, crashes):
     async with crawl_on(any_redis.url) as crawl:
