@@ -1,5 +1,8 @@
 """The short ways through an exchange do what the long ones do, and give way to them in time."""
 
+import re
+from importlib.resources import files
+
 import msgpack
 import pytest
 
@@ -92,6 +95,20 @@ async def test_one_lease_goes_down_a_plain_hosts_priorities(crawl):
     assert not await crawl.redis.client.exists(crawl.shard_of(HOST).ready("default"))
 
 
+@pytest.mark.parametrize("plain", [True, False], ids=["plain", "paced"])
+async def test_large_jobs_behind_a_small_one_keep_to_the_bound_of_an_answer(crawl, plain):
+    owner = await plain_host(crawl, terms(), waiting=1)
+    if not plain:
+        await Owner(crawl, terms(rate=LONG, burst=LONG)).on(HOST)
+    large = [f"{number}{'x' * 2**21}" for number in range(5)]
+    await owner.enqueue([job(name) for name in ["small", *large]])
+    answers = [names(await owner.lease()) for _ in range(3)]
+    assert [[name[0] for name in own] for own in answers] == [["s", "0", "1"], ["2", "3"], ["4"]]
+    assert msgpack.unpackb(await packed_state(crawl))["holders"] == {owner.name: 7}
+    level = (await crawl.figures()).level
+    assert (level["queued"], level["leased"]) == (0, 7)
+
+
 async def test_a_token_alone_settles_a_job_once(crawl, owner):
     """Beyond the first thousand, whose deliveries are recorded, a job is not even read."""
     await owner.enqueue(jobs(1000) + jobs(5, neighbour(crawl)))
@@ -151,3 +168,20 @@ async def test_shards_with_plenty_take_turns_and_one_with_little_is_always_asked
             assert len(holder.leases) >= 2 * len(rich)
         assert all(sparse in own and len(own) <= 1 + len(hosts) / TURNS for own in served)
         assert set.union(*served) == set(hosts.values())
+
+
+def test_the_scripts_name_only_known_keys():
+    """A misspelt one would be a new key, and no error."""
+    singles = """
+        dead delayed drainer followers followers_due garbage level local_owners owners paused pools
+        replayed revisit_due revisits room run run_ends skips solo_wait tally visits visits_turn
+        worker_info workers
+    """
+    folder = files("crawler.frontier").joinpath("lua")
+    declared = re.findall(r"^  (\w+) = ", folder.joinpath("parts/keys.lua").read_text(), re.M)
+    named = {
+        name
+        for file in folder.rglob("*.lua")
+        for name in re.findall(r"\bkey\.(\w+)", file.read_text())
+    }
+    assert named - set(declared) == set(singles.split())

@@ -27,7 +27,7 @@ end
 -- The last job that was leased: one table serves for packing them all.
 local job = {false, false, false, false}
 
--- Leases `entries`, whose permits are noted already.
+-- Leases `entries`, whose permits are noted already, until the answer is full. Returns how many.
 local function hand_out(pool, suffix, name, lane, entries)
   job[HOST], job[POOL], job[PRIORITY] = name, pool, lane < -ASIDE and trouble().priority_of(lane) or lane
   for i = 1, #entries do
@@ -36,8 +36,11 @@ local function hand_out(pool, suffix, name, lane, entries)
     local packed = cmsgpack.pack(job)
     unsaved[2 * leased - 1], unsaved[2 * leased], attached[leased] = token, packed, packed
     if suffix ~= '' and permits[leased] then marks[token] = suffix end
+    if i == #entries or bytes_left <= 0 then
+      queued[pool] = (queued[pool] or 0) - i
+      return i
+    end
   end
-  queued[pool] = (queued[pool] or 0) - #entries
 end
 
 -- Takes up to `quota` jobs of one host. Returns when it is next due, or nothing if it has no more.
@@ -69,11 +72,16 @@ local function lease_from(pool, suffix, name, quota, rivals)
       hand_out(pool, suffix, name, chosen, {(pop(queue, name, chosen))})
       priority = top_priority(queue, name)
     else
-      hand_out(pool, suffix, name, priority,
-               allowed > 1 and redis.call('LPOP', lane, digits(allowed)) or {redis.call('LPOP', lane)})
+      local entries = allowed > 1 and redis.call('LPOP', lane, digits(allowed)) or {redis.call('LPOP', lane)}
+      allowed = hand_out(pool, suffix, name, priority, entries)
+      -- These were larger than expected. Their starts stay spent, which is only more polite.
+      for i = #entries, allowed + 1, -1 do
+        redis.call('LPUSH', lane, entries[i])
+        if table.remove(permits) and host then free_permit(host) end
+      end
       if allowed == left then priority = close_lane(queue, name, priority) end
     end
-    if permit == nil then return again end
+    if permit == nil and bytes_left > 0 then return again end
     taken = taken + allowed
   end
   if host then return priority and next_start(host) end
