@@ -50,7 +50,7 @@ class _Section:
     """The sampled pages of a host that share a first segment, and have a query or none."""
 
     words: set[int] = field(default_factory=set)
-    samples: int = 0
+    sampled: set[SplitResult] = field(default_factory=set)
     #: Of the last samples, the URL of each that repeated, and None for the others.
     latest: deque[SplitResult | None] = field(default_factory=lambda: deque(maxlen=_OF_LAST))
 
@@ -64,7 +64,7 @@ class TrapFinder:
         #: Hosts whose last sample repeated. Their next page is read whatever the credit.
         self._suspects: set[str] = set()
         self._sections: LRUCache[tuple[str, str, bool], _Section] = LRUCache(
-            _MOST_WORDS, lambda section: len(section.words) + 100
+            _MOST_WORDS, lambda section: len(section.words) + 10 * len(section.sampled) + 100
         )
         self._depths: LRUCache[tuple[str, str, bool], list[int]] = LRUCache(1000)
         self._named: set[tuple[str, str, bool]] = set()
@@ -107,20 +107,22 @@ class TrapFinder:
     def _repeats(self, host: str, url: SplitResult, body: bytes) -> Trap | None:
         if (name := _section_of(url)) in self._named:
             return None
+        # A page that is polled, or runs again after its lease was lost, only repeats itself.
+        if name in self._sections and url in self._sections[name].sampled:
+            return None
         section, words = self._sections.pop(name, None) or _Section(), _words(url, body)
-        repeats = bool(section.samples) and words <= section.words
+        repeats = bool(section.sampled) and words <= section.words
         section.words |= words
-        section.samples += 1
+        section.sampled.add(url)
         section.latest.append(url if repeats else None)
         found = {one for one in section.latest if one}
         if len(found) >= _REPEATS:
             self._named.add(name)
             symptom = "its new pages keep repeating the same content"
             return Trap(url.netloc, symptom, url.geturl(), _deny(list(found)))
-        if section.samples < _LONGEST_MEMORY and len(section.words) < _MOST_WORDS // 4:
+        if len(section.sampled) < _LONGEST_MEMORY and len(section.words) < _MOST_WORDS // 4:
             self._sections[name] = section
-            # One URL that is polled again and again is no trap, and not worth reading.
-            if repeats and section.latest.count(url) == 1:
+            if repeats:
                 self._suspects.add(host)
         return None
 

@@ -109,3 +109,10 @@ def test_status_names_the_trap_and_its_deny_ends_the_crawl(fleet, site):
     fleet.crawl(*arguments, "-a", f"deny={deny}", FLEET_CRAWL="again")
     paths = {hit.path for hit in site.hits()}
     assert paths == {"/", "/about", "/docs/", "/docs/more/", "/docs/more/more/"}
+
+
+def test_pages_that_run_again_after_lost_leases_are_no_trap():
+    finder = TrapFinder()
+    for number in [*range(70), *range(30, 70)]:
+        body = b"<title>Page %d</title><p>A few words.</p>" % number
+        assert finder.see("a.test", f"http://a.test/page/{number}", body) is None
