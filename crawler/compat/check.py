@@ -48,7 +48,6 @@ NAMES = {
     "scrapy.http.response.text": "_cached_selector",
     "scrapy.linkextractors.lxmlhtml": "_iter_links _nons _name_matches scan_tag scan_attr",
     "scrapy.middleware": "middlewares",
-    "scrapy.selector.unified": "_NOT_SET",
     "scrapy.spidermiddlewares.base": "_get_processed",
     "scrapy.spidermiddlewares.depth": "_init_depth",
     "scrapy.spiders.crawl": "_rules _callback _errback",
